@@ -1,0 +1,1 @@
+//! Paperclip's signed, append-only log.

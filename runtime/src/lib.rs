@@ -1,0 +1,1 @@
+//! A guardrail runtime for AI agents.
