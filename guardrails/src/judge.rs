@@ -1,0 +1,134 @@
+//! Verdicts on a call, on each path that it touches, and on what it writes.
+
+use std::cmp::Reverse;
+
+use crate::paths::Subject;
+use crate::rule::Rule;
+use crate::{Effect, Policy, Selection};
+
+/// What a call does with a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Access {
+    /// Reads it.
+    Read,
+    /// Creates, changes or removes it.
+    Write,
+    /// As `Read`, or sees a folder above something that is granted. Ask this only of folders.
+    List,
+    /// As `Write`, or creates a folder above something that may be written.
+    CreateFolder,
+}
+
+/// A change to one file's contents.
+#[derive(Clone, Copy, Debug)]
+pub struct Written<'a> {
+    /// What the path held, which is empty for a new file.
+    pub before: &'a [u8],
+    /// What it would hold, which is empty after a delete.
+    pub after: &'a [u8],
+    /// Where a moved file came from. A rule that covers that path too sees nothing brought in.
+    pub moved_from: Option<&'a str>,
+}
+
+/// A decision, and the rule that made it. Among equals, that is the rule with the smallest id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Verdict<'p> {
+    /// What is to happen.
+    pub effect: Effect,
+    /// The rule's id, or `None` for a block because no rule permits it.
+    pub rule: Option<&'p str>,
+    /// The rule's own `reason`.
+    pub reason: Option<&'p str>,
+}
+
+impl<'p> Verdict<'p> {
+    fn by(rule: Option<&'p Rule>) -> Self {
+        Verdict {
+            effect: rule.map_or(Effect::Block, |rule| rule.effect),
+            rule: rule.map(|rule| rule.id.value.as_str()),
+            reason: rule.and_then(|rule| rule.reason.as_deref()),
+        }
+    }
+}
+
+impl Policy {
+    /// Judges the call itself. Its final verdict is the strictest of this and those on its paths.
+    pub fn judge_call(&self, rules: &Selection) -> Verdict<'_> {
+        let rules = self.selected(rules);
+        let direct =
+            strictest(rules.clone().filter(|rule| rule.effect == Effect::Allow || !rule.needs_access()));
+        Verdict::by(direct.or_else(|| most_lenient(rules)))
+    }
+
+    /// Judges one access to `path`, which is blocked unless it is absolute and normalised.
+    ///
+    /// A permit to write is provisional: put every change to a file, a delete included, to
+    /// [`Policy::judge_write`].
+    pub fn judge_path(&self, rules: &Selection, path: &str, access: Access) -> Verdict<'_> {
+        let Some(path) = &Subject::new(path, &self.anchors) else { return Verdict::by(None) };
+        let rules = self.selected(rules);
+        let direct = match access {
+            Access::Read | Access::List => strictest(rules.clone().filter(|rule| rule.reads(path))),
+            Access::Write | Access::CreateFolder => {
+                strictest(rules.clone().filter(|rule| governs_write(rule, path)))
+            }
+        };
+        let granting = |with_content: bool| {
+            let writable = |rule: &&Rule| rule.content.is_some() == with_content && rule.writes(path);
+            most_lenient(rules.clone().filter(|rule| rule.permits()).filter(writable))
+        };
+        let leads_to_grant = |rule: &&Rule| {
+            let sets = match access {
+                Access::Read | Access::Write => [&None, &None],
+                Access::List => [&rule.read, &rule.write],
+                Access::CreateFolder => [&None, &rule.write],
+            };
+            sets.into_iter().flatten().any(|set| set.lies_beneath(path))
+        };
+        Verdict::by(
+            direct
+                .or_else(|| granting(false))
+                .or_else(|| granting(true))
+                .or_else(|| most_lenient(rules.clone().filter(leads_to_grant))),
+        )
+    }
+
+    /// The final verdict on a file's new contents.
+    pub fn judge_write(&self, rules: &Selection, path: &str, written: &Written) -> Verdict<'_> {
+        let Some(path) = &Subject::new(path, &self.anchors) else { return Verdict::by(None) };
+        let origin = written.moved_from.and_then(|origin| Subject::new(origin, &self.anchors));
+        let brings_in = |rule: &Rule| {
+            let Some(content) = rule.content_at(path) else { return false };
+            origin.as_ref().is_none_or(|origin| rule.content_at(origin).is_none())
+                && content
+                    .is_brought_in(written.before, written.after)
+                    .unwrap_or(rule.effect != Effect::Allow)
+        };
+        let mut granted = false;
+        let matching = self.selected(rules).filter(|rule| governs_write(rule, path) || brings_in(rule));
+        let deciding = strictest(matching.inspect(|rule| granted |= rule.write.is_some()));
+        // A content rule without paths restricts, but never grants.
+        Verdict::by(deciding.filter(|rule| granted || !rule.permits()))
+    }
+
+    /// Whether a selected `content` rule covers `path`. If not, [`Policy::judge_write`] ignores the contents.
+    pub fn reads_content(&self, rules: &Selection, path: &str) -> bool {
+        Subject::new(path, &self.anchors)
+            .is_some_and(|path| self.selected(rules).any(|rule| rule.content_at(&path).is_some()))
+    }
+}
+
+/// Whether a rule matches a write to `path`, whatever is written.
+fn governs_write(rule: &Rule, path: &Subject) -> bool {
+    rule.content.is_none() && (rule.writes(path) || (!rule.permits() && rule.reads(path)))
+}
+
+fn strictest<'p>(rules: impl Iterator<Item = &'p Rule>) -> Option<&'p Rule> {
+    rules.min_by_key(|rule| (Reverse(rule.effect), &rule.id.value))
+}
+
+/// The most lenient of the rules that permit anything.
+fn most_lenient<'p>(rules: impl Iterator<Item = &'p Rule>) -> Option<&'p Rule> {
+    rules.filter(|rule| rule.permits()).min_by_key(|rule| (rule.effect, &rule.id.value))
+}
