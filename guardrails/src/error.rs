@@ -56,14 +56,14 @@ impl Diagnostic for LoadError {
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
     let length = word.chars().count();
-    let tolerance = (length / 3).clamp(1, 3);
-    candidates
-        .into_iter()
-        .filter(|candidate| candidate.chars().count().abs_diff(length) <= tolerance)
-        .map(|candidate| (strsim::osa_distance(&word, &candidate.to_lowercase()), candidate))
-        .filter(|(distance, _)| *distance <= tolerance)
-        .min()
-        .map(|(_, candidate)| candidate)
+    let score = |candidate: &'a str| {
+        let other = candidate.chars().count();
+        let tolerance = (length.max(other) / 3).clamp(1, 3);
+        let distance = (length.abs_diff(other) <= tolerance)
+            .then(|| strsim::osa_distance(&word, &candidate.to_lowercase()))?;
+        (distance <= tolerance).then_some((distance, candidate))
+    };
+    candidates.into_iter().filter_map(score).min().map(|(_, candidate)| candidate)
 }
 
 /// The remedy for an unknown word: the nearest valid one, or else a list of them.

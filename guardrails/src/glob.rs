@@ -127,6 +127,8 @@ pub(crate) fn alternatives(glob: &str) -> Result<Vec<String>, String> {
         return Err("it is empty; write `**` for everything".into());
     } else if glob.len() > MAX_BYTES {
         return Err(format!("it is longer than {MAX_BYTES} bytes; split it"));
+    } else if glob.starts_with(['“', '‘', '„']) {
+        return Err("YAML does not read curly quotes as quotes; use straight ones".into());
     } else if glob.contains('\\') {
         return Err("it has a backslash; separate folders with `/`, and write `[*]` for a literal `*`".into());
     }

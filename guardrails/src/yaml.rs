@@ -68,6 +68,16 @@ fn describe(error: &Error, at: Option<char>, reserved: &[&str]) -> String {
         Error::SerdeUnknownField { field, expected, .. } => unknown("field", field, expected),
         Error::SerdeUnknownVariant { variant, expected, .. } => unknown("value", variant, expected),
         Error::NullIntoString { .. } => BLANK.into(),
+        Error::InvalidScalar { ty, .. } if ty.ends_with(|c: char| c.is_ascii_digit()) => {
+            format!("expected a number that fits in {ty}; write it without quotes or units")
+        }
+        Error::Unexpected { expected: "mapping start", .. } => {
+            "expected `name: value` fields; check the indentation, and that a plain space follows each `:`"
+                .into()
+        }
+        Error::Unexpected { expected: "sequence start", .. } => {
+            "expected a list; start each item with `- `, or put `[` and `]` around them".into()
+        }
         Error::UnsupportedTag { .. } => format!("{plain}; put quotes around text that starts with `!`"),
         Error::UnknownAnchor { .. } | Error::ExternalMessage { .. } if matches!(at, Some('*' | '!')) => {
             format!("{plain}; put quotes around text that starts with `*` or `!`")

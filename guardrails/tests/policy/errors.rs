@@ -1,0 +1,198 @@
+//! What is refused at load, and in which words.
+
+use miette::Diagnostic;
+use paperclip_guardrails::Access::Read;
+use paperclip_guardrails::{ToolShape, nearest};
+
+use crate::*;
+
+fn check(text: &str) -> Result<(), LoadError> {
+    let delete = json!({ "type": "object", "properties": {
+        "path": { "type": "string" },
+        "recursive": { "type": "boolean" },
+    }});
+    let deploy = json!({
+        "type": "object",
+        "properties": {
+            "stage": { "type": "string", "enum": ["live", "test"] },
+            "steps": { "type": "array", "items": { "$ref": "#/$defs/step" } },
+            "labels": { "type": "object" },
+        },
+        "$defs": { "step": { "anyOf": [
+            { "type": "object", "properties": { "count": { "type": ["integer", "null"] } } },
+            { "$ref": "#/$defs/step" },
+        ]}},
+    });
+    let tools = [("delete", &delete), ("deploy", &deploy)]
+        .map(|(name, input_schema)| ToolShape { name, input_schema });
+    load_file(text, &anchors())?.check_against(&tools)
+}
+
+/// Compares whole tables, so that one run shows every difference.
+#[track_caller]
+fn assert_refusals(table: &[(&str, &str)], file: impl Fn(&str) -> String) {
+    let said = |text| check(&file(text)).map_or_else(|error| error.to_string(), |()| "accepted".into());
+    let wrong = table.iter().filter(|(text, expected)| !said(text).contains(expected));
+    let wrong: Vec<_> = wrong.map(|(text, _)| format!("{text:?} gave {}", said(text))).collect();
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+/// A block rule with further fields on line 5.
+fn block(fields: &str) -> String {
+    format!("version: 1\nrules:\n- id: a\n  effect: block\n  {fields}\n")
+}
+
+#[test]
+fn faults_in_the_file() {
+    let table = [
+        ("rules: []", "missing field `version`"),
+        ("version: '1'", "p.yaml:1:10: expected a number"),
+        ("version:\u{a0}1", "a plain space follows each `:`"),
+        ("version: 1\nrules:\n  id: a", "expected a list; start each item with `- `"),
+        ("version: 2", "p.yaml:1:10: policy version 2 is not supported; write `version: 1`"),
+        ("version: 1\nrule: []", "p.yaml:2:1: unknown field `rule`; did you mean `rules`?"),
+        ("version: 1\nrules:\n\t- id: a", "tab"),
+        ("version: 1\n---\nversion: 1", "only single YAML document"),
+    ];
+    assert_refusals(&table, str::to_owned);
+}
+
+#[test]
+fn faults_in_a_rule() {
+    let table = [
+        ("id: a, effect: blokc", "p.yaml:3:19: unknown value `blokc`; did you mean `block`?"),
+        ("id: a, effect: dry_run", "did you mean `dry-run`?"),
+        ("id: a, effect: deny", "expected one of `allow`, `dry-run`, `block`"),
+        ("id: a, effect: ask", "p.yaml:3:19: `ask` is not supported by this version"),
+        ("id: a, effect: allow", "p.yaml:3:19: a rule with effect `allow` must name its tools"),
+        ("id: '', effect: block", "this value is blank"),
+        ("id: a, effect: allow, tools: '*', content: {matches: a}", "`content` alone grants no files"),
+        (
+            "id: a, effect: block}\n- {id: a, effect: block",
+            "p.yaml:4:8: the id `a` is already used at p.yaml:3",
+        ),
+    ];
+    assert_refusals(&table, |rule| file(&[rule]));
+}
+
+#[test]
+fn faults_in_a_field() {
+    let table = [
+        ("raed: a", "p.yaml:5:3: unknown field `raed`; did you mean `read`?"),
+        ("when:", "p.yaml:5:3: `when` is not supported by this version"),
+        ("http: [a]", "`http` is not supported by this version"),
+        ("effect: allow", "duplicate mapping key `effect`"),
+        ("read:", "p.yaml:5:7: this value is blank"),
+        ("tools: ~", "this value is blank"),
+        ("args:", "this value is blank"),
+        ("content:", "this value is blank"),
+        ("read: [a, ~]", "this value is blank"),
+        ("read: []", "p.yaml:5:9: an empty list matches nothing"),
+        ("read: a, b", "put `[` and `]` around a list"),
+        ("read: [a]\n  content: {matches: a}", "`content` judges what is written"),
+        ("content: {match: a}", "did you mean `matches`?"),
+        ("content: {matches: '('}", "p.yaml:5:22: invalid regular expression `(`: unclosed group"),
+        ("content: {matches: 'a*'}", "can match empty text"),
+        (r#"content: {matches: "\bkey"}"#, "put it in single quotes"),
+        (r"content: {matches: '\w{9999}'}", "it is too large"),
+    ];
+    assert_refusals(&table, block);
+}
+
+#[test]
+fn faults_in_a_glob() {
+    let table = [
+        ("a, 'a**'", "p.yaml:5:13: invalid glob `a**`: `**` must stand alone"),
+        (r"'a\b'", "it has a backslash"),
+        ("''", "it is empty"),
+        ("“secrets”", "curly quotes"),
+        ("'a '", "stray space"),
+        ("'!a', '!b'", "only `!` exclusions matches nothing"),
+        ("'[a'", "a `[` is not closed"),
+        ("'{a,b'", "braces must pair up"),
+        ("'{a,}'", "one of its choices is empty"),
+        ("'*/../a'", "`..` cannot follow a wildcard"),
+        ("$HOME/.ssh", "`$HOME` is not expanded"),
+        ("**/a", "put quotes around"),
+        ("*.pem", "put quotes around"),
+        ("a, !b ", "put quotes around"),
+        ("a, !b/**", "put quotes around"),
+        ("a, !**/b", "put quotes around"),
+        (&format!("'{}'", "{a,b}".repeat(40)), "more than 256 choices"),
+        (&format!("'{}'", "*/".repeat(64)), "more than 63 names deep"),
+    ];
+    assert_refusals(&table, |globs| block(&format!("read: [{globs}]")));
+    let homeless = load_file(&block("read: ~/a"), &Anchors::default()).unwrap_err();
+    assert!(homeless.to_string().contains("the home folder is unknown"));
+}
+
+#[test]
+fn faults_in_a_matcher() {
+    let table = [
+        ("", "`args` is empty"),
+        ("path: ", "this value is blank"),
+        ("path: {}", "this matcher tests nothing"),
+        ("path: []", "an empty list matches nothing"),
+        ("path: {not: }", "this value is blank"),
+        ("path: {oneOf: [a]}", "did you mean `one_of`?"),
+        ("path: {equals: [a]}", "use `one_of` for several"),
+        ("path: {glob: '!a'}", "write `not: { glob: ... }`"),
+        ("steps.count: {min: 2, below: 2}", "no number lies within these bounds"),
+        (
+            "recursve: true",
+            "p.yaml:5:10: no tool of this rule has an argument `recursve`; did you mean `recursive`?",
+        ),
+        ("steps.cuont: 1", "did you mean `steps.count`?"),
+        ("recursive: yes", "`recursive` has type boolean, but is tested as a string"),
+        ("path: 1.10", "put quotes around a value that is meant as text"),
+        ("path: {not: {min: 1}}", "bounds apply only to numbers"),
+        ("steps.count: {glob: '1*'}", "apply only to strings"),
+        ("stage: liev", "`stage` is never `liev`; did you mean `live`?"),
+        ("stage: live, steps.count: {min: 2, max: 2.0}, labels.team: 1", "accepted"),
+    ];
+    assert_refusals(&table, |args| block(&format!("args: {{{args}}}")));
+}
+
+#[test]
+fn unknown_tools() {
+    let table = [
+        ("block, tools: [delte]", "p.yaml:3:34: no tool matches `delte`; did you mean `delete`?"),
+        ("dry-run, tools: [remove]", "no tool matches `remove`; expected one of `delete`, `deploy`"),
+        ("block, tools: ['rm*']", "no tool matches `rm*`"),
+        ("block, tools: ['!delete']", "only `!` exclusions"),
+        ("allow, tools: [Delete]", "did you mean `delete`?"),
+        ("allow, tools: ['*', '!delte']", "did you mean `delete`?"),
+        ("allow, tools: [wordcount], args: {any: 1}", "accepted"),
+    ];
+    assert_refusals(&table, |rule| file(&[&format!("id: a, effect: {rule}")]));
+    assert_eq!(nearest("xyz", ["read", "write"]), None);
+}
+
+#[test]
+fn the_manual_shows_policies_that_load() {
+    let examples: Vec<_> = include_str!("../../../docs/policy.md").split("```yaml\n").skip(1).collect();
+    assert!(!examples.is_empty());
+    for example in examples {
+        load_file(example.split("```").next().unwrap(), &anchors()).unwrap();
+    }
+}
+
+#[test]
+fn files_as_editors_save_them() {
+    let text = "\u{feff}# é\r\nversion: 1\r\nrules:\r\n- &base\r\n  id: no\r\n  effect: allow # why\r\n  \
+                tools:\t&all ['*']\r\n  read: [1.10]\r\n- {<<: *base, id: 1.10, tools: *all, read: [no]}\r\n";
+    let policy = load_file(text, &anchors()).unwrap();
+    assert_paths(
+        &policy,
+        &[(Read, "1.10", "allow no"), (Read, "no", "allow 1.10"), (Read, "1.1", "block -")],
+    );
+}
+
+#[test]
+fn a_diagnostic_underlines_the_word_and_stays_text() {
+    let error = check("\u{feff}# é\r\nversion: 1\r\nrulse: []").unwrap_err();
+    let label = error.labels().unwrap().next().unwrap();
+    assert_eq!(error.source_code().unwrap().read_span(label.inner(), 0, 0).unwrap().data(), b"rulse");
+    assert_eq!(error.help().unwrap().to_string(), "did you mean `rules`?");
+    assert!(!check(&block(r#""\e[2J\n": 1"#)).unwrap_err().to_string().contains(char::is_control));
+}
