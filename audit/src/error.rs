@@ -1,0 +1,147 @@
+//! What can go wrong with a log.
+
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use serde::Serialize;
+
+/// Why a log could not be opened, written or read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A file of the log could not be written or synced.
+    #[error("cannot write the audit log at {path:?}: {cause}")]
+    Write {
+        /// The file or folder.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The stored log is not as it was written.
+    #[error(transparent)]
+    Fault(#[from] Fault),
+    /// An earlier failure, given here, stopped this [`Log`](crate::Log).
+    #[error("the audit log has stopped; fix the cause and start again: {0}")]
+    Poisoned(String),
+    /// The session's keys are absent, or lack the one named here.
+    #[error("the session's {0} key is needed and was not given")]
+    MissingKey(&'static str),
+    /// The payload named here does not open under the given key.
+    #[error("cannot unseal the record's {0}: use the keys of the record's own session")]
+    Unseal(&'static str),
+    /// The text is not a verifier key.
+    #[error("not a verifier key: expected NAME+ID+KEY, as `paperclip audit key` prints it")]
+    InvalidKey,
+    /// The text is not a checkpoint.
+    #[error("not a checkpoint: expected a signed note, as `paperclip audit checkpoint` prints it")]
+    InvalidCheckpoint,
+    /// The ticket came from another [`Log`](crate::Log).
+    #[error("the ticket belongs to another audit log")]
+    ForeignTicket,
+    /// The library call named here failed.
+    #[error("the audit log could not {0}")]
+    Internal(&'static str),
+}
+
+impl Error {
+    pub(crate) fn writing(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |cause| Self::Write { path: path.to_owned(), cause }
+    }
+}
+
+/// Where and how a stored log fails its checks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Fault {
+    /// The segment's file name, if the fault lies in one.
+    pub segment: Option<String>,
+    /// The line in that segment, counted from 1.
+    pub line: Option<u64>,
+    /// The same line's index in the whole log, counted from 0.
+    pub index: Option<u64>,
+    /// What is wrong.
+    #[serde(flatten)]
+    pub kind: FaultKind,
+}
+
+/// The kinds of [`Fault`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[serde(tag = "kind", content = "detail", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// The system's message about a file or folder that could not be read.
+    #[error("cannot be read: {0}")]
+    Unreadable(String),
+    /// The folder has no segments, or they hold no records.
+    #[error("there are no records; check the folder's name")]
+    Empty,
+    /// A segment that the others call for is absent.
+    #[error("the segment is missing; restore it from a copy")]
+    MissingSegment,
+    /// A `.jsonl` file that does not continue the log.
+    #[error("the file is not part of this log; move it out of the folder")]
+    StraySegment,
+    /// The segment's format version, which this release does not know.
+    #[error("format version {0} is unknown to this release; upgrade Paperclip")]
+    UnknownVersion(u64),
+    /// The segment names another key than the one given.
+    #[error("the log names another key than the one given; use the log's own key")]
+    WrongKey,
+    /// A line is not what the format requires there.
+    #[error("the line is malformed; restore the segment from a copy")]
+    Malformed,
+    /// A checkpoint line is misspelt or not signed by the key.
+    #[error("the checkpoint is damaged or not signed by the key; restore the segment from a copy")]
+    BadCheckpoint,
+    /// The lines from here to the checkpoint with this index are not the ones that it signed.
+    #[error("lines from here to index {0} were changed, added or removed; restore the segment from a copy")]
+    Altered(u64),
+    /// Bytes that no checkpoint covers.
+    #[error("no checkpoint covers this line; after a crash, the next run sets it aside")]
+    UnsignedTail,
+    /// Committed lines are gone from the end of a segment.
+    #[error("the segment was cut short or replaced; restore it from a copy")]
+    Shortened,
+    /// The blob with this name is absent or does not match its hash.
+    #[error("blob {0} is missing or changed; restore it from a copy")]
+    BadBlob(String),
+    /// The earlier checkpoint is not signed by the key.
+    #[error("the earlier checkpoint is not signed by this key")]
+    ForeignCheckpoint,
+    /// The log is smaller than this, the earlier checkpoint's size.
+    #[error("the log was rolled back: the earlier checkpoint covers {0} lines, and it has fewer")]
+    RolledBack(u64),
+    /// The log's first lines, this many, differ from those of the earlier checkpoint.
+    #[error("the log was rewritten: its first {0} lines are not those of the earlier checkpoint")]
+    Rewritten(u64),
+}
+
+impl Fault {
+    pub(crate) fn in_file(name: String, kind: FaultKind) -> Self {
+        Self { segment: Some(name), ..kind.into() }
+    }
+
+    pub(crate) fn reading(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |cause| FaultKind::Unreadable(format!("{path:?}: {cause}")).into()
+    }
+}
+
+impl From<FaultKind> for Fault {
+    fn from(kind: FaultKind) -> Self {
+        Self { segment: None, line: None, index: None, kind }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("audit log")?;
+        if let Some(segment) = &self.segment {
+            write!(out, ", {}", segment.escape_debug())?;
+        }
+        if let (Some(line), Some(index)) = (self.line, self.index) {
+            write!(out, ", line {line} (index {index})")?;
+        }
+        write!(out, ": {}", self.kind)
+    }
+}
+
+impl std::error::Error for Fault {}

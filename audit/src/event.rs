@@ -1,0 +1,135 @@
+//! What callers give the log to record.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// One record, before the log adds the time and seals its payloads.
+#[derive(Clone, Debug)]
+pub struct Entry<'a> {
+    /// Who is calling.
+    pub caller: Option<&'a str>,
+    /// The session, whose keys seal the payloads.
+    pub session: Option<&'a str>,
+    /// The id that ties one call's records together.
+    pub call: Option<&'a str>,
+    /// What happened. It is stored in the clear.
+    pub event: Event<'a>,
+    /// JSON text to seal under the session's path key.
+    pub paths: Option<&'a [u8]>,
+    /// JSON text to seal under the session's content key.
+    pub contents: Option<&'a [u8]>,
+}
+
+impl<'a> Entry<'a> {
+    /// An entry that holds only `event`.
+    pub fn new(event: Event<'a>) -> Self {
+        Self { caller: None, session: None, call: None, event, paths: None, contents: None }
+    }
+}
+
+/// A step of the gate.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "kebab-case")]
+pub enum Event<'a> {
+    /// A process started.
+    Start {
+        /// Paperclip's version.
+        version: Cow<'a, str>,
+        /// The confinement in force.
+        confinement: Cow<'a, str>,
+        /// The policy's digest; its text is in the contents.
+        policy: Cow<'a, str>,
+        /// Each tool's digest, by name.
+        tools: BTreeMap<String, String>,
+    },
+    /// A session token was issued or accepted.
+    Token {
+        /// The token's id, never the token.
+        id: Cow<'a, str>,
+        /// What it lets its holder do.
+        scopes: Vec<String>,
+        /// When it expires, in Unix seconds.
+        expires: i64,
+        /// Whether it was issued here, and not only accepted.
+        issued: bool,
+    },
+    /// Input or a token was refused. The message is in the contents.
+    Refusal {
+        /// The error's code.
+        code: Cow<'a, str>,
+    },
+    /// The policy judged a call.
+    Verdict {
+        /// The tool's name.
+        tool: Cow<'a, str>,
+        /// The tool's digest, if it has one.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tool_digest: Option<Cow<'a, str>>,
+        /// The policy's digest.
+        policy: Cow<'a, str>,
+        /// The verdict.
+        effect: Cow<'a, str>,
+        /// The deciding rule.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        rule: Option<Cow<'a, str>>,
+        /// The session token's id.
+        session_token: Cow<'a, str>,
+        /// The call token's id, if one was minted.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        call_token: Option<Cow<'a, str>>,
+    },
+    /// Changes are about to be applied.
+    Intent {
+        /// The verdict on the changes.
+        effect: Cow<'a, str>,
+        /// The deciding rule.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        rule: Option<Cow<'a, str>>,
+        /// The changes; the paths and the contents are lists in the same order.
+        changes: Vec<ChangeRecord>,
+    },
+    /// A call ended.
+    Outcome {
+        /// How it ended.
+        status: Cow<'a, str>,
+        /// The final verdict.
+        effect: Cow<'a, str>,
+        /// The deciding rule.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        rule: Option<Cow<'a, str>>,
+        /// The error's code.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        error: Option<Cow<'a, str>>,
+        /// The output's keyed hash.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        output: Option<Cow<'a, str>>,
+        /// What a preview would have changed.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        changes: Vec<ChangeRecord>,
+    },
+    /// Something interrupted was put in order.
+    Recovery {
+        /// `completed`, `rolled-back` or `conflict` for an apply; the log itself writes `tail-set-aside`.
+        action: Cow<'a, str>,
+    },
+}
+
+/// One file change, in terms that reveal neither path nor content.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChangeRecord {
+    /// `create`, `modify`, `delete` or `move`.
+    pub op: String,
+    /// The path's keyed hash.
+    pub path: String,
+    /// The keyed hash of a move's destination.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<String>,
+    /// The keyed hash of the content before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<String>,
+    /// The keyed hash of the content after.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<String>,
+}

@@ -1,0 +1,82 @@
+//! The log's folder: private files, durable names, and the lock that processes share.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+use crate::{Error, Fault};
+
+pub(crate) const LOCK: &str = "lock";
+
+/// Makes a folder, and those above it, for the owner alone.
+pub(crate) fn create(folder: &Path) -> Result<(), Error> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    let parent = folder.parent().unwrap_or(folder);
+    if parent != folder {
+        create(parent)?;
+    }
+    DirBuilder::new().mode(0o700).recursive(true).create(folder).map_err(Error::writing(folder))?;
+    sync(parent)
+}
+
+/// Makes the names in a folder durable.
+pub(crate) fn sync(folder: &Path) -> Result<(), Error> {
+    File::open(folder).and_then(|handle| handle.sync_all()).map_err(Error::writing(folder))
+}
+
+/// Opens a file to read and write, making it for the owner alone if it is absent.
+pub(crate) fn open_private(path: &Path) -> Result<File, Error> {
+    let opened = File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path);
+    opened.map_err(Error::writing(path))
+}
+
+/// Writes a file and makes it and its name durable. The name must determine the content.
+pub(crate) fn store(folder: &Path, name: &str, mut content: impl Read) -> Result<(), Error> {
+    let path = folder.join(name);
+    let mut file = open_private(&path)?;
+    io::copy(&mut content, &mut file).and_then(|_| file.sync_data()).map_err(Error::writing(&path))?;
+    sync(folder)
+}
+
+/// The names in a folder, sorted.
+pub(crate) fn list(folder: &Path) -> Result<Vec<String>, Fault> {
+    let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+    let names = fs::read_dir(folder).and_then(|entries| entries.map(name).collect());
+    let mut names: Vec<String> = names.map_err(Fault::reading(folder))?;
+    names.sort_unstable();
+    Ok(names)
+}
+
+/// Opens a file for reading. A log from elsewhere may hold a FIFO or a device, which would never end.
+pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    File::open(path)
+}
+
+/// Runs `look` while no writer is in the middle of a commit. A copy of a log need not have the lock.
+pub(crate) fn between_commits<T>(folder: &Path, look: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
+    let path = folder.join(LOCK);
+    let lock = match open_regular(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return look(),
+        opened => opened.map_err(Fault::reading(&path))?,
+    };
+    uninterrupted(|| lock.lock_shared()).map_err(Fault::reading(&path))?;
+    let seen = look();
+    lock.unlock().map_err(Fault::reading(&path))?;
+    seen
+}
+
+/// Waits for a lock through any signal that the embedding program handles.
+pub(crate) fn uninterrupted(wait: impl Fn() -> io::Result<()>) -> io::Result<()> {
+    loop {
+        match wait() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result,
+        }
+    }
+}

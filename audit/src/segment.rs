@@ -1,0 +1,213 @@
+//! One segment file: its name, its first and last lines, and bounded reading of its lines.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::tree::Tree;
+use crate::{Error, Fault, FaultKind, VerifierKey, checkpoint, folder, record};
+
+/// The longest line, without its newline.
+pub(crate) const MAX_LINE: usize = 65_533;
+
+/// The line that closes a segment starts so. Only its checkpoint follows it.
+pub(crate) const END_START: &[u8] = br#"{"type":"segment-end""#;
+
+/// How many lines a segment starts with: the header and its checkpoint.
+pub(crate) const OPENING_LINES: u64 = 2;
+
+const VERSION: u64 = 1;
+const EXTENSION: &str = ".jsonl";
+
+/// An open segment.
+pub(crate) struct Segment {
+    /// The index of its first line.
+    pub first: u64,
+    pub path: PathBuf,
+    pub file: Arc<File>,
+}
+
+/// A segment's first line. Its tree is that of all earlier lines, so a segment can be checked alone.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "type", rename = "segment")]
+struct Header {
+    version: u64,
+    key: String,
+    tree: Tree,
+}
+
+/// A line that starts as a checkpoint does, not yet checked.
+pub(crate) struct CheckpointLine {
+    pub span: Range<u64>,
+    pub bytes: Vec<u8>,
+}
+
+impl Segment {
+    pub fn open(log: &Path, first: u64) -> Result<Self, Fault> {
+        let path = log.join(name(first));
+        let file = folder::open_regular(&path).map_err(Fault::reading(&path))?;
+        Ok(Self { first, path, file: file.into() })
+    }
+
+    pub fn open_to_write(log: &Path, first: u64) -> Result<Self, Error> {
+        let path = log.join(name(first));
+        let file = File::options().read(true).write(true).open(&path).map_err(Error::writing(&path))?;
+        Ok(Self { first, path, file: file.into() })
+    }
+
+    pub fn length(&self) -> Result<u64, Fault> {
+        Ok(self.file.metadata().map_err(Fault::reading(&self.path))?.len())
+    }
+
+    /// The key that the header names, and the tree that it continues.
+    pub fn header(&self) -> Result<(VerifierKey, Tree), Fault> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u64,
+        }
+        let fault = |kind| self.fault(self.first, kind);
+        let mut lines = self.lines(0..self.length()?.min(8192));
+        let Some(Line::Whole(line)) = lines.next()? else { return Err(fault(FaultKind::Malformed)) };
+        if let Ok(Versioned { version }) = serde_json::from_slice(line)
+            && version != VERSION
+        {
+            return Err(fault(FaultKind::UnknownVersion(version)));
+        }
+        let Header { key, tree, .. } =
+            serde_json::from_slice(line).map_err(|_| fault(FaultKind::Malformed))?;
+        match key.parse() {
+            Ok(_) if tree.size() != self.first => Err(fault(FaultKind::StraySegment)),
+            Ok(key) if tree.is_well_formed() => Ok((key, tree)),
+            _ => Err(fault(FaultKind::Malformed)),
+        }
+    }
+
+    /// The tree that the header continues, provided that it names `key`.
+    pub fn tree_before(&self, key: &VerifierKey) -> Result<Tree, Fault> {
+        let (stated, tree) = self.header()?;
+        if stated == *key { Ok(tree) } else { Err(self.fault(self.first, FaultKind::WrongKey)) }
+    }
+
+    /// Searches back from the end of `span`, so the cost is that of what follows the checkpoint.
+    pub fn last_checkpoint(&self, span: Range<u64>) -> Result<Option<CheckpointLine>, Fault> {
+        let mut window = 1024_u64;
+        loop {
+            let start = span.end.saturating_sub(window).max(span.start);
+            let mut lines = self.lines(start..span.end);
+            if start > span.start {
+                // The window may begin inside a line.
+                lines.next()?;
+            }
+            let (mut found, mut offset) = (None, lines.offset);
+            while let Some(line) = lines.next()? {
+                if let Line::Whole(bytes) = line
+                    && bytes.starts_with(checkpoint::LINE_START)
+                {
+                    found = Some(CheckpointLine { bytes: bytes.to_vec(), span: offset..lines.offset });
+                }
+                offset = lines.offset;
+            }
+            if found.is_some() || start == span.start {
+                return Ok(found);
+            }
+            window = window.saturating_mul(4);
+        }
+    }
+
+    pub fn bytes(&self, span: Range<u64>) -> impl Read + use<> {
+        Span { file: self.file.clone(), span }
+    }
+
+    pub fn lines(&self, span: Range<u64>) -> Lines {
+        let capacity = span.end.saturating_sub(span.start).min(64 * 1024) as usize;
+        let offset = span.start;
+        let source = BufReader::with_capacity(capacity, Span { file: self.file.clone(), span });
+        Lines { source, path: self.path.clone(), line: Vec::new(), offset }
+    }
+
+    /// A fault at the line with this index in the log.
+    pub fn fault(&self, index: u64, kind: FaultKind) -> Fault {
+        fault_at(self.first, index, kind)
+    }
+}
+
+pub(crate) fn fault_at(first: u64, index: u64, kind: FaultKind) -> Fault {
+    Fault {
+        segment: Some(name(first)),
+        line: Some(index.saturating_sub(first) + 1),
+        index: Some(index),
+        kind,
+    }
+}
+
+pub(crate) fn missing(first: u64) -> Fault {
+    Fault::in_file(name(first), FaultKind::MissingSegment)
+}
+
+pub(crate) fn name(first: u64) -> String {
+    format!("{first:020}{EXTENSION}")
+}
+
+/// The first index of each segment, in order, or a fault for a `.jsonl` file with another name.
+pub(crate) fn list(log: &Path) -> Result<impl Iterator<Item = Result<u64, Fault>>, Fault> {
+    Ok(folder::list(log)?.into_iter().filter_map(|file| match file.strip_suffix(EXTENSION)?.parse() {
+        Ok(first) if name(first) == file && first < 1 << 63 => Some(Ok(first)),
+        _ => Some(Err(Fault::in_file(file, FaultKind::StraySegment))),
+    }))
+}
+
+pub(crate) fn header_line(key: &VerifierKey, tree: &Tree) -> Result<Vec<u8>, Error> {
+    record::to_json(&Header { version: VERSION, key: key.to_string(), tree: tree.clone() })
+}
+
+/// Reads lines in constant memory.
+pub(crate) struct Lines {
+    source: BufReader<Span>,
+    path: PathBuf,
+    line: Vec<u8>,
+    /// Where the next line starts.
+    pub offset: u64,
+}
+
+pub(crate) enum Line<'a> {
+    /// A line, without its newline.
+    Whole(&'a [u8]),
+    /// Bytes that reach the end, or the longest line's length, without a newline.
+    Unended(&'a [u8]),
+}
+
+impl Lines {
+    pub fn next(&mut self) -> Result<Option<Line<'_>>, Fault> {
+        self.line.clear();
+        let length = self.source.by_ref().take(MAX_LINE as u64 + 1).read_until(b'\n', &mut self.line);
+        self.offset += length.map_err(Fault::reading(&self.path))? as u64;
+        Ok(match self.line.as_slice() {
+            [] => None,
+            [line @ .., b'\n'] => Some(Line::Whole(line)),
+            bytes => Some(Line::Unended(bytes)),
+        })
+    }
+}
+
+/// Part of a file, read without moving its cursor.
+struct Span {
+    file: Arc<File>,
+    span: Range<u64>,
+}
+
+impl Read for Span {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = self.span.end.saturating_sub(self.span.start).min(buffer.len() as u64) as usize;
+        if wanted == 0 {
+            return Ok(0);
+        }
+        let length = self.file.read_at(buffer.split_at_mut(wanted).0, self.span.start)?;
+        self.span.start += length as u64;
+        Ok(length)
+    }
+}
