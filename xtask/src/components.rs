@@ -20,12 +20,14 @@ const COMPONENTS: [Component; 4] = [
     Component { name: "hostile", folder: "tests/components", with_manifest: false },
 ];
 
-const CODEGEN_FLAGS: [&str; 4] = [
+const CODEGEN_FLAGS: [&str; 5] = [
     "-Clinker=wasm-component-ld",
     "-Ctarget-feature=+simd128",
     // With the stack at the bottom of memory, an overflow traps instead of overwriting data.
     "-Clink-arg=--stack-first",
     "-Clink-arg=-zstack-size=262144",
+    // Growing memory costs the host system calls, so there is room from the start for a small call.
+    "-Clink-arg=--initial-heap=65536",
 ];
 
 /// Rebuilds the named components, or all of them, and rewrites the committed files that differ.

@@ -12,7 +12,7 @@ const BASE_LETTERS: &[u8] = b"\
 pub fn key(name: &str) -> Vec<u32> {
     let (mut letters, mut accents, mut cases) = (Vec::new(), Vec::new(), Vec::new());
     for character in name.chars() {
-        let lower = character.to_lowercase().next().unwrap_or(character);
+        let lower = lower_case(character);
         let base = match (lower as usize).checked_sub(0xc0).and_then(|index| BASE_LETTERS.get(index)) {
             Some(&letter) if letter != b'.' => char::from(letter),
             _ => lower,
@@ -25,6 +25,16 @@ pub fn key(name: &str) -> Vec<u32> {
         cases.push(u32::from(lower != character));
     }
     [letters, vec![0], accents, cases].concat()
+}
+
+/// For the basic Latin, Greek and Cyrillic letters. The full Unicode table would be copied into every instance.
+fn lower_case(character: char) -> char {
+    match character {
+        'A'..='Z' | 'À'..='Ö' | 'Ø'..='Þ' | 'Α'..='Ω' | 'А'..='Я' => {
+            char::from_u32(u32::from(character) + 32).unwrap_or(character)
+        }
+        _ => character,
+    }
 }
 
 #[cfg(test)]

@@ -16,6 +16,11 @@ use serde::Deserialize;
 
 paperclip_tool::export!(include_str!("../manifest.json"), call);
 
+/// Unlike the standard library's older copy, this starts in the initial heap, so a small call never grows memory.
+#[cfg(target_family = "wasm")]
+#[global_allocator]
+static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+
 fn call(name: &str, args: &str) -> Result<Output> {
     let path = || parse_args(args).map(|PathArgs { path }| path);
     let text = match name {

@@ -83,9 +83,13 @@ impl Scanner {
     /// Lines are counted only up to each match. Returns the text whose lines have not been counted.
     fn scan_lines<'a>(&mut self, mut text: &'a [u8], place: &mut Place) -> &'a [u8] {
         while !text.is_empty() && !self.is_cut() {
-            let input = Input::new(text.strip_suffix(b"\n").unwrap_or(text)).earliest(true);
+            let input = Input::new(text).earliest(true);
             let Some(hit) = self.regex.search_half_with(&mut self.cache, &input) else { break };
             let (before, after) = text.split_at(hit.offset());
+            if after.is_empty() && before.ends_with(b"\n") {
+                // What follows the last newline is not a line.
+                break;
+            }
             let start = memrchr(b'\n', before).map_or(0, |at| at + 1);
             let end = memchr(b'\n', after).map_or(text.len(), |at| before.len() + at + 1);
             let (through, rest) = text.split_at(end);
