@@ -77,6 +77,9 @@ pub enum FaultKind {
     /// A segment that the others call for is absent.
     #[error("the segment is missing; restore it from a copy")]
     MissingSegment,
+    /// The last segment is closed, and its successor is not yet in place.
+    #[error("a writer stopped while starting a new segment; the next run finishes that")]
+    UnfinishedRotation,
     /// A `.jsonl` file that does not continue the log.
     #[error("the file is not part of this log; move it out of the folder")]
     StraySegment,

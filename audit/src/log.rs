@@ -18,7 +18,8 @@ const DEFAULT_SEGMENT_BYTES: u64 = 64 * 1024 * 1024;
 /// An append that fills the buffer to this size commits it, which bounds memory and a commit's size.
 const MAX_BUFFERED: usize = 256 * 1024;
 
-/// A log open for writing. Threads share one `Log`, and processes each open their own.
+/// A log open for writing. Threads share one `Log`, and processes each open their own:
+/// one inherited through `fork` shares its parent's lock.
 ///
 /// Dropping it commits what is buffered.
 pub struct Log {

@@ -21,6 +21,10 @@ pub(crate) const END_START: &[u8] = br#"{"type":"segment-end""#;
 /// How many lines a segment starts with: the header and its checkpoint.
 pub(crate) const OPENING_LINES: u64 = 2;
 
+/// Where a segment is prepared. It exists before its predecessor closes, which tells an interrupted
+/// rotation from a deleted segment.
+pub(crate) const NEXT: &str = "next-segment";
+
 const VERSION: u64 = 1;
 const EXTENSION: &str = ".jsonl";
 

@@ -1,5 +1,6 @@
 //! Checks every byte of a log against a public key, in one pass and constant memory.
 
+use std::cmp::Ordering;
 use std::path::Path;
 
 use serde::Serialize;
@@ -41,16 +42,23 @@ pub fn verify(folder: &Path, key: &VerifierKey, since: Option<&Checkpoint>) -> R
 
     let mut pass =
         Pass { folder, key, since, extends_since: false, records: 0, blobs: 0, tails_set_aside: 0 };
-    let (mut head, mut segments) = (None, 0);
+    let (mut head, mut segments, mut last_first) = (None::<Head>, 0, 0);
     for opened in snapshot.into_segments(folder) {
         let (segment, end) = opened?;
-        head = Some(pass.check_segment(&segment, end, head)?);
-        segments += 1;
+        let (tree, closed) = head.map_or((Tree::default(), true), |head| (head.position.tree, head.closed));
+        match segment.first.cmp(&tree.size()) {
+            Ordering::Less => return Err(segment.fault(segment.first, FaultKind::StraySegment)),
+            _ if !closed => return Err(segment::fault_at(last_first, tree.size(), FaultKind::Shortened)),
+            Ordering::Greater => return Err(segment::missing(tree.size())),
+            Ordering::Equal => head = Some(pass.check_segment(&segment, end, tree)?),
+        }
+        (segments, last_first) = (segments + 1, segment.first);
     }
 
     let Head { position, checkpoint, closed } = head.ok_or(FaultKind::Empty)?;
     let Pass { records, blobs, tails_set_aside, extends_since, .. } = pass;
     match since.map(Checkpoint::size) {
+        _ if closed && folder.join(segment::NEXT).exists() => Err(FaultKind::UnfinishedRotation.into()),
         _ if closed => Err(segment::missing(position.tree.size())),
         Some(size) if size > checkpoint.size() => Err(FaultKind::RolledBack(size).into()),
         Some(size) if !extends_since => Err(FaultKind::Rewritten(size).into()),
@@ -70,8 +78,7 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    fn check_segment(&mut self, segment: &Segment, end: u64, previous: Option<Head>) -> Result<Head, Fault> {
-        let tree = continued_tree(segment, previous)?;
+    fn check_segment(&mut self, segment: &Segment, end: u64, tree: Tree) -> Result<Head, Fault> {
         if segment.tree_before(self.key)? != tree {
             return Err(segment.fault(segment.first, FaultKind::StraySegment));
         }
@@ -80,7 +87,8 @@ impl Pass<'_> {
         let (offset, index) = (head.position.offset, head.position.tree.size());
         if offset < end {
             tail::check_uncommitted(segment, offset..end, index)?;
-            return Err(segment.fault(index, FaultKind::UnsignedTail));
+            let kind = if head.closed { FaultKind::Malformed } else { FaultKind::UnsignedTail };
+            return Err(segment.fault(index, kind));
         }
         Ok(head)
     }
@@ -94,19 +102,5 @@ impl Pass<'_> {
             self.blobs += 1;
         }
         Ok(())
-    }
-}
-
-/// The tree so far, provided that `segment` is the one that must come next.
-fn continued_tree(segment: &Segment, previous: Option<Head>) -> Result<Tree, Fault> {
-    let (tree, closed) = previous.map_or((Tree::default(), true), |head| (head.position.tree, head.closed));
-    if segment.first < tree.size() {
-        Err(segment.fault(segment.first, FaultKind::StraySegment))
-    } else if !closed {
-        Err(Fault { index: Some(tree.size()), ..FaultKind::Shortened.into() })
-    } else if segment.first > tree.size() {
-        Err(segment::missing(tree.size()))
-    } else {
-        Ok(tree)
     }
 }

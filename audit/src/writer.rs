@@ -10,10 +10,6 @@ use crate::segment::{self, END_START, OPENING_LINES, Segment};
 use crate::tree::{Hash, Tree};
 use crate::{Checkpoint, Error, Fault, FaultKind, Receipt, Signer, blobs, folder, tail};
 
-/// Where a segment is prepared. It exists before its predecessor closes, which tells an interrupted
-/// rotation from a deleted segment.
-const NEXT_SEGMENT: &str = "next-segment";
-
 /// Lines that await a commit, and their leaf hashes.
 #[derive(Default)]
 pub(crate) struct Batch {
@@ -146,7 +142,7 @@ impl Writer {
     }
 
     fn rotate(&mut self) -> Result<(), Error> {
-        folder::open_private(&self.folder.join(NEXT_SEGMENT))?;
+        folder::open_private(&self.folder.join(segment::NEXT))?;
         folder::sync(&self.folder)?;
         self.write(&mut Batch::of(&[END_START, b"}"].concat()))?;
         self.enter_next_segment()
@@ -156,7 +152,7 @@ impl Writer {
     fn enter_next_segment(&mut self) -> Result<(), Error> {
         let tree = self.head.position.tree.clone();
         if !self.folder.join(segment::name(tree.size())).exists() {
-            if !self.folder.join(NEXT_SEGMENT).exists() {
+            if !self.folder.join(segment::NEXT).exists() {
                 return Err(segment::missing(tree.size()).into());
             }
             self.sync()?;
@@ -203,11 +199,26 @@ impl Writer {
 fn create_segment(log: &Path, tree: &Tree, signer: &Signer) -> Result<(), Error> {
     let mut batch = Batch::of(&segment::header_line(&signer.key, tree)?);
     batch.sign(&Position { offset: 0, tree: tree.clone() }, signer)?;
-    let path = log.join(NEXT_SEGMENT);
+    let path = log.join(segment::NEXT);
     let file = folder::open_private(&path)?;
     file.write_all_at(&batch.bytes, 0)
         .and_then(|()| file.set_len(batch.bytes.len() as u64))
         .and_then(|()| file.sync_data())
         .and_then(|()| fs::rename(&path, log.join(segment::name(tree.size()))))
         .map_err(Error::writing(&path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_that_cannot_be_synced_is_not_a_commit() {
+        let log = tempfile::tempdir().unwrap();
+        let mut writer = Writer::open(log.path(), Signer::from_seed(&[7; 32]).unwrap(), u64::MAX).unwrap();
+        // It takes every write and refuses every sync.
+        writer.segment.file = File::options().write(true).open("/dev/null").unwrap().into();
+        assert!(matches!(writer.write(&mut Batch::of(b"{}")), Err(Error::Write { .. })));
+        assert!(writer.is_segment_fresh());
+    }
 }
