@@ -67,9 +67,13 @@ impl Toolchain {
 
     fn with_rustup() -> Result<Self> {
         let installed = || -> Result<Self> {
-            Self::at(
-                run(Command::new("rustup").args(["run", VERSION, "rustc", "--print", "sysroot"]))?.as_ref(),
-            )
+            let answer =
+                Command::new("rustup").args(["run", VERSION, "rustc", "--print", "sysroot"]).output()?;
+            let prefix = String::from_utf8(answer.stdout)?;
+            if !answer.status.success() {
+                return Err(format!("rustup has no Rust {VERSION}").into());
+            }
+            Self::at(prefix.trim().as_ref())
         };
         installed().or_else(|_| {
             let options = ["--profile", "minimal", "--target", TARGET, "--no-self-update"];
