@@ -1,1 +1,58 @@
-//! A guardrail runtime for AI agents.
+//! Paperclip stands between an AI planner and the world.
+//!
+//! A [`Gate`] reads what a model said in a bounded Wasm validator, judges each call by a policy, runs the tools in
+//! confined workers, and writes every step to a signed log before anything leaves the sandbox.
+//!
+//! ```no_run
+//! use paperclip_runtime::{Config, Gate, worker_entry};
+//!
+//! fn main() -> Result<(), paperclip_runtime::Error> {
+//!     worker_entry();
+//!     let session = Gate::open(Config::load("paperclip.yaml")?)?.session()?;
+//!     let report = session.run(r#"{"tool": "read_text_file", "args": {"path": "notes.txt"}}"#)?;
+//!     println!("{}", report.reply());
+//!     Ok(())
+//! }
+//! ```
+//!
+//! To audit the crate, start at `gate/call.rs`, which is the way of one call.
+
+#[cfg(not(target_os = "linux"))]
+compile_error!("Paperclip confines tools with Landlock and seccomp, which only Linux has");
+
+mod config;
+mod digest;
+mod error;
+mod files;
+mod formats;
+mod gate;
+mod judgement;
+mod limits;
+mod private_folder;
+mod report;
+mod sandbox;
+mod state;
+mod tokens;
+mod tools;
+mod trusted_code;
+mod validator;
+mod worker;
+
+pub use config::{CONFIG_FILE, Config};
+pub use error::{Error, Problem};
+pub use formats::{Format, UnknownFormat};
+pub use gate::{Builder, Gate, Session, SessionOptions, Submitted};
+pub use limits::Limits;
+pub use paperclip_audit as audit;
+pub use paperclip_guardrails::{Effect, INIT_POLICY, LoadError};
+pub use report::{CallReport, CallVerdict, Change, Operation, Report, Status, Verdicts};
+pub use state::{SessionInfo, State};
+pub use tokens::session::{IssuedToken, TokenRequest};
+pub use tools::{Function, Manifest, PathAccess};
+pub use validator::{Call, MAX_INPUT, Plan, Validator};
+pub use worker::worker_entry;
+
+/// Tests of what this machine's kernel can enforce.
+pub mod confinement {
+    pub use crate::sandbox::probe::{Escape, Layers, landlock_abi, probe};
+}

@@ -1,0 +1,244 @@
+//! Where a gate's workspace, policy and tools come from.
+
+mod syntax;
+mod trust;
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use paperclip_guardrails::{INIT_POLICY, Source};
+
+pub(crate) use syntax::ToolSetting;
+
+use crate::error::Error;
+use crate::files::protected::Protected;
+use crate::state::{KeyFiles, State};
+
+/// The name of the configuration file.
+pub const CONFIG_FILE: &str = "paperclip.yaml";
+const LARGEST_YAML: u64 = 16 << 20;
+
+/// The settings of one project.
+///
+/// ```
+/// use paperclip_runtime::Config;
+///
+/// let policy = "{version: 1, rules: [{id: read, effect: allow, tools: [grep], read: ['**']}]}";
+/// let config = Config::folders(["."])?.with_policy("built-in policy", policy);
+/// assert_eq!(config.workspace(), std::env::current_dir()?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Config {
+    /// The folder that identifies the project. Canonical.
+    project: PathBuf,
+    file: Option<ConfigFile>,
+    /// The workspace, and any further folders that relative globs apply to.
+    pub(crate) folders: Vec<Folder>,
+    policy: PolicySource,
+    pub(crate) tools: Vec<ToolSetting>,
+    keys: KeyFiles,
+    state_folder: Option<PathBuf>,
+    pub(crate) without_landlock: bool,
+}
+
+struct ConfigFile {
+    path: PathBuf,
+    text: String,
+    /// Nobody named it, so it may have come with a cloned repository.
+    only_found: bool,
+}
+
+pub(crate) struct Folder {
+    pub(crate) given: PathBuf,
+    pub(crate) real: PathBuf,
+}
+
+enum PolicySource {
+    /// Files, and folders of them.
+    Paths(Vec<PathBuf>),
+    Text(Source),
+}
+
+impl Config {
+    /// Reads a configuration file that the operator has named, and so trusts.
+    pub fn load(file: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::read(file.as_ref(), false)
+    }
+
+    /// Reads the `paperclip.yaml` in `folder`. Until [`trust`](Self::trust) pins it, it reaches nothing outside.
+    pub fn find(folder: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::read(&folder.as_ref().join(CONFIG_FILE), true)
+    }
+
+    /// Serves these folders under [`INIT_POLICY`], with no configuration file. The first is the workspace.
+    pub fn folders(folders: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self, Error> {
+        let folders =
+            folders.into_iter().map(|path| Folder::open(path.as_ref())).collect::<Result<Vec<_>, _>>()?;
+        let first =
+            folders.first().ok_or_else(|| Error::Config("name at least one folder to serve".into()))?;
+        Ok(Self {
+            project: first.real.clone(),
+            file: None,
+            folders,
+            policy: PolicySource::Text(Source { name: "the init policy".into(), text: INIT_POLICY.into() }),
+            tools: Vec::new(),
+            keys: KeyFiles::default(),
+            state_folder: None,
+            without_landlock: false,
+        })
+    }
+
+    /// Uses this policy instead. `name` is what errors call it.
+    #[must_use]
+    pub fn with_policy(self, name: impl Into<String>, yaml: impl Into<String>) -> Self {
+        Self { policy: PolicySource::Text(Source { name: name.into(), text: yaml.into() }), ..self }
+    }
+
+    /// Keeps the keys and the log here, rather than in `$PAPERCLIP_STATE` or the XDG state folder.
+    #[must_use]
+    pub fn with_state_folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { state_folder: Some(folder.into()), ..self }
+    }
+
+    /// The folder that relative paths start from.
+    pub fn workspace(&self) -> &Path {
+        self.folders.first().map_or(&self.project, |folder| &folder.real)
+    }
+
+    /// The project's keys, sessions and log.
+    pub fn state(&self) -> Result<State, Error> {
+        let state = State::locate(&self.project, self.state_folder.clone())?;
+        if self.keys.paths().next().is_some() {
+            self.check_trust(&state, &self.policy_sources()?)?;
+        }
+        Ok(state.with_keys(self.keys.clone()))
+    }
+
+    fn read(path: &Path, only_found: bool) -> Result<Self, Error> {
+        let source = read_source(path, "read the configuration").map_err(|error| match error {
+            Error::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound => Error::Config(format!(
+                "there is no {}. Run `paperclip init` to make one, or name one with --config",
+                path.display()
+            )),
+            error => error,
+        })?;
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let settings = syntax::parse(&source, folder)?;
+        let project = Folder::open(folder)?.real;
+        Ok(Self {
+            file: Some(ConfigFile { path: path.to_owned(), text: source.text, only_found }),
+            project,
+            folders: vec![settings.workspace],
+            policy: PolicySource::Paths(settings.policy),
+            tools: settings.tools,
+            keys: settings.keys,
+            state_folder: None,
+            without_landlock: settings.without_landlock,
+        })
+    }
+
+    pub(crate) fn policy_sources(&self) -> Result<Vec<Source>, Error> {
+        match &self.policy {
+            PolicySource::Text(source) => Ok(vec![source.clone()]),
+            PolicySource::Paths(_) => {
+                self.policy_files()?.iter().map(|file| read_source(file, "read the policy")).collect()
+            }
+        }
+    }
+
+    fn policy_paths(&self) -> &[PathBuf] {
+        match &self.policy {
+            PolicySource::Paths(paths) => paths,
+            PolicySource::Text(_) => &[],
+        }
+    }
+
+    /// A folder stands for the YAML files directly in it, less hidden ones and tests.
+    fn policy_files(&self) -> Result<Vec<PathBuf>, Error> {
+        let is_policy = |file: &PathBuf| {
+            let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+            let stem = name.strip_suffix(".yaml").or_else(|| name.strip_suffix(".yml"));
+            stem.is_some_and(|stem| !stem.starts_with('.') && !stem.ends_with(".test"))
+        };
+        let mut files = Vec::new();
+        for path in self.policy_paths() {
+            if !path.is_dir() {
+                files.push(path.clone());
+                continue;
+            }
+            let listed =
+                fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+            let mut inside: Vec<_> = listed.map_err(Error::io("list the policies in", path))?;
+            inside.retain(is_policy);
+            inside.sort();
+            if inside.is_empty() {
+                return Err(Error::Config(format!(
+                    "the policy folder {} holds no .yaml file",
+                    path.display()
+                )));
+            }
+            files.extend(inside);
+        }
+        Ok(files)
+    }
+
+    /// Puts the files that this configuration is made of out of the tools' hands.
+    pub(crate) fn protect(&self, protected: &mut Protected) -> Result<(), Error> {
+        let components = self.tools.iter().filter_map(|tool| tool.wasm.as_ref());
+        let file = self.file.iter().map(|file| &file.path);
+        file.chain(self.policy_paths())
+            .chain(&self.policy_files()?)
+            .chain(components)
+            .for_each(|path| protected.freeze(path));
+        self.keys.paths().for_each(|path| protected.hide(path));
+        if self.file.is_none() {
+            // A served folder's own configuration is not in force now, but it will be when someone runs it.
+            for own in self.folders.iter().filter_map(|folder| Self::find(&folder.real).ok()) {
+                let _ = own.protect(protected);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Folder {
+    fn open(path: &Path) -> Result<Self, Error> {
+        let real = path.join(".").canonicalize().map_err(Error::io("use the folder", path))?;
+        if real.to_str().is_none() {
+            return Err(Error::Config(format!("the name of {} is not UTF-8; rename it", real.display())));
+        }
+        let given = std::path::absolute(path).map_err(Error::io("use the folder", path))?;
+        Ok(Self { given: crate::files::names::normalised(Path::new("/"), &given), real })
+    }
+}
+
+fn read_source(path: &Path, action: &'static str) -> Result<Source, Error> {
+    let bytes = read_file(path, LARGEST_YAML).map_err(Error::io(action, path))?;
+    let name = path.strip_prefix(".").unwrap_or(path).display().to_string();
+    match String::from_utf8(bytes) {
+        Ok(text) => Ok(Source { name, text }),
+        Err(error) => {
+            let line =
+                error.as_bytes().iter().take(error.utf8_error().valid_up_to()).filter(|byte| **byte == b'\n');
+            Err(Error::Config(format!(
+                "{name}:{}: the file is not UTF-8; save it as UTF-8",
+                line.count() + 1
+            )))
+        }
+    }
+}
+
+/// Refuses anything but a regular file of at most `most` bytes, so that a link to a device cannot hang the start.
+pub(crate) fn read_file(path: &Path, most: u64) -> io::Result<Vec<u8>> {
+    let metadata = fs::metadata(path)?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    if metadata.len() > most {
+        return Err(io::Error::other(format!("it is larger than {}", bytesize::ByteSize(most))));
+    }
+    let mut bytes = Vec::new();
+    File::open(path)?.take(most).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

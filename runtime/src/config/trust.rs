@@ -1,0 +1,53 @@
+//! A configuration that was only found stays inside its folder until a person pins it.
+
+use std::path::{Path, PathBuf};
+
+use paperclip_guardrails::Source;
+
+use super::Config;
+use crate::digest;
+use crate::error::Error;
+use crate::state::State;
+
+impl Config {
+    /// Pins the configuration and its policy as they are now, and gives their digest. An edit to either unpins it.
+    pub fn trust(&self) -> Result<String, Error> {
+        let digest = self.digest(&self.policy_sources()?);
+        State::locate(&self.project, self.state_folder.clone())?.pin(&digest)?;
+        Ok(digest)
+    }
+
+    /// Says whether the configuration is trusted, and fails if it is not but needs to be.
+    pub(crate) fn check_trust(&self, state: &State, policy: &[Source]) -> Result<bool, Error> {
+        let Some(file) = self.file.as_ref().filter(|file| file.only_found) else { return Ok(true) };
+        if state.pinned()? == Some(self.digest(policy)) {
+            return Ok(true);
+        }
+        let is_outside =
+            |path: &&PathBuf| path.canonicalize().is_ok_and(|real| !real.starts_with(&self.project));
+        let (policy_files, folders) = (self.policy_files()?, self.folders.iter().map(|folder| &folder.real));
+        let components = self.tools.iter().filter_map(|tool| tool.wasm.as_ref());
+        let wish = if self.without_landlock {
+            "turn Landlock off".to_owned()
+        } else if self.keys.paths().next().is_some() {
+            "supply keys".to_owned()
+        } else if let Some(path) = folders.chain(&policy_files).chain(components).find(is_outside) {
+            format!("use {}, which is outside its folder", path.display())
+        } else {
+            return Ok(false);
+        };
+        Err(Error::Untrusted { config: file.path.clone(), wish })
+    }
+
+    pub(crate) fn project(&self) -> &Path {
+        &self.project
+    }
+
+    /// The workspace is in it because a link in the repository could be pointed elsewhere.
+    fn digest(&self, policy: &[Source]) -> String {
+        let texts = self.file.iter().map(|file| &file.text).chain(policy.iter().map(|source| &source.text));
+        digest::sha256_of_all(
+            texts.map(String::as_bytes).chain([self.workspace().as_os_str().as_encoded_bytes()]),
+        )
+    }
+}

@@ -1,0 +1,15 @@
+//! Users' files: how they are named, judged, served to a tool, staged and changed.
+
+pub(crate) mod apply;
+pub(crate) mod broker;
+pub(crate) mod changes;
+mod diff;
+pub(crate) mod disk;
+mod hard_links;
+pub(crate) mod journal;
+pub(crate) mod names;
+pub(crate) mod protected;
+pub(crate) mod resolve;
+pub(crate) mod scope;
+pub(crate) mod staging;
+mod steps;

@@ -1,0 +1,174 @@
+//! The requests that stage a change. What is inside a moved or deleted folder is judged when the call ends.
+
+use std::io;
+use std::path::Path;
+
+use paperclip_guardrails::Access;
+
+use super::{Broker, Purpose, Refusal, for_tool};
+use crate::files::disk::not_a_file;
+use crate::files::resolve::{LastLink, Place};
+use crate::judgement::accessing;
+use crate::limits::Overrun;
+use crate::sandbox::protocol::{FileChange, FileResult, Kind};
+
+/// What each path that is staged counts towards the quota, so that empty files cannot fill the memory or the disk.
+const COST_OF_A_PATH: u64 = 1 << 10;
+
+impl Broker<'_> {
+    pub(super) fn change(&mut self, change: FileChange) -> FileResult<()> {
+        match change {
+            FileChange::Replace { path, contents } => {
+                for_tool(&path, self.replace(&path, contents.into_vec()))
+            }
+            FileChange::WriteAt { path, offset, bytes } => {
+                for_tool(&path, self.write_at(&path, offset, &bytes))
+            }
+            FileChange::Resize { path, size } => for_tool(&path, self.resize(&path, size)),
+            FileChange::CreateFolder(path) => for_tool(&path, self.create_folder(&path)),
+            FileChange::Remove { path, recursive } => for_tool(&path, self.remove(&path, recursive)),
+            FileChange::Rename { from, to, replace } => {
+                let source = for_tool(&from, self.source_of_move(&from))?;
+                for_tool(&to, self.rename(&source, &to, replace))
+            }
+        }
+    }
+
+    fn replace(&mut self, given: &str, contents: Vec<u8>) -> Result<(), Refusal> {
+        let place = self.admit(given, Access::Write, LastLink::Follow, Purpose::Use)?;
+        if let Some(other) = place.kind.filter(|kind| *kind != Kind::File) {
+            return Err(not_a_file(other).into());
+        }
+        self.charge_for_path(&place.real)?;
+        self.charge(contents.len() as u64)?;
+        self.create_folders_above(&place.real)?;
+        Ok(self.staging.write(&place.real, contents)?)
+    }
+
+    fn write_at(&mut self, given: &str, offset: Option<u64>, bytes: &[u8]) -> Result<(), Refusal> {
+        let (place, size) = self.stage_for_editing(given)?;
+        let start = offset.unwrap_or(size);
+        // The gap before a write past the end is filled with zeros, which count too.
+        self.charge(start.saturating_sub(size).saturating_add(bytes.len() as u64))?;
+        let start = usize::try_from(start).map_err(io::Error::other)?;
+        let staged = self.staging.staged_bytes(&place.real).ok_or(io::ErrorKind::NotFound)?;
+        staged.resize(staged.len().max(start + bytes.len()), 0);
+        staged.iter_mut().skip(start).zip(bytes).for_each(|(old, new)| *old = *new);
+        Ok(())
+    }
+
+    fn resize(&mut self, given: &str, new_size: u64) -> Result<(), Refusal> {
+        let (place, size) = self.stage_for_editing(given)?;
+        self.charge(new_size.saturating_sub(size))?;
+        let staged = self.staging.staged_bytes(&place.real).ok_or(io::ErrorKind::NotFound)?;
+        staged.resize(usize::try_from(new_size).map_err(io::Error::other)?, 0);
+        Ok(())
+    }
+
+    /// Files are replaced and never written through, so a partial write starts from a copy. Gives its size.
+    fn stage_for_editing(&mut self, given: &str) -> Result<(Place, u64), Refusal> {
+        let place = self.admit(given, Access::Write, LastLink::Follow, Purpose::Use)?;
+        if let Some(staged) = self.staging.staged_bytes(&place.real) {
+            return Ok((place, staged.len() as u64));
+        }
+        let contents = self.read(given, 0, u64::MAX, &mut { self.limits.bytes_written })?.into_vec();
+        let size = contents.len() as u64;
+        self.replace(given, contents)?;
+        Ok((place, size))
+    }
+
+    fn create_folder(&mut self, given: &str) -> Result<(), Refusal> {
+        let place = self.admit(given, Access::CreateFolder, LastLink::Follow, Purpose::Use)?;
+        match place.kind {
+            Some(Kind::Folder) => Ok(()),
+            Some(_) => Err(io::ErrorKind::AlreadyExists.into()),
+            None => {
+                self.create_folders_above(&place.real)?;
+                self.charge_for_path(&place.real)?;
+                Ok(self.staging.create_folder(&place.real)?)
+            }
+        }
+    }
+
+    fn remove(&mut self, given: &str, recursive: bool) -> Result<(), Refusal> {
+        let place = self.admit_to_displace(given)?;
+        let kind = place.kind.ok_or(io::ErrorKind::NotFound)?;
+        if kind == Kind::Folder && !recursive && !self.staging.list(&place.real)?.is_empty() {
+            return Err(io::ErrorKind::DirectoryNotEmpty.into());
+        }
+        self.charge_for_path(&place.real)?;
+        Ok(self.staging.remove(&place.real)?)
+    }
+
+    fn source_of_move(&mut self, given: &str) -> Result<Place, Refusal> {
+        let place = self.admit_to_displace(given)?;
+        place.kind.ok_or(io::ErrorKind::NotFound)?;
+        Ok(place)
+    }
+
+    fn rename(&mut self, source: &Place, to: &str, replace: bool) -> Result<(), Refusal> {
+        let target = self.admit_to_displace(to)?;
+        let moves_folder = source.kind == Some(Kind::Folder);
+        match target.kind {
+            Some(_) if !replace => return Err(io::ErrorKind::AlreadyExists.into()),
+            Some(_) if target.real == source.real => return Ok(()),
+            _ if target.real.starts_with(&source.real) => {
+                return Err(io::Error::new(
+                    io::ErrorKind::InvalidFilename,
+                    "it is inside what is being moved",
+                )
+                .into());
+            }
+            Some(Kind::Folder) if !moves_folder => return Err(io::ErrorKind::IsADirectory.into()),
+            Some(Kind::Folder) if !self.staging.list(&target.real)?.is_empty() => {
+                return Err(io::ErrorKind::DirectoryNotEmpty.into());
+            }
+            Some(Kind::File | Kind::Link | Kind::Other) if moves_folder => {
+                return Err(io::ErrorKind::NotADirectory.into());
+            }
+            _ => {}
+        }
+        self.create_folders_above(&target.real)?;
+        let moved_along = self.staging.staged_inside(&source.real).count() as u64;
+        self.charge(moved_along.saturating_mul(target.real.as_os_str().len() as u64))?;
+        self.charge_for_path(&target.real)?;
+        Ok(self.staging.rename(&source.real, &target.real)?)
+    }
+
+    fn admit_to_displace(&mut self, given: &str) -> Result<Place, Refusal> {
+        let place = self.admit(given, Access::Write, LastLink::Keep, Purpose::Use)?;
+        if let Some(block) = self.project.against_displacing(&place.real) {
+            self.enforce(block, Access::Write, Purpose::Use, &place.real, accessing)?;
+        }
+        Ok(place)
+    }
+
+    fn create_folders_above(&mut self, real: &Path) -> Result<(), Refusal> {
+        let mut missing = Vec::new();
+        for folder in real.ancestors().skip(1) {
+            match self.staging.kind(folder)? {
+                None => missing.push(folder),
+                Some(Kind::Folder) => break,
+                Some(_) => return Err(io::ErrorKind::NotADirectory.into()),
+            }
+        }
+        for folder in missing.into_iter().rev() {
+            self.charge_for_path(folder)?;
+            self.staging.create_folder(folder)?;
+        }
+        Ok(())
+    }
+
+    fn charge_for_path(&mut self, path: &Path) -> Result<(), Refusal> {
+        self.charge(COST_OF_A_PATH.max(path.as_os_str().len() as u64))
+    }
+
+    fn charge(&mut self, bytes: u64) -> Result<(), Refusal> {
+        self.bytes_written = self.bytes_written.saturating_add(bytes);
+        if self.bytes_written > self.limits.bytes_written {
+            self.overrun = Some(Overrun::BytesWritten);
+            return Err(io::ErrorKind::QuotaExceeded.into());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! Paperclip's own files, which no policy can open up to a tool.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use super::names::normalised;
+use crate::config::CONFIG_FILE;
+
+/// Starts the name of each temporary file of an apply.
+pub(super) const SLOT_PREFIX: &str = ".paperclip-apply-";
+const MOST_LINKS: usize = 40;
+
+#[derive(Default)]
+pub(crate) struct Protected {
+    unreachable: Vec<PathBuf>,
+    unchangeable: Vec<PathBuf>,
+    /// The links on the way to those. Replacing one would put another file in their place.
+    links: Vec<PathBuf>,
+}
+
+impl Protected {
+    /// No tool may read or change this file or folder.
+    pub(crate) fn hide(&mut self, path: &Path) {
+        let real = self.follow(path);
+        self.unreachable.push(real);
+    }
+
+    /// No tool may change this file or folder, or add to it.
+    pub(crate) fn freeze(&mut self, path: &Path) {
+        let real = self.follow(path);
+        self.unchangeable.push(real);
+    }
+
+    /// Why a tool may not read `path`.
+    pub(super) fn against_reading(&self, path: &Path) -> Option<&'static str> {
+        let hidden = self.unreachable.iter().any(|folder| is_within(path, folder))
+            || memchr::memmem::find(path.as_os_str().as_bytes(), SLOT_PREFIX.as_bytes()).is_some();
+        hidden.then_some("It belongs to Paperclip, and is out of every tool's reach.")
+    }
+
+    /// Why a tool may not create or change `path`.
+    pub(super) fn against_writing(&self, path: &Path) -> Option<&'static str> {
+        let frozen = path.iter().any(|name| name.eq_ignore_ascii_case(CONFIG_FILE))
+            || self.unchangeable.iter().any(|frozen| is_within(path, frozen));
+        let why = "It is part of Paperclip's configuration, which only a person can change.";
+        self.against_reading(path).or(frozen.then_some(why))
+    }
+
+    /// Why a tool may not move or delete `path`, or put something else there, even where it may write inside it.
+    pub(super) fn against_displacing(&self, path: &Path) -> Option<&'static str> {
+        let mut all = self.unreachable.iter().chain(&self.unchangeable).chain(&self.links);
+        all.any(|protected| is_within(protected, path)).then_some("Paperclip's own files are in it.")
+    }
+
+    /// Where `path` leads, whether or not anything is there yet.
+    fn follow(&mut self, path: &Path) -> PathBuf {
+        let mut rest = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        let (mut real, mut links) = (PathBuf::new(), 0);
+        while let Some(first) = rest.components().next() {
+            let after: PathBuf = rest.components().skip(1).collect();
+            real = normalised(&real, first.as_ref());
+            rest = match fs::read_link(&real) {
+                Ok(target) if matches!(first, Component::Normal(_)) && links < MOST_LINKS => {
+                    links += 1;
+                    self.links.push(real.clone());
+                    real.pop();
+                    target.join(after)
+                }
+                _ => after,
+            };
+        }
+        real
+    }
+}
+
+/// Ignores case, as the file system might.
+fn is_within(path: &Path, folder: &Path) -> bool {
+    let (path, folder) = (path.as_os_str().as_bytes(), folder.as_os_str().as_bytes());
+    let folder = folder.strip_suffix(b"/").unwrap_or(folder);
+    path.split_at_checked(folder.len())
+        .is_some_and(|(start, rest)| matches!(rest, [] | [b'/', ..]) && start.eq_ignore_ascii_case(folder))
+}

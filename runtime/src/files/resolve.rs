@@ -1,0 +1,86 @@
+//! Follows links by name, to find out what a path really leads to. It opens no file.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use unicode_normalization::UnicodeNormalization;
+
+use super::staging::Staging;
+use crate::sandbox::protocol::Kind;
+
+const MOST_LINKS: usize = 40;
+
+/// Where a path leads.
+pub(crate) struct Place {
+    /// Absolute, and through no link.
+    pub(crate) real: PathBuf,
+    /// None if nothing is there.
+    pub(crate) kind: Option<Kind>,
+}
+
+/// What to do when the last name in a path is a link.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum LastLink {
+    Follow,
+    /// As a move or a delete does.
+    Keep,
+}
+
+/// `named` is absolute and normalised. A link that dangles leads to where its target would be.
+pub(crate) fn resolve(view: &Staging, named: &Path, last_link: LastLink) -> io::Result<Place> {
+    let (mut real, rest) = match view.disk.root_of(named) {
+        Some((root, rest)) => (root.path.clone(), rest),
+        None => (PathBuf::new(), named),
+    };
+    let mut pending = last_first(rest);
+    let (mut kind, mut links) = (Some(Kind::Folder), 0);
+    while let Some(name) = pending.pop() {
+        let in_folder = kind == Some(Kind::Folder);
+        if name == ".." {
+            real.pop();
+        } else {
+            real.push(&name);
+        }
+        kind = view.kind(&real)?;
+        if kind.is_none()
+            && in_folder
+            && let Some((other_form, its_kind)) = in_another_unicode_form(view, &real)
+        {
+            real.set_file_name(other_form);
+            kind = Some(its_kind);
+        }
+        if kind == Some(Kind::Link) && (last_link == LastLink::Follow || !pending.is_empty()) {
+            links += 1;
+            if links > MOST_LINKS {
+                return Err(rustix::io::Errno::LOOP.into());
+            }
+            pending.extend(last_first(&view.read_link(&real)?));
+            real.pop();
+            kind = Some(Kind::Folder);
+        }
+    }
+    if real.to_str().is_none() {
+        return Err(io::Error::new(io::ErrorKind::InvalidFilename, "it leads to a name that is not UTF-8"));
+    }
+    Ok(Place { real, kind })
+}
+
+fn last_first(path: &Path) -> Vec<OsString> {
+    path.components()
+        .rev()
+        .filter(|part| *part != Component::CurDir)
+        .map(|part| part.as_os_str().into())
+        .collect()
+}
+
+/// Models write "é" as one character, whichever way the file's name has it.
+fn in_another_unicode_form(view: &Staging, missing: &Path) -> Option<(OsString, Kind)> {
+    let composed =
+        |name: &OsStr| name.to_str().filter(|name| !name.is_ascii()).map(|name| name.nfc().collect());
+    let wanted: String = composed(missing.file_name()?)?;
+    // Once a tool is creating files, a listing for each new name would take quadratic time.
+    let entries = view.is_empty().then(|| view.list(missing.parent()?).ok())??;
+    let mut same = entries.into_iter().filter(|(name, _)| composed(name).as_ref() == Some(&wanted));
+    same.next().filter(|_| same.next().is_none())
+}

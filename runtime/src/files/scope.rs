@@ -1,0 +1,97 @@
+//! What a call may do with each path: the policy's verdict, within the limits that no policy can lift.
+
+use std::path::{Path, PathBuf};
+
+use paperclip_guardrails::{Access, Effect, Policy, Selection, Verdict};
+use serde::{Deserialize, Serialize};
+
+use super::disk::Disk;
+use super::names::Names;
+use super::protected::Protected;
+
+/// The files of one project, and the rules over them.
+pub(crate) struct Project {
+    pub(crate) policy: Policy,
+    pub(crate) names: Names,
+    pub(crate) disk: Disk,
+    pub(crate) protected: Protected,
+    /// An untrusted configuration's grants end at its folder.
+    pub(crate) trusted: bool,
+}
+
+/// All that one call holds. It reaches the broker inside the call token.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Grants {
+    /// The rules that match the tool and its arguments.
+    pub(crate) rules: Selection,
+    /// The paths that the arguments name, or `None` for a tool that declares none and so is not narrowed.
+    pub(crate) paths: Option<Vec<NamedPath>>,
+    /// The verdict before the run. Stricter paths cannot be read.
+    pub(crate) readable: Effect,
+    pub(crate) writes: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct NamedPath {
+    pub(crate) real: PathBuf,
+    pub(crate) writable: bool,
+}
+
+pub(crate) fn built_in_block(reason: &str) -> Verdict<'_> {
+    Verdict { effect: Effect::Block, rule: None, reason: Some(reason) }
+}
+
+pub(crate) fn writes(access: Access) -> bool {
+    matches!(access, Access::Write | Access::CreateFolder)
+}
+
+impl Project {
+    /// Judges a path as it is spelt.
+    pub(crate) fn judge_name(&self, rules: &Selection, path: &Path, access: Access) -> Verdict<'_> {
+        let protected = if writes(access) {
+            self.protected.against_writing(path)
+        } else {
+            self.protected.against_reading(path)
+        };
+        protected
+            .map_or_else(|| self.policy.judge_path(rules, &path.to_string_lossy(), access), built_in_block)
+    }
+
+    /// Judges a path that goes through no link.
+    pub(crate) fn judge_real(&self, rules: &Selection, path: &Path, access: Access) -> Verdict<'_> {
+        let verdict = self.judge_name(rules, path, access);
+        if verdict.effect == Effect::Block || self.disk.root_of(path).is_some() {
+            verdict
+        } else if self.trusted {
+            built_in_block("It is outside the folders that the policy grants.")
+        } else {
+            built_in_block("It is outside the project, which needs the user to run `paperclip trust`.")
+        }
+    }
+
+    /// The block, if any, on moving or deleting `path` or on moving something there.
+    pub(crate) fn against_displacing(&self, path: &Path) -> Option<Verdict<'static>> {
+        let is_root = self.disk.root_of(path).is_some_and(|(root, _)| root.path == path);
+        let root = is_root.then_some("It is a top folder of the workspace.");
+        self.protected.against_displacing(path).or(root).map(built_in_block)
+    }
+}
+
+impl Grants {
+    /// Whether the call's arguments and its tool's manifest leave it this access.
+    pub(super) fn hold(&self, real: &Path, access: Access) -> bool {
+        let holds = |named: &NamedPath| {
+            let needed_above = access == Access::CreateFolder && named.real.starts_with(real);
+            (named.writable || !writes(access)) && (real.starts_with(&named.real) || needed_above)
+        };
+        (self.writes || !writes(access)) && self.paths.as_ref().is_none_or(|paths| paths.iter().any(holds))
+    }
+
+    pub(super) fn name(&self, real: &Path) -> bool {
+        self.paths.iter().flatten().any(|named| named.real == real)
+    }
+
+    pub(super) fn lead_through(&self, folder: &Path) -> bool {
+        self.paths.iter().flatten().any(|named| named.real.starts_with(folder))
+    }
+}

@@ -1,0 +1,185 @@
+//! Runs a permitted call: a Wasm tool in its worker, or a function of the embedder's.
+
+use std::collections::HashMap;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use super::Core;
+use super::decide::Permit;
+use super::record::{CallRecord, Recorded};
+use crate::error::{Error, Problem};
+use crate::files::broker::{Broker, Touched};
+use crate::files::changes::{self, Changes};
+use crate::judgement::Judgement;
+use crate::limits::{Limits, Overrun};
+use crate::sandbox::pool::Owner;
+use crate::sandbox::process::Worker;
+use crate::sandbox::protocol::{self, FromWorker, Order, Output};
+use crate::tokens::call::Subject;
+use crate::tools::{Body, PathAccess, Tool, WasmTool};
+
+const LONGEST_TOOL_ERROR: usize = 16 << 10;
+
+pub(super) struct Failure {
+    pub(super) problem: Problem,
+    pub(super) quotes_tool: bool,
+}
+
+/// Gives the tool's result and its staged changes, which have been judged.
+pub(super) fn wasm(
+    core: &Core,
+    record: &CallRecord,
+    permit: Permit,
+    wasm: &WasmTool,
+    args: &str,
+    judgement: &mut Judgement,
+    touched: &mut Touched,
+) -> Result<(Value, Changes), Failure> {
+    let (tool, limits) = (permit.tool(), wasm.limits);
+    let owner = Owner { tool: tool.manifest.name.clone(), session: record.session().to_owned() };
+    let mut worker = core.sandbox.worker(&owner, &wasm.component, limits)?;
+
+    let to_read =
+        permit.named().iter().filter(|path| worker.reads_named_files && path.access != PathAccess::Write);
+    let to_read: Vec<_> = to_read.map(|path| path.given.clone()).collect();
+    let subject =
+        Subject { call: record.id(), session: record.session(), tool_digest: &wasm.component.digest, args };
+    let token = core.call_tokens.mint(permit, subject, limits.wall_time)?;
+    let mut broker =
+        Broker::new(&core.project, core.call_tokens.redeem(&token, subject)?, limits, judgement, touched);
+
+    let order = Order::Call { tool: &wasm.export, args, files: broker.read_ahead(&to_read) };
+    let finished = converse(&mut worker, &order, &mut broker);
+    if matches!(finished, Ok(_) | Err(protocol::Failure::Error(_))) {
+        worker.reads_named_files |= broker.read_named_file;
+        core.sandbox.pool.put(owner, worker);
+    }
+    let output = checked(tool, parse(finished, tool, &limits)?)?;
+    Ok((output, changes::judge(broker, record.keys())?))
+}
+
+/// A function's effects cannot be taken back, so it needs its record on disk first.
+pub(super) fn function(
+    core: &Core,
+    _verdict: Recorded,
+    permit: Permit,
+    body: &Body,
+    args: &Value,
+) -> Result<Value, Failure> {
+    let (body, args) = (Arc::clone(body), with_judged_paths(args, &permit));
+    let call = move || catch_unwind(AssertUnwindSafe(|| body(&args)));
+    let output = match core.sandbox.launcher.keeper.unconfined(call)? {
+        Ok(Ok(Value::Object(object))) => object,
+        Ok(Ok(other)) => as_content(other),
+        Ok(Err(message)) => return Err(Failure::from_tool("tool_error", message)),
+        Err(_) => return Err(Problem::new("tool_crashed", "The tool panicked.").into()),
+    };
+    checked(permit.tool(), output)
+}
+
+/// Serves the worker's requests until it has a result, or must be stopped.
+fn converse(worker: &mut Worker, order: &Order, broker: &mut Broker) -> Result<Output, protocol::Failure> {
+    let stopped = |error: io::Error| match error.kind() {
+        io::ErrorKind::TimedOut => protocol::Failure::Overrun(Overrun::WallTime),
+        io::ErrorKind::FileTooLarge => protocol::Failure::Overrun(Overrun::Output),
+        _ => protocol::Failure::Trap("its worker ended, or broke the protocol".into()),
+    };
+    worker.channel.deadline = Some(broker.deadline);
+    worker.channel.send(order).map_err(stopped)?;
+    loop {
+        match worker.channel.receive().map_err(stopped)? {
+            FromWorker::Finished(result) => return result,
+            FromWorker::Request(request) => broker.serve(request, &mut worker.channel).map_err(stopped)?,
+            _ => return Err(stopped(io::ErrorKind::InvalidData.into())),
+        }
+        if let Some(overrun) = broker.overrun {
+            return Err(protocol::Failure::Overrun(overrun));
+        }
+    }
+}
+
+fn parse(
+    finished: Result<Output, protocol::Failure>,
+    tool: &Tool,
+    limits: &Limits,
+) -> Result<Map<String, Value>, Failure> {
+    let name = &tool.manifest.name;
+    let past = |overrun: Overrun| {
+        let (setting, amount) = overrun.setting(limits);
+        let remedy = format!("Ask for less at once, or have the user raise `tools.{name}.limits.{setting}`.");
+        Problem::new(
+            overrun.code(),
+            format!("The tool was stopped at its limit of {amount}, and changed nothing. {remedy}"),
+        )
+    };
+    match finished {
+        Ok(Output::Text(text) | Output::Json(text)) if text.len() as u64 > limits.output => {
+            Err(past(Overrun::Output).into())
+        }
+        Ok(Output::Text(text)) => Ok(as_content(text.into())),
+        Ok(Output::Json(json)) => serde_json::from_str(&json).map_err(|why| {
+            Failure::from_tool("invalid_output", format!("The tool's result is not a JSON object: {why}."))
+        }),
+        Err(protocol::Failure::Overrun(overrun)) => Err(past(overrun).into()),
+        Err(protocol::Failure::Error(message)) => Err(Failure::from_tool("tool_error", message)),
+        Err(protocol::Failure::Trap(why)) => {
+            Err(Failure::from_tool("tool_crashed", format!("The tool crashed, and changed nothing: {why}")))
+        }
+    }
+}
+
+fn checked(tool: &Tool, output: Map<String, Value>) -> Result<Value, Failure> {
+    let output = Value::Object(output);
+    match tool.check_output(&output) {
+        Ok(()) => Ok(output),
+        Err(why) => Err(Failure::from_tool(
+            "invalid_output",
+            format!("The tool's result does not fit its schema: {why}."),
+        )),
+    }
+}
+
+fn as_content(value: Value) -> Map<String, Value> {
+    Map::from_iter([("content".to_owned(), value)])
+}
+
+/// A function opens paths by itself, so it must get the ones that were judged.
+fn with_judged_paths(args: &Value, permit: &Permit) -> Value {
+    let judged: HashMap<_, _> =
+        permit.named().iter().map(|path| (path.given.as_str(), path.real())).collect();
+    let mut args = args.clone();
+    for argument in permit.tool().manifest.paths.iter().flat_map(|paths| paths.keys()) {
+        let values = match args.get_mut(argument) {
+            Some(Value::Array(values)) => values.as_mut_slice(),
+            value => value.map(std::slice::from_mut).unwrap_or_default(),
+        };
+        for value in values {
+            if let Some(real) = value.as_str().and_then(|given| judged.get(given)) {
+                *value = real.to_string_lossy().into();
+            }
+        }
+    }
+    args
+}
+
+impl Failure {
+    fn from_tool(code: &str, mut message: String) -> Self {
+        message.truncate(message.floor_char_boundary(LONGEST_TOOL_ERROR));
+        Self { problem: Problem::new(code, message), quotes_tool: true }
+    }
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Self { problem, quotes_tool: false }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Problem::from(&error).into()
+    }
+}

@@ -1,0 +1,195 @@
+//! A caller's way into the gate.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::Core;
+use super::call::{self, Answered, Mode};
+use super::record::Author;
+use crate::error::{Error, Problem};
+use crate::formats::{self, Format};
+use crate::report::{CallReport, Report, Verdicts};
+use crate::tokens::session::{Identity, TokenRequest};
+use crate::tools::{Manifest, Tool};
+use crate::validator::Call;
+
+/// Who is calling, and in which session. Only the operator or the embedder chooses these, never a planner.
+#[derive(Clone, Default)]
+pub struct SessionOptions {
+    /// A session token to call under. Without one, the session mints and renews its own.
+    pub token: Option<String>,
+    /// The caller's name in the log, when there is no token. By default it is this process's user.
+    pub caller: Option<String>,
+    /// An id from [`State::new_session`](crate::State::new_session). By default it is the caller's own session.
+    pub session: Option<String>,
+}
+
+/// One caller's session. Clones are cheap, and may be used from many threads at once.
+#[derive(Clone)]
+pub struct Session(Arc<Caller>);
+
+struct Caller {
+    core: Arc<Core>,
+    author: Author,
+    identity: Mutex<Arc<Identity>>,
+    /// False for a token that was given, which only its issuer can replace.
+    renews: bool,
+}
+
+/// A plan that has run, and whose last records may not be on disk yet. Its results stay inside until they are.
+#[must_use = "the results are released by `wait`"]
+pub struct Submitted {
+    core: Arc<Core>,
+    format: Format,
+    request_id: Option<String>,
+    calls: Vec<Answered>,
+}
+
+impl Session {
+    /// Takes what a model said through the whole gate, and returns once the records are on disk.
+    ///
+    /// A blocked or failed call is not an error: see its [`status`](CallReport::status).
+    pub fn run(&self, planner_output: impl AsRef<[u8]>) -> Result<Report, Error> {
+        self.submit(planner_output)?.wait()
+    }
+
+    /// Makes one call, as if a planner had asked for it.
+    pub fn call(&self, tool: &str, args: impl Serialize) -> Result<CallReport, Error> {
+        let not_json = |why| Error::Config(format!("the arguments are not JSON: {why}"));
+        let plan = json!({"tool": tool, "args": serde_json::to_value(args).map_err(not_json)?});
+        self.run(plan.to_string())?
+            .calls
+            .pop()
+            .ok_or_else(|| Error::Config("the call was not recognised".into()))
+    }
+
+    /// Like [`run`](Self::run), but leaves the wait for the disk to the caller, so that several plans share one sync.
+    pub fn submit(&self, planner_output: impl AsRef<[u8]>) -> Result<Submitted, Error> {
+        self.pass(planner_output.as_ref(), Mode::Apply)
+    }
+
+    /// The verdicts that [`run`](Self::run) would give each call now. It is logged, and changes nothing.
+    ///
+    /// Wasm tools do run, in the sandbox, since what they would write is judged too. Functions are not called.
+    pub fn check(&self, planner_output: impl AsRef<[u8]>) -> Result<Verdicts, Error> {
+        let report = self.pass(planner_output.as_ref(), Mode::Check)?.wait()?;
+        Ok(Verdicts { calls: report.calls.into_iter().map(Into::into).collect() })
+    }
+
+    /// The tools that this caller could be permitted.
+    pub fn tools(&self) -> Vec<&Manifest> {
+        self.offered().into_iter().map(|tool| &tool.manifest).collect()
+    }
+
+    /// Those tools as the value of `tools` in a request to this vendor's API.
+    pub fn tool_definitions(&self, format: Format) -> Value {
+        let offered =
+            self.offered().into_iter().map(|tool| tool.manifest.definition(tool.digest().is_some()));
+        formats::definitions(format, &offered.collect::<Vec<_>>())
+    }
+
+    /// The session's id.
+    pub fn id(&self) -> String {
+        self.0.identity.lock().session().to_owned()
+    }
+
+    pub(super) fn open(core: Arc<Core>, options: &SessionOptions) -> Result<Self, Error> {
+        let identity = match &options.token {
+            Some(token) => accept(&core, token, options)?,
+            None => {
+                let caller = options.caller.clone().unwrap_or_else(this_user);
+                let session = match &options.session {
+                    Some(id) => core.state.check_session(id).map(|()| id.clone())?,
+                    None => core.state.default_session(&caller)?,
+                };
+                mint(&core, caller, session)?
+            }
+        };
+        let (author, renews) = (Author::of(&identity, &core.state)?, options.token.is_none());
+        drop(author.token(&core.log, &identity, renews)?);
+        Ok(Self(Arc::new(Caller { core, author, identity: Mutex::new(Arc::new(identity)), renews })))
+    }
+
+    fn pass(&self, input: &[u8], mut mode: Mode) -> Result<Submitted, Error> {
+        let Caller { core, author, .. } = &*self.0;
+        let identity = self.current_identity()?;
+        let plan =
+            core.validator.parse(input).map_err(|problem| author.refusal(&core.log, problem, Some(input)))?;
+        let mut calls = Vec::with_capacity(plan.calls.len());
+        for call in plan.calls {
+            let answered = self.pass_call(Arc::clone(&identity), call, mode)?;
+            if mode == Mode::Apply && !answered.is_done() {
+                mode = Mode::AfterSetback;
+            }
+            calls.push(answered);
+        }
+        Ok(Submitted { core: Arc::clone(core), format: plan.format, request_id: plan.request_id, calls })
+    }
+
+    /// A Wasm tool's files are served from a thread under Landlock. A function stays on its embedder's thread.
+    fn pass_call(&self, identity: Arc<Identity>, call: Call, mode: Mode) -> Result<Answered, Error> {
+        let (core, caller) = (&self.0.core, Arc::clone(&self.0));
+        let is_wasm = core.tools.get(&call.tool).is_some_and(|tool| tool.digest().is_some());
+        let pass = move || call::pass(&caller.core, &caller.author, &identity, call, mode);
+        if is_wasm { core.threads.confined(pass)? } else { pass() }
+    }
+
+    fn current_identity(&self) -> Result<Arc<Identity>, Error> {
+        let Caller { core, author, identity, renews } = &*self.0;
+        let mut identity = identity.lock();
+        if let Err(expired) = identity.check_current() {
+            if !renews {
+                return Err(author.refusal(&core.log, expired, None));
+            }
+            let renewed = mint(core, identity.subject().to_owned(), identity.session().to_owned())?;
+            drop(author.token(&core.log, &renewed, true)?);
+            *identity = Arc::new(renewed);
+        }
+        Ok(Arc::clone(&identity))
+    }
+
+    fn offered(&self) -> Vec<&Tool> {
+        self.0.core.tools_for(&self.0.identity.lock()).collect()
+    }
+}
+
+impl Submitted {
+    /// Returns once the records are on disk, with those of every plan submitted so far.
+    pub fn wait(self) -> Result<Report, Error> {
+        let calls =
+            self.calls.into_iter().map(|answered| answered.sync(&self.core)).collect::<Result<_, _>>()?;
+        Ok(Report { calls, format: self.format, request_id: self.request_id })
+    }
+}
+
+fn accept(core: &Core, token: &str, options: &SessionOptions) -> Result<Identity, Error> {
+    let fits = |identity: Identity| {
+        let differs =
+            |chosen: &Option<String>, stated: &str| chosen.as_ref().is_some_and(|chosen| chosen != stated);
+        if differs(&options.session, identity.session()) || differs(&options.caller, identity.subject()) {
+            let remedy = "Leave those to the token, or issue one with `--session`.";
+            return Err(Problem::new(
+                "token_wrong_session",
+                format!("The token is for another session or caller. {remedy}"),
+            ));
+        }
+        Ok(identity)
+    };
+    core.session_tokens
+        .verify(token)
+        .and_then(fits)
+        .map_err(|problem| core.operator.refusal(&core.log, problem, None))
+}
+
+fn mint(core: &Core, caller: String, session: String) -> Result<Identity, Error> {
+    let issued = core.session_tokens.issue(&TokenRequest::new(caller, ["tool:*"]), session)?;
+    core.session_tokens.verify(&issued.token).map_err(Error::Refused)
+}
+
+fn this_user() -> String {
+    let id = nix::unistd::geteuid();
+    nix::unistd::User::from_uid(id).ok().flatten().map_or_else(|| format!("uid-{id}"), |user| user.name)
+}

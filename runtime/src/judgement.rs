@@ -1,0 +1,79 @@
+//! The strictest verdict that a call has met so far, and the sentence that explains it.
+
+use paperclip_guardrails::{Access, Effect, Verdict};
+
+use crate::error::{Problem, quoted};
+use crate::files::scope::writes;
+
+pub(crate) struct Judgement {
+    pub(crate) effect: Effect,
+    pub(crate) rule: Option<String>,
+    /// The rule's own reason, or that of a block which needs no rule.
+    note: Option<String>,
+    /// Such as "reading `a.txt`". None while the verdict is that on the call as a whole.
+    subject: Option<String>,
+    /// Set when the call never got as far as the policy.
+    refusal: Option<String>,
+}
+
+impl Judgement {
+    pub(crate) fn new(verdict: Verdict) -> Self {
+        let (rule, note) = (verdict.rule.map(str::to_owned), verdict.reason.map(str::to_owned));
+        Self { effect: verdict.effect, rule, note, subject: None, refusal: None }
+    }
+
+    pub(crate) fn refusal(problem: &Problem) -> Self {
+        Self {
+            effect: Effect::Block,
+            rule: None,
+            note: None,
+            subject: None,
+            refusal: Some(problem.message.clone()),
+        }
+    }
+
+    pub(crate) fn as_problem(&self) -> Problem {
+        Problem::new("blocked", self.reason())
+    }
+
+    /// Takes on a stricter verdict. Of equal ones, the first on a path says more than that on the call.
+    pub(crate) fn tighten(&mut self, verdict: Verdict, subject: impl FnOnce() -> String) {
+        let says_more = self.subject.is_none() && self.effect != Effect::Block;
+        if verdict.effect > self.effect || (verdict.effect == self.effect && says_more) {
+            let subject = if verdict.effect == Effect::Allow { String::new() } else { subject() };
+            *self = Self { subject: Some(subject), ..Self::new(verdict) };
+        }
+    }
+
+    /// A sentence that a model can act on.
+    pub(crate) fn reason(&self) -> String {
+        if let Some(refusal) = &self.refusal {
+            return refusal.clone();
+        }
+        let subject = self.subject.as_deref().unwrap_or("this call");
+        let rule = self.rule.as_deref().unwrap_or_default();
+        let mut reason = match (self.effect, &self.rule, &self.note) {
+            (Effect::Allow, ..) => format!("Rule `{rule}` allows this call."),
+            (Effect::DryRun, ..) => format!("Rule `{rule}` makes {subject} a dry run."),
+            (Effect::Block, Some(_), _) => format!("Rule `{rule}` blocks {subject}."),
+            (Effect::Block, None, Some(_)) => format!("Paperclip blocks {subject}."),
+            (Effect::Block, None, None) => format!("No rule permits {subject}."),
+        };
+        match &self.note {
+            Some(note) => reason.extend([" ", note.trim_end()]),
+            None if self.effect == Effect::Block => reason.push_str(" If the task needs it, ask the user."),
+            None => {}
+        }
+        reason
+    }
+}
+
+/// Such as "reading `a.txt`".
+pub(crate) fn accessing(access: Access, path: &str) -> String {
+    format!("{} {}", if writes(access) { "changing" } else { "reading" }, quoted(path))
+}
+
+/// The same for where a link leads, which the planner is not told.
+pub(crate) fn accessing_target(access: Access, path: &str) -> String {
+    format!("{}, given where it leads", accessing(access, path))
+}

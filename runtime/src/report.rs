@@ -1,0 +1,239 @@
+//! What became of a plan: the operator's view, and from it the planner's.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+
+use paperclip_audit::Receipt;
+use paperclip_guardrails::Effect;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::error::{Problem, quoted};
+use crate::formats::{self, Answer, Format};
+
+const MOST_CHANGES_TOLD: usize = 100;
+
+/// The result of running a plan. Every record of it is on disk.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// One for each call, in order. A plain answer has none.
+    pub calls: Vec<CallReport>,
+    /// The format that the plan came in.
+    #[serde(skip)]
+    pub format: Format,
+    #[serde(skip)]
+    pub(crate) request_id: Option<String>,
+}
+
+/// What became of one call. This is for the operator: show a planner only [`Report::reply`].
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct CallReport {
+    /// The planner's id for the call.
+    pub id: String,
+    /// The tool's name.
+    pub tool: String,
+    /// The arguments, with the schema's defaults.
+    pub args: Value,
+    /// The strictest verdict on the call and on each path that it touched.
+    pub verdict: Effect,
+    /// The id of the rule that decided, if one did.
+    pub rule: Option<String>,
+    /// The verdict, as a sentence that a model can act on.
+    pub reason: String,
+    /// What was done.
+    pub status: Status,
+    /// The tool's result, when the call is done. Text is `{"content": TEXT}`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<Value>,
+    /// Why the call was blocked, failed or was skipped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Problem>,
+    /// What was applied, or in a preview what would have been.
+    pub changes: Vec<Change>,
+    /// The index of the call's last record, and a signed checkpoint that covers it.
+    pub receipt: Receipt,
+    #[serde(skip)]
+    pub(crate) planner_gave_id: bool,
+    /// Whether the error holds the tool's own words, which are output like any other.
+    #[serde(skip)]
+    pub(crate) error_quotes_tool: bool,
+}
+
+/// What was done with a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(into = "&'static str")]
+#[non_exhaustive]
+pub enum Status {
+    /// It ran, and its changes were applied.
+    Done,
+    /// A dry run: its changes are listed, and nothing was applied.
+    Previewed,
+    /// The policy does not permit it, or it names no tool, or its arguments do not fit.
+    Blocked,
+    /// The tool failed or passed a limit, or its changes could not be applied. No file was changed.
+    Failed,
+    /// It would have changed something after an earlier call of the plan was not done.
+    Skipped,
+}
+
+/// One change to the files.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// What kind of change it is.
+    pub op: Operation,
+    /// Relative to the workspace if it is inside, and otherwise absolute.
+    pub path: String,
+    /// Where a move leads.
+    pub to: Option<String>,
+    /// A unified diff, for a file that is created, modified or deleted.
+    pub diff: Option<String>,
+    #[serde(skip)]
+    pub(crate) planner_may_know: bool,
+}
+
+/// A kind of change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(into = "&'static str")]
+pub enum Operation {
+    /// A new file, or a new empty folder.
+    Create,
+    /// New contents for a file.
+    Modify,
+    /// A file, link or folder goes. What is in a folder is listed after it.
+    Delete,
+    /// A file, link or folder gets another path.
+    Move,
+}
+
+/// The verdicts on a plan that was only checked.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Verdicts {
+    /// One for each call, in order.
+    pub calls: Vec<CallVerdict>,
+}
+
+/// The verdict on one call. The fields are those of [`CallReport`].
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct CallVerdict {
+    /// The planner's id for the call.
+    pub id: String,
+    /// The tool's name.
+    pub tool: String,
+    /// The arguments, with the schema's defaults.
+    pub args: Value,
+    /// The verdict that running the call now would get.
+    pub verdict: Effect,
+    /// The id of the rule that decided, if one did.
+    pub rule: Option<String>,
+    /// The verdict, as a sentence that a model can act on.
+    pub reason: String,
+}
+
+impl Report {
+    /// The planner's view: the message to send back to it, in the format that the plan came in.
+    pub fn reply(&self) -> String {
+        let answers: Vec<_> = self.calls.iter().map(CallReport::answer).collect();
+        formats::reply(self.format, self.request_id.as_deref(), &answers)
+    }
+}
+
+impl CallReport {
+    /// What the planner may be told of this call. A preview has no diff, tool output or hidden name in it.
+    pub fn text_for_planner(&self) -> Cow<'_, str> {
+        let error = self.error.as_ref().map_or("", |error| &error.message);
+        match (self.status, &self.output) {
+            (Status::Done, Some(output)) => {
+                text_of(output).map_or_else(|| output.to_string().into(), Cow::from)
+            }
+            (Status::Previewed, _) => self.preview().into(),
+            (Status::Blocked, _) => format!("Blocked, and nothing was done. {error}").into(),
+            _ if self.verdict == Effect::Allow => error.into(),
+            _ if self.error_quotes_tool => {
+                format!("{} The tool failed, and nothing was applied.", self.reason).into()
+            }
+            _ => format!("{} Nothing was applied. {error}", self.reason).into(),
+        }
+    }
+
+    /// A preview is an error to the planner, which must not go on as if the change had been made.
+    fn answer(&self) -> Answer<'_> {
+        Answer {
+            id: &self.id,
+            planner_gave_id: self.planner_gave_id,
+            tool: &self.tool,
+            text: self.text_for_planner(),
+            structured: self.output.as_ref(),
+            is_error: self.status != Status::Done,
+        }
+    }
+
+    fn preview(&self) -> String {
+        let mut text = format!("Dry run: nothing was applied, and the result is withheld. {}", self.reason);
+        let told: Vec<_> =
+            self.changes.iter().filter(|change| change.planner_may_know).take(MOST_CHANGES_TOLD).collect();
+        if !self.changes.is_empty() {
+            text.push_str("\nThe call would have made these changes:");
+        }
+        for change in &told {
+            let to = change.to.as_ref().map(|to| format!(" to {}", quoted(to))).unwrap_or_default();
+            let _ = write!(text, "\n- {} {}{to}", change.op.as_str(), quoted(&change.path));
+        }
+        if told.len() < self.changes.len() {
+            let _ = write!(text, "\n- {} more", self.changes.len() - told.len());
+        }
+        text
+    }
+}
+
+/// The text of a result that is nothing but text.
+pub(crate) fn text_of(output: &Value) -> Option<&str> {
+    output.as_object().filter(|object| object.len() == 1)?.get("content")?.as_str()
+}
+
+impl Status {
+    /// As in JSON and in the log.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Done => "done",
+            Self::Previewed => "previewed",
+            Self::Blocked => "blocked",
+            Self::Failed => "failed",
+            Self::Skipped => "skipped",
+        }
+    }
+}
+
+impl Operation {
+    /// As in JSON and in the log.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Modify => "modify",
+            Self::Delete => "delete",
+            Self::Move => "move",
+        }
+    }
+}
+
+impl From<Status> for &'static str {
+    fn from(status: Status) -> Self {
+        status.as_str()
+    }
+}
+
+impl From<Operation> for &'static str {
+    fn from(operation: Operation) -> Self {
+        operation.as_str()
+    }
+}
+
+impl From<CallReport> for CallVerdict {
+    fn from(CallReport { id, tool, args, verdict, rule, reason, .. }: CallReport) -> Self {
+        Self { id, tool, args, verdict, rule, reason }
+    }
+}

@@ -1,0 +1,109 @@
+//! The supervisor's side of the sandbox, and the kernel's restrictions on both sides.
+
+pub(crate) mod cache;
+pub(crate) mod channel;
+pub(crate) mod engine;
+pub(crate) mod landlock;
+pub(crate) mod pool;
+pub(crate) mod probe;
+pub(crate) mod process;
+pub(crate) mod protocol;
+pub(crate) mod seccomp;
+pub(crate) mod threads;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use self::cache::Cache;
+use self::pool::{Owner, Pool};
+use self::process::{Launcher, Worker};
+use self::protocol::{FromWorker, Job, Order, Output};
+use crate::error::Error;
+use crate::limits::Limits;
+use crate::tools::Component;
+
+const COMPILE_TIME: Duration = Duration::from_secs(120);
+const LARGEST_MANIFEST: usize = 1 << 20;
+
+/// Provides workers that are confined and have their component loaded.
+pub(crate) struct Sandbox {
+    pub(crate) launcher: Launcher,
+    pub(crate) pool: Arc<Pool>,
+    pub(crate) cache: Cache,
+    /// What `wasi:filesystem` starts from.
+    pub(crate) folders: Vec<String>,
+    /// A process that was started while the gate opened, and has no job yet.
+    pub(crate) spare: Mutex<Option<Worker>>,
+}
+
+impl Sandbox {
+    /// One that has served `owner` or nobody. Put it back in the pool if its call ends in good order.
+    pub(crate) fn worker(
+        self: &Arc<Self>,
+        owner: &Owner,
+        component: &Arc<Component>,
+        limits: Limits,
+    ) -> Result<Worker, Error> {
+        while let Some(worker) = self.pool.take(owner) {
+            if worker.channel.is_quiet() {
+                return Ok(worker);
+            }
+        }
+        let (sandbox, component) = (Arc::clone(self), Arc::clone(component));
+        self.launcher.keeper.unconfined(move || sandbox.start(&component, limits))?
+    }
+
+    /// A component's manifest. Asking for it runs the component, so that is done in a worker, with no files.
+    pub(crate) fn describe(&self, component: &Component) -> Result<String, Error> {
+        const EXTENSION: &str = "manifest";
+        if let Ok(manifest) = std::fs::read_to_string(self.cache.file(&component.digest, EXTENSION)) {
+            return Ok(manifest);
+        }
+        let limits = Limits::default();
+        let mut worker = self.start(component, limits)?;
+        worker.channel.deadline = Some(Instant::now() + limits.wall_time);
+        worker.channel.largest_message = LARGEST_MANIFEST;
+        match worker.channel.send(&Order::Describe).and_then(|()| worker.channel.receive()) {
+            Ok(FromWorker::Finished(Ok(Output::Json(manifest)))) => {
+                self.cache.store(&component.digest, EXTENSION, manifest.as_bytes());
+                Ok(manifest)
+            }
+            _ => Err(Error::Config("its `describe` did not return a manifest within the limits".into())),
+        }
+    }
+
+    fn start(&self, component: &Component, limits: Limits) -> Result<Worker, Error> {
+        const EXTENSION: &str = "tool";
+        let serve =
+            |compiled: &[u8]| self.assign(Job::Serve { compiled, folders: self.folders.clone() }, limits);
+        // Whatever is wrong with a cached file, compiling again mends it or shows the real error.
+        if let Some(worker) =
+            std::fs::read(self.cache.file(&component.digest, EXTENSION)).ok().and_then(|it| serve(&it).ok())
+        {
+            return Ok(worker);
+        }
+        let compiled = self.compile(component)?;
+        self.cache.store(&component.digest, EXTENSION, &compiled);
+        serve(&compiled)
+    }
+
+    fn compile(&self, component: &Component) -> Result<Vec<u8>, Error> {
+        let limits = Limits { memory: 1 << 30, output: 1 << 30, ..Limits::default() };
+        let mut worker = self.assign(Job::Compile { wasm: &component.bytes }, limits)?;
+        worker.channel.deadline = Some(Instant::now() + COMPILE_TIME);
+        match worker.channel.receive() {
+            Ok(FromWorker::Compiled(compiled)) => Ok(compiled.into_vec()),
+            Ok(FromWorker::Unloadable(why)) => Err(process::unloadable(&why)),
+            _ => Err(Error::Config("compiling it took too much time or memory".into())),
+        }
+    }
+
+    fn assign(&self, job: Job, limits: Limits) -> Result<Worker, Error> {
+        let spare = self.spare.lock().take().filter(|worker| worker.channel.is_quiet());
+        let mut worker = spare.map_or_else(|| self.launcher.spawn(), Ok)?;
+        self.launcher.assign(&mut worker, job, limits)?;
+        Ok(worker)
+    }
+}

@@ -1,0 +1,104 @@
+//! A worker process, as the supervisor holds it.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use super::channel::Channel;
+use super::probe::Layers;
+use super::protocol::{FromWorker, Job, Start, VERSION, WORKER_ARGUMENT};
+use super::threads::Keeper;
+use crate::error::Error;
+use crate::limits::Limits;
+
+const START_TIME: Duration = Duration::from_secs(30);
+
+/// Starts workers.
+#[derive(Clone)]
+pub(crate) struct Launcher {
+    pub(crate) keeper: Keeper,
+    pub(crate) program: PathBuf,
+    pub(crate) layers: Layers,
+}
+
+/// Killed when dropped.
+pub(crate) struct Worker {
+    child: Child,
+    pub(crate) channel: Channel,
+    /// Whether its tool has read a file that the arguments name, and so is likely to read the next.
+    pub(crate) reads_named_files: bool,
+}
+
+impl Launcher {
+    /// This program if it called [`worker_entry`](crate::worker_entry), and otherwise `paperclip` on the PATH.
+    pub(crate) fn default_program() -> Result<PathBuf, Error> {
+        if crate::worker::entry_was_called() {
+            // Unlike the program's path, this still names the running version after an upgrade.
+            return Ok("/proc/self/exe".into());
+        }
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
+        folders.map(|folder| folder.join("paperclip")).find(|program| program.is_file()).ok_or_else(|| {
+            let remedy =
+                "call `paperclip_runtime::worker_entry()` at the top of `main`, or install `paperclip`";
+            Error::Sandbox(format!("there is no program to start workers from: {remedy}"))
+        })
+    }
+
+    /// A process that waits to be told its job.
+    pub(crate) fn spawn(&self) -> Result<Worker, Error> {
+        let program = self.program.clone();
+        self.keeper.run(move || spawn(&program))?.map_err(|cause| self.failed(&cause))
+    }
+
+    /// Gives the worker its job, and waits until it has confined itself.
+    pub(crate) fn assign(&self, worker: &mut Worker, job: Job, limits: Limits) -> Result<(), Error> {
+        worker.channel.deadline = Some(Instant::now() + START_TIME);
+        worker.channel.largest_message = limits.largest_message();
+        let start = Start { version: VERSION, layers: self.layers, limits, job };
+        match worker.channel.send(&start).and_then(|()| worker.channel.receive()) {
+            Ok(FromWorker::Ready) => Ok(()),
+            Ok(FromWorker::Unconfined(why)) => Err(self.failed(&why)),
+            Ok(FromWorker::Unloadable(why)) => Err(unloadable(&why)),
+            Ok(_) => Err(self.failed(&"it answered out of turn")),
+            Err(cause) => Err(self.failed(&cause)),
+        }
+    }
+
+    fn failed(&self, why: &dyn std::fmt::Display) -> Error {
+        let program = self.program.display();
+        Error::Sandbox(format!(
+            "cannot start a confined worker from {program}: {why}. See `paperclip doctor`"
+        ))
+    }
+}
+
+pub(super) fn unloadable(why: &str) -> Error {
+    let why: String = why.chars().filter(|character| !character.is_control()).take(500).collect();
+    Error::Config(format!("it is not a component of the world `paperclip:tool/tool`: {why}"))
+}
+
+fn spawn(program: &Path) -> io::Result<Worker> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let mut command = Command::new(program);
+    command.arg0("paperclip").arg(WORKER_ARGUMENT).env_clear();
+    command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
+    Ok(Worker { child: command.spawn()?, channel: Channel::new(ours), reads_named_files: false })
+}
+
+impl Worker {
+    pub(crate) fn process_id(&self) -> u32 {
+        self.child.id()
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

@@ -1,0 +1,134 @@
+//! What the supervisor and a worker say to each other. The supervisor trusts none of what it hears.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::probe::{Escape, Layers};
+use crate::limits::{Limits, Overrun};
+
+/// The only argument of a worker process.
+pub(crate) const WORKER_ARGUMENT: &str = "--paperclip-worker";
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The supervisor's first message.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Start<'a> {
+    /// First, so that a worker of any other version can still read it.
+    pub(crate) version: &'a str,
+    pub(crate) layers: Layers,
+    pub(crate) limits: Limits,
+    #[serde(borrow)]
+    pub(crate) job: Job<'a>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Job<'a> {
+    Compile {
+        #[serde(with = "serde_bytes")]
+        wasm: &'a [u8],
+    },
+    Serve {
+        #[serde(with = "serde_bytes")]
+        compiled: &'a [u8],
+        /// The folders that `wasi:filesystem` starts from. The first is the workspace.
+        folders: Vec<String>,
+    },
+    /// Try to get out, at targets that the supervisor has set up for the purpose.
+    Probe { file: PathBuf, socket: PathBuf, process: i32 },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Order<'a> {
+    Describe,
+    Call {
+        tool: &'a str,
+        args: &'a str,
+        /// Whole files that the arguments name, sent along to spare a round trip.
+        files: Vec<(String, ByteBuf)>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum FromWorker {
+    /// Confined, and ready for an order.
+    Ready,
+    /// It could not confine itself, and exits.
+    Unconfined(String),
+    /// The component is not valid, or not a tool.
+    Unloadable(String),
+    Compiled(ByteBuf),
+    Probed {
+        escape: Escape,
+        succeeded: bool,
+    },
+    Request(FileRequest),
+    Finished(Result<Output, Failure>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Output {
+    Text(String),
+    Json(String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Failure {
+    /// The tool's own error.
+    Error(String),
+    Trap(String),
+    Overrun(Overrun),
+}
+
+/// Each has one kind of answer, a [`FileResult`] of the type named here unless it says otherwise.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum FileRequest {
+    /// A plain `Vec<String>`.
+    Roots,
+    /// `String`
+    Resolve(String),
+    /// A plain list, with a result of [`Metadata`] for each path.
+    Stat(Vec<String>),
+    /// A plain list, with a result of `ByteBuf` for each path.
+    Read { paths: Vec<String>, offset: u64, length: u64 },
+    /// `Vec<Entry>`
+    List(String),
+    /// `()`
+    Change(FileChange),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum FileChange {
+    Replace {
+        path: String,
+        contents: ByteBuf,
+    },
+    /// Appends if there is no offset.
+    WriteAt {
+        path: String,
+        offset: Option<u64>,
+        bytes: ByteBuf,
+    },
+    Resize {
+        path: String,
+        size: u64,
+    },
+    CreateFolder(String),
+    Remove {
+        path: String,
+        recursive: bool,
+    },
+    Rename {
+        from: String,
+        to: String,
+        replace: bool,
+    },
+}
+
+pub(crate) type FileResult<T> = Result<T, FileError>;
+
+// The types of the tools' own interface travel as they are.
+pub(crate) use crate::worker::bindings::paperclip::tool::files::{
+    Entry, Error as FileError, ErrorCode, Kind, Metadata,
+};

@@ -1,0 +1,128 @@
+//! The state folder: keys, sessions, the log and the journal, outside the workspace.
+
+mod keys;
+mod sessions;
+
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use keys::KeyFiles;
+pub(crate) use sessions::OPERATOR_SESSION;
+pub use sessions::SessionInfo;
+
+use crate::error::Error;
+use crate::files::disk::present;
+use crate::{digest, private_folder};
+
+const VERSION: u32 = 1;
+
+/// One project's state folder. Nothing is created until something is stored.
+#[derive(Clone, Debug)]
+pub struct State {
+    folder: PathBuf,
+    /// Tells projects apart where they share a state folder.
+    project: String,
+    keys: KeyFiles,
+}
+
+/// How each of the folder's own JSON files is stored.
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    value: T,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Pin {
+    digest: String,
+}
+
+impl State {
+    /// The state of the project in `folder`, for when there is no [`Config`](crate::Config) to ask.
+    pub fn of_folder(folder: impl AsRef<Path>) -> Result<Self, Error> {
+        let folder = folder.as_ref();
+        Self::locate(&folder.canonicalize().map_err(Error::io("use the folder", folder))?, None)
+    }
+
+    /// `$PAPERCLIP_STATE`, or else this project's folder under the XDG state folder.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Where the log's segments are.
+    pub fn audit_folder(&self) -> PathBuf {
+        self.folder.join("audit")
+    }
+
+    pub(crate) fn locate(project_folder: &Path, chosen: Option<PathBuf>) -> Result<Self, Error> {
+        let project = digest::short_name([project_folder.as_os_str().as_encoded_bytes()]);
+        let name = project_folder.file_name().unwrap_or_default().to_string_lossy();
+        let name: String = name.chars().filter(|c| c.is_alphanumeric() || *c == '-').take(40).collect();
+        let by_default =
+            || Some(Self::all_projects()?.join(format!("{name}-{project}").trim_start_matches('-')));
+        let folder = chosen.or_else(|| private_folder::from_variable("PAPERCLIP_STATE")).or_else(by_default);
+        let folder =
+            folder.ok_or_else(|| Error::Config("there is no home folder; set PAPERCLIP_STATE".into()))?;
+        let folder = std::path::absolute(&folder).map_err(Error::io("use the folder", &folder))?;
+        Ok(Self { folder, project, keys: KeyFiles::default() })
+    }
+
+    /// The folder that holds every project's state by default.
+    pub(crate) fn all_projects() -> Option<PathBuf> {
+        Some(private_folder::xdg("XDG_STATE_HOME", ".local/state")?.join("paperclip"))
+    }
+
+    pub(crate) fn with_keys(self, keys: KeyFiles) -> Self {
+        Self { keys, ..self }
+    }
+
+    pub(crate) fn project(&self) -> &str {
+        &self.project
+    }
+
+    /// Makes the folder, or checks that it is this user's alone.
+    pub(crate) fn secure(&self) -> Result<(), Error> {
+        private_folder::open(&self.folder, "PAPERCLIP_STATE").map(drop)
+    }
+
+    pub(crate) fn journal_file(&self, workspace: &Path) -> PathBuf {
+        let name = digest::short_name([workspace.as_os_str().as_encoded_bytes()]);
+        self.folder.join(format!("journals/{name}.jsonl"))
+    }
+
+    pub(crate) fn pin(&self, digest: &str) -> Result<(), Error> {
+        self.secure()?;
+        let (path, pin) = (self.pin_file(), Pin { digest: digest.to_owned() });
+        private_folder::replace(&path, &versioned(&pin)).map_err(Error::io("write", &path))
+    }
+
+    pub(crate) fn pinned(&self) -> Result<Option<String>, Error> {
+        Ok(read_versioned::<Pin>(&self.pin_file())?.map(|pin| pin.digest))
+    }
+
+    fn pin_file(&self) -> PathBuf {
+        self.folder.join(format!("trust/{}.json", self.project))
+    }
+}
+
+fn versioned(value: &impl Serialize) -> Vec<u8> {
+    // These are plain records, which always serialise.
+    serde_json::to_vec(&Versioned { version: VERSION, value }).unwrap_or_default()
+}
+
+fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
+    match read_json::<Versioned<T>>(path)? {
+        Some(stored) if stored.version != VERSION => {
+            Err(Error::Config(format!("{} is from a later version of Paperclip; upgrade", path.display())))
+        }
+        stored => Ok(stored.map(|stored| stored.value)),
+    }
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
+    let bytes = present(std::fs::read(path)).map_err(Error::io("read", path))?;
+    bytes.map(|bytes| serde_json::from_slice(&bytes).map_err(Error::io("read", path))).transpose()
+}

@@ -1,0 +1,105 @@
+//! Sessions, and the keys that seal each one's part of the log.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use paperclip_audit::SessionKeys;
+use serde::{Deserialize, Serialize};
+
+use super::{State, read_json, read_versioned, versioned};
+use crate::error::{Error, quoted};
+use crate::files::disk::present;
+use crate::{digest, private_folder};
+
+/// Records that belong to no caller's session, such as a start-up, are sealed under this one's keys.
+pub(crate) const OPERATOR_SESSION: &str = "operator";
+
+/// A session: the history that a caller's calls add to. It outlives tokens, connections and processes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SessionInfo {
+    /// What `--session` takes.
+    pub id: String,
+    /// When it began.
+    pub created: Timestamp,
+    /// The caller whose default session it is. One from [`State::new_session`] has none.
+    pub caller: Option<String>,
+}
+
+impl State {
+    /// Starts a session with no history.
+    pub fn new_session(&self) -> Result<SessionInfo, Error> {
+        self.secure()?;
+        self.store_session(digest::random_name()?, None)
+    }
+
+    /// All the sessions, oldest first.
+    pub fn sessions(&self) -> Result<Vec<SessionInfo>, Error> {
+        let folder = self.folder.join("sessions");
+        let mut sessions = Vec::new();
+        for entry in
+            present(std::fs::read_dir(&folder)).map_err(Error::io("list", &folder))?.into_iter().flatten()
+        {
+            let path = entry.map_err(Error::io("list", &folder))?.path();
+            if path.extension().is_some_and(|extension| extension == "json") {
+                sessions.extend(read_versioned::<SessionInfo>(&path)?);
+            }
+        }
+        sessions.sort_by_key(|session| session.created);
+        Ok(sessions)
+    }
+
+    /// The keys that unseal a session's paths and contents in the log, if they are here.
+    pub fn session_keys(&self, id: &str) -> Result<Option<SessionKeys>, Error> {
+        self.session_file("keys/sessions", id).map_or(Ok(None), |path| read_json(&path))
+    }
+
+    /// The caller plus the project, so that a planner cannot shed its history by reconnecting.
+    pub(crate) fn default_session(&self, caller: &str) -> Result<String, Error> {
+        let id = digest::short_name([self.project.as_bytes(), caller.as_bytes()]);
+        match self.check_session(&id) {
+            Ok(()) => Ok(id),
+            Err(_) => Ok(self.store_session(id, Some(caller.to_owned()))?.id),
+        }
+    }
+
+    pub(crate) fn check_session(&self, id: &str) -> Result<(), Error> {
+        match self.session_file("sessions", id) {
+            Some(path) if path.exists() => Ok(()),
+            _ => Err(Error::Config(format!(
+                "there is no session {}. See `paperclip session list`",
+                quoted(id)
+            ))),
+        }
+    }
+
+    /// Makes them on first use.
+    pub(crate) fn sealing_keys(&self, id: &str) -> Result<SessionKeys, Error> {
+        let path = self.session_file("keys/sessions", id).unwrap_or_default();
+        loop {
+            if let Some(keys) = self.session_keys(id)? {
+                keys.check_complete()?;
+                return Ok(keys);
+            }
+            let fresh = serde_json::to_vec(&SessionKeys::generate()?).map_err(Error::io("write", &path))?;
+            if !private_folder::write_once(&path, &fresh).map_err(Error::io("write", &path))?
+                && !path.exists()
+            {
+                return Err(Error::io("read", &path)(std::io::ErrorKind::NotFound));
+            }
+        }
+    }
+
+    fn store_session(&self, id: String, caller: Option<String>) -> Result<SessionInfo, Error> {
+        let path = self.session_file("sessions", &id).unwrap_or_default();
+        let session = SessionInfo { id, created: Timestamp::now(), caller };
+        private_folder::write_once(&path, &versioned(&session)).map_err(Error::io("write", &path))?;
+        Ok(session)
+    }
+
+    /// An id may come from a token or a copied log, so it is checked before it becomes a path.
+    fn session_file(&self, folder: &str, id: &str) -> Option<PathBuf> {
+        let is_plain = (1..=64).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        is_plain.then(|| self.folder.join(folder).join(format!("{id}.json")))
+    }
+}

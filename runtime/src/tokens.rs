@@ -1,0 +1,48 @@
+//! JSON Web Tokens: one kind says who is calling, and the other what one call may touch.
+
+pub(crate) mod call;
+pub(crate) mod session;
+
+use jsonwebtoken::errors::{Error as JwtError, ErrorKind};
+use jsonwebtoken::{Algorithm, Validation};
+
+use crate::error::Problem;
+
+const ISSUER: &str = "paperclip";
+
+/// jsonwebtoken's defaults allow a minute's leeway, skip `nbf`, and pass a token that has no audience at all.
+fn strict(algorithm: Algorithm, audience: &str) -> Validation {
+    // With an embedder's features there may be no default provider, or two. One that is already installed stays.
+    let _ = jsonwebtoken::crypto::aws_lc::DEFAULT_PROVIDER.install_default();
+    let mut validation = Validation::new(algorithm);
+    validation.leeway = 0;
+    validation.validate_nbf = true;
+    validation.set_issuer(&[ISSUER]);
+    validation.set_audience(&[audience]);
+    validation.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
+    validation
+}
+
+fn refusal(error: &JwtError) -> Problem {
+    let (code, why) = match error.kind() {
+        ErrorKind::ExpiredSignature => return expired(),
+        ErrorKind::ImmatureSignature => ("token_not_yet_valid", "is not valid yet; check the clock"),
+        ErrorKind::InvalidSignature => ("token_altered", "was altered, or signed with another key"),
+        ErrorKind::InvalidAudience | ErrorKind::InvalidIssuer => {
+            ("token_wrong_audience", "was issued for another project or purpose")
+        }
+        ErrorKind::InvalidAlgorithm | ErrorKind::InvalidAlgorithmName | ErrorKind::UnsupportedAlgorithm => {
+            ("token_wrong_algorithm", "is signed with the wrong algorithm")
+        }
+        _ => ("token_malformed", "is not a Paperclip token"),
+    };
+    refused(code, why)
+}
+
+fn expired() -> Problem {
+    refused("token_expired", "has expired")
+}
+
+fn refused(code: &str, why: &str) -> Problem {
+    Problem::new(code, format!("The token {why}. Get another with `paperclip token issue`."))
+}

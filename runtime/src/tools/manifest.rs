@@ -1,0 +1,102 @@
+//! What a tool says about itself.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::error::quoted;
+use crate::formats::Definition;
+
+const VERSION: u32 = 1;
+
+/// A tool's name, schemas and needs. It can only narrow what the policy grants.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Manifest {
+    /// 1 to 64 letters, digits, `_` and `-`, which every client accepts.
+    pub name: String,
+    /// A name for people.
+    pub title: Option<String>,
+    /// What the planner is told that the tool does.
+    pub description: String,
+    /// The JSON Schema of its arguments.
+    pub input_schema: Value,
+    /// The JSON Schema of its result.
+    pub output_schema: Option<Value>,
+    /// The arguments that are paths, to which each call is narrowed. Without this, it gets what its rules grant.
+    pub paths: Option<BTreeMap<String, PathAccess>>,
+    /// It changes nothing. A Wasm tool is held to this.
+    #[serde(default)]
+    pub read_only: bool,
+    /// A hint for clients that it may destroy data.
+    pub destructive: Option<bool>,
+    /// A hint for clients that repeating a call changes nothing more.
+    pub idempotent: Option<bool>,
+}
+
+/// What a tool does with a path argument, and so with everything inside that path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PathAccess {
+    /// It reads or lists it.
+    Read,
+    /// It creates or replaces it.
+    Write,
+    /// It edits, moves or deletes it.
+    ReadWrite,
+}
+
+#[derive(Deserialize)]
+struct File {
+    version: u32,
+    tools: Vec<Manifest>,
+}
+
+pub(super) fn parse(text: &str) -> Result<Vec<Manifest>, String> {
+    let file: File = serde_json::from_str(text).map_err(|why| format!("its manifest is not valid: {why}"))?;
+    if file.version != VERSION {
+        return Err(format!(
+            "its manifest is version {}, and this Paperclip reads version {VERSION}",
+            file.version
+        ));
+    }
+    Ok(file.tools)
+}
+
+impl Manifest {
+    pub(super) fn check(&self) -> Result<(), String> {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+        if !(1..=64).contains(&self.name.len()) || !self.name.bytes().all(allowed) {
+            return Err("a name is 1 to 64 letters, digits, `_` and `-`".into());
+        }
+        let describes_object = |schema: &Value| schema.get("type").is_some_and(|kind| kind == "object");
+        if !describes_object(&self.input_schema) || !self.output_schema.iter().all(describes_object) {
+            return Err(r#"each of its schemas must have "type": "object""#.into());
+        }
+        let arguments = self.input_schema.get("properties");
+        let unknown = |name: &&String| arguments.and_then(|arguments| arguments.get(name)).is_none();
+        match self.paths.iter().flat_map(BTreeMap::keys).find(unknown) {
+            Some(name) => Err(format!("`paths` names {}, which is not one of its arguments", quoted(name))),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn definition(&self, sandboxed: bool) -> Definition<'_> {
+        let hints = [
+            ("readOnlyHint", Some(self.read_only)),
+            ("destructiveHint", self.destructive),
+            ("idempotentHint", self.idempotent),
+            ("openWorldHint", sandboxed.then_some(false)),
+        ];
+        Definition {
+            name: &self.name,
+            title: self.title.as_deref(),
+            description: &self.description,
+            input_schema: &self.input_schema,
+            output_schema: self.output_schema.as_ref(),
+            annotations: hints.into_iter().filter_map(|(name, hint)| Some((name, json!(hint?)))).collect(),
+        }
+    }
+}

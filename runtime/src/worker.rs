@@ -1,0 +1,81 @@
+//! The worker process: it confines itself, and only then looks at a component.
+
+pub(crate) mod bindings;
+mod confine;
+mod escapes;
+mod files;
+mod instance;
+mod wasi_filesystem;
+mod wasi_streams;
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_bytes::ByteBuf;
+
+use crate::sandbox::channel::Channel;
+use crate::sandbox::protocol::{FromWorker, Job, Start, VERSION, WORKER_ARGUMENT};
+use crate::sandbox::{engine, probe::Layers};
+use crate::trusted_code;
+
+static ENTRY_CALLED: AtomicBool = AtomicBool::new(false);
+
+/// Lets this program serve as its own workers. Call it first in `main`, before any thread starts.
+///
+/// In a process that a [`Gate`](crate::Gate) started as a worker, it does that job and exits. Otherwise it returns
+/// at once. A program that does not call it needs the `paperclip` binary of the same version on its PATH.
+pub fn worker_entry() {
+    ENTRY_CALLED.store(true, Ordering::Relaxed);
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == WORKER_ARGUMENT) {
+        std::process::exit(i32::from(work().is_err()));
+    }
+}
+
+pub(crate) fn entry_was_called() -> bool {
+    ENTRY_CALLED.load(Ordering::Relaxed)
+}
+
+fn work() -> wasmtime::Result<()> {
+    confine::shed_inheritance()?;
+    // These open what they need now, since nothing can be opened later.
+    let engine = engine::for_tools()?;
+    let timer = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+    // The job borrows from the buffer of `first`, which nothing else can reach: the supervisor awaits an answer.
+    let (mut first, mut channel) = (Channel::new(io::stdin()), Channel::new(io::stdin()));
+
+    let Start { version, layers, limits, job } = first.receive()?;
+    if let Err(why) = confine_for(version, layers, limits.memory) {
+        return Ok(channel.send(&FromWorker::Unconfined(why))?);
+    }
+    match job {
+        Job::Compile { wasm } => {
+            channel.send(&FromWorker::Ready)?;
+            let compiled = engine.precompile_component(wasm).map(ByteBuf::from);
+            Ok(channel.send(&compiled.map_or_else(unloadable, FromWorker::Compiled))?)
+        }
+        Job::Serve { compiled, folders } => {
+            let loaded =
+                trusted_code::load(&engine, compiled).and_then(|component| instance::link(&component));
+            drop(first);
+            match loaded {
+                Ok(tool) => timer.block_on(instance::serve(&tool, channel, limits, folders)),
+                Err(error) => Ok(channel.send(&unloadable(error))?),
+            }
+        }
+        Job::Probe { file, socket, process } => {
+            channel.send(&FromWorker::Ready)?;
+            Ok(escapes::try_all(&file, &socket, process, &mut channel)?)
+        }
+    }
+}
+
+fn confine_for(version: &str, layers: Layers, memory: u64) -> Result<(), String> {
+    if version != VERSION {
+        return Err(format!("it is version {VERSION}, and the supervisor is {version}"));
+    }
+    confine::confine(layers, memory).map_err(|error: io::Error| error.to_string())
+}
+
+fn unloadable(error: wasmtime::Error) -> FromWorker {
+    FromWorker::Unloadable(format!("{error:#}"))
+}

@@ -1,0 +1,57 @@
+//! How a worker gives up everything but its channel, while it still has one thread.
+
+use std::io;
+
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::Signal;
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
+
+use crate::sandbox::probe::Layers;
+use crate::sandbox::{landlock, seccomp};
+use crate::trusted_code;
+
+/// Room for wasmtime, the component's code and the messages, on top of twice what the guest may use.
+const HOST_MEMORY: u64 = 512 << 20;
+
+/// Drops what came from the parent: descriptors, the working folder and root's capabilities.
+pub(super) fn shed_inheritance() -> io::Result<()> {
+    trusted_code::close_inherited_descriptors()?;
+    // Under `no_new_privs`, not even a program run as root gets the capabilities back.
+    prctl::set_no_new_privs()?;
+    let none = CapabilitySet::empty();
+    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    std::env::set_current_dir("/")?;
+    // A supervisor that died before this has closed the socket, which ends the worker at its next message.
+    prctl::set_pdeathsig(Signal::SIGKILL)?;
+    Ok(())
+}
+
+pub(super) fn confine(layers: Layers, guest_memory: u64) -> io::Result<()> {
+    if std::fs::read_dir("/proc/self/task")?.count() > 1 {
+        return Err(io::Error::other(
+            "a thread was started before `worker_entry()`, which must come first in `main`",
+        ));
+    }
+    if let Some(abi) = layers.landlock {
+        landlock::deny_everything(abi).map_err(io::Error::other)?;
+    }
+    if layers.rlimits {
+        lower(Resource::RLIMIT_CORE, 0)?;
+        lower(Resource::RLIMIT_FSIZE, 0)?;
+        lower(Resource::RLIMIT_NPROC, 0)?;
+        lower(Resource::RLIMIT_MEMLOCK, 0)?;
+        // Descriptor 0 stays taken, so none can be opened. With a limit of 0, `ppoll` would refuse the channel.
+        lower(Resource::RLIMIT_NOFILE, 1)?;
+        lower(Resource::RLIMIT_DATA, guest_memory.saturating_mul(2).saturating_add(HOST_MEMORY))?;
+    }
+    if layers.seccomp {
+        seccomp::restrict().map_err(|error| io::Error::other(format!("seccomp: {error}")))?;
+    }
+    Ok(())
+}
+
+fn lower(resource: Resource, limit: u64) -> nix::Result<()> {
+    let limit = limit.min(getrlimit(resource)?.1);
+    setrlimit(resource, limit, limit)
+}

@@ -1,0 +1,143 @@
+//! Runs each order in a fresh instance of the worker's component.
+
+use std::sync::Arc;
+
+use wasmtime::component::{Component, HasSelf, Linker, ResourceTable, ResourceTableError};
+use wasmtime::{Store, Trap};
+use wasmtime_wasi::p2::pipe::MemoryOutputPipe;
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+
+use super::bindings::{self, Tool, ToolPre, paperclip::tool::files};
+use super::files::Files;
+use super::wasi_filesystem;
+use crate::limits::{Limits, Overrun};
+use crate::sandbox::channel::Channel;
+use crate::sandbox::engine::MemoryBudget;
+use crate::sandbox::protocol::{Failure, FromWorker, Order, Output};
+
+/// What a guest may print. Only the end of it is ever used, to explain a trap.
+const MOST_PRINTED: usize = 1 << 20;
+const PRINTED_IN_A_TRAP: usize = 2 << 10;
+const MOST_RANDOM_BYTES: u64 = 1 << 20;
+/// An open file may have streams, and each of those a pollable.
+const HANDLES_PER_FILE: usize = 8;
+const OTHER_HANDLES: usize = 1024;
+
+/// What belongs to one instance.
+pub(super) struct Guest {
+    pub(super) files: Files,
+    pub(super) table: ResourceTable,
+    pub(super) folders: Arc<[String]>,
+    pub(super) files_left: u32,
+    memory: MemoryBudget,
+    /// Made on first use, which the built-in tools never get to.
+    wasi: Option<(WasiCtx, MemoryOutputPipe)>,
+}
+
+pub(super) fn link(component: &Component) -> wasmtime::Result<ToolPre<Guest>> {
+    let engine = component.engine();
+    let mut linker = Linker::new(engine);
+    files::add_to_linker::<_, HasSelf<Files>>(&mut linker, |guest: &mut Guest| &mut guest.files)?;
+    if component.component_type().imports(engine).any(|(name, _)| name.starts_with("wasi:")) {
+        wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+        wasi_filesystem::replace_in(&mut linker)?;
+    }
+    ToolPre::new(linker.instantiate_pre(component)?)
+}
+
+/// Serves orders until the supervisor hangs up.
+pub(super) async fn serve(
+    tool: &ToolPre<Guest>,
+    channel: Channel,
+    limits: Limits,
+    folders: Vec<String>,
+) -> wasmtime::Result<()> {
+    let (files, folders) = (Files::new(channel), Arc::from(folders));
+    files.channel().send(&FromWorker::Ready)?;
+    loop {
+        // The instance is made while the supervisor is still busy with the last result.
+        let mut store = new_store(tool, files.clone(), Arc::clone(&folders), &limits)?;
+        let instance = tool.instantiate_async(&mut store).await;
+        let call = match files.channel().receive()? {
+            Order::Describe => None,
+            Order::Call { tool, args, files: sent } => Some((tool.to_owned(), args.to_owned(), sent)),
+        };
+        let call = call.map(|(tool, args, sent)| {
+            files.begin_call(sent);
+            (tool, args)
+        });
+        let result = match instance {
+            Ok(instance) => run(&instance, &mut store, call).await,
+            Err(error) => Err(error),
+        };
+        files.end_call();
+        let result = result.unwrap_or_else(|error| Err(explain(&error, store.data())));
+        files.channel().send(&FromWorker::Finished(result))?;
+    }
+}
+
+fn new_store(
+    tool: &ToolPre<Guest>,
+    files: Files,
+    folders: Arc<[String]>,
+    limits: &Limits,
+) -> wasmtime::Result<Store<Guest>> {
+    let mut table = ResourceTable::new();
+    table.set_max_capacity(limits.open_files as usize * HANDLES_PER_FILE + OTHER_HANDLES);
+    let memory = MemoryBudget(limits.memory);
+    let guest = Guest { files, table, folders, files_left: limits.open_files, memory, wasi: None };
+    let mut store = Store::new(tool.engine(), guest);
+    store.limiter(|guest| &mut guest.memory);
+    store.set_fuel(limits.fuel)?;
+    store.set_hostcall_fuel(limits.largest_message());
+    Ok(store)
+}
+
+async fn run(
+    instance: &Tool,
+    store: &mut Store<Guest>,
+    call: Option<(String, String)>,
+) -> wasmtime::Result<Result<Output, Failure>> {
+    let Some((tool, args)) = call else {
+        return Ok(Ok(Output::Json(instance.call_describe(store).await?)));
+    };
+    Ok(match instance.call_call(store, &tool, &args).await? {
+        Ok(bindings::Output::Text(text)) => Ok(Output::Text(text)),
+        Ok(bindings::Output::Json(json)) => Ok(Output::Json(json)),
+        Err(message) => Err(Failure::Error(message)),
+    })
+}
+
+fn explain(error: &wasmtime::Error, guest: &Guest) -> Failure {
+    let printed = guest.wasi.as_ref().map(|(_, printed)| printed.contents()).unwrap_or_default();
+    let cause = error.root_cause().to_string();
+    if let Some(overrun) = error.downcast_ref::<Overrun>() {
+        Failure::Overrun(*overrun)
+    } else if printed.len() >= MOST_PRINTED || cause.contains("MemoryOutputPipe") {
+        Failure::Trap(format!("it printed more than {}", bytesize::ByteSize(MOST_PRINTED as u64)))
+    } else if error.downcast_ref() == Some(&Trap::OutOfFuel) {
+        Failure::Overrun(Overrun::Fuel)
+    } else if matches!(error.downcast_ref(), Some(ResourceTableError::Full)) {
+        Failure::Overrun(Overrun::OpenFiles)
+    } else if cause.contains("too much data is being copied") {
+        // wasmtime has no public type for a value that is too large to copy out of the guest.
+        Failure::Overrun(Overrun::Output)
+    } else {
+        let last = printed.slice(printed.len().saturating_sub(PRINTED_IN_A_TRAP)..);
+        Failure::Trap(format!("{cause}\n{}", String::from_utf8_lossy(&last)).trim_end().to_owned())
+    }
+}
+
+impl WasiView for Guest {
+    /// No environment, arguments, input or network.
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        let (ctx, _) = self.wasi.get_or_insert_with(|| {
+            let printed = MemoryOutputPipe::new(MOST_PRINTED);
+            let mut wasi = WasiCtx::builder();
+            wasi.stdout(printed.clone()).stderr(printed.clone()).max_random_size(MOST_RANDOM_BYTES);
+            wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
+            (wasi.build(), printed)
+        });
+        WasiCtxView { ctx, table: &mut self.table }
+    }
+}
