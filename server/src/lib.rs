@@ -1,1 +1,3 @@
-//! Paperclip's MCP door.
+//! Paperclip's doors for other programs. Each goes through the whole gate of [`paperclip_runtime`].
+
+pub mod mcp;

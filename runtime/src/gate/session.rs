@@ -79,6 +79,11 @@ impl Session {
         Ok(Verdicts { calls: report.calls.into_iter().map(Into::into).collect() })
     }
 
+    /// Logs input that a door has refused before it became a plan, and gives the error to answer it with.
+    pub fn refuse(&self, code: &str, message: impl Into<String>, input: &[u8]) -> Error {
+        self.0.author.refusal(&self.0.core.log, Problem::new(code, message), Some(input))
+    }
+
     /// The tools that this caller could be permitted.
     pub fn tools(&self) -> Vec<&Manifest> {
         self.offered().into_iter().map(|tool| &tool.manifest).collect()

@@ -1,0 +1,10 @@
+//! Black-box tests of the `paperclip` binary and the public API, on the real kernel.
+#![allow(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "a test fails by panicking, in its helpers too"
+)]
+
+mod harness;
