@@ -109,7 +109,7 @@ impl Config {
     /// The project's keys, sessions and log.
     pub fn state(&self) -> Result<State, Error> {
         let state = State::locate(&self.project, self.state_folder.clone())?;
-        if self.keys.paths().next().is_some() {
+        if self.keys.paths().next().is_some() && self.file.as_ref().is_some_and(|file| file.only_found) {
             self.check_trust(&state, &self.policy_sources()?)?;
         }
         Ok(state.with_keys(self.keys.clone()))
@@ -154,8 +154,8 @@ impl Config {
         }
     }
 
-    /// A folder stands for the YAML files directly in it, less hidden ones and tests.
-    fn policy_files(&self) -> Result<Vec<PathBuf>, Error> {
+    /// The files of the policy. A folder stands for the YAML files directly in it, less hidden ones and tests.
+    pub fn policy_files(&self) -> Result<Vec<PathBuf>, Error> {
         let is_policy = |file: &PathBuf| {
             let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
             let stem = name.strip_suffix(".yaml").or_else(|| name.strip_suffix(".yml"));

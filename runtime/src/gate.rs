@@ -46,6 +46,7 @@ struct Core {
     journal: Journal,
     log: Log,
     state: State,
+    created_keys: bool,
     /// Writes the records that belong to no caller.
     operator: Author,
     /// Starts at a random number, so that processes which share a log give their calls different ids.
@@ -78,6 +79,11 @@ impl Gate {
     /// The project's keys, sessions and log.
     pub fn state(&self) -> &State {
         &self.0.state
+    }
+
+    /// Whether opening this gate made the project's keys, for the caller to announce.
+    pub fn created_keys(&self) -> bool {
+        self.0.created_keys
     }
 
     /// Runs `job` on a new thread that is under Landlock at the policy's ceiling.

@@ -46,6 +46,7 @@ pub use limits::Limits;
 pub use paperclip_audit as audit;
 pub use paperclip_guardrails::{Effect, INIT_POLICY, LoadError};
 pub use report::{CallReport, CallVerdict, Change, Operation, Report, Status, Verdicts};
+pub use sandbox::cache::cache_folder;
 pub use state::{SessionInfo, State};
 pub use tokens::session::{IssuedToken, TokenRequest};
 pub use tools::{Function, Manifest, PathAccess};

@@ -84,7 +84,7 @@ impl State {
     }
 
     /// Makes the folder, or checks that it is this user's alone.
-    pub(crate) fn secure(&self) -> Result<(), Error> {
+    pub fn secure(&self) -> Result<(), Error> {
         private_folder::open(&self.folder, "PAPERCLIP_STATE").map(drop)
     }
 

@@ -87,7 +87,7 @@ impl Validator {
     /// Loads the validator, through the compile cache where there is one to use.
     pub fn new() -> Result<Self, Error> {
         let engine = Self::engine()?;
-        let cache = Cache::default_folder().and_then(|folder| Cache::open(&folder, &engine).ok());
+        let cache = Cache::default_folder().and_then(|folder| Cache::open(&folder, &engine)).ok();
         Self::load(&engine, cache.as_ref())
     }
 
@@ -103,6 +103,7 @@ impl Validator {
 
     /// Recognises the format and reads the calls, in a fresh instance that is bounded in fuel, time and memory.
     pub fn parse(&self, input: impl AsRef<[u8]>) -> Result<Plan, Problem> {
+        let _step = tracing::trace_span!("parse").entered();
         let input = input.as_ref();
         if input.len() > MAX_INPUT {
             let message = format!("The input is over {} MiB. Send less at once.", MAX_INPUT >> 20);

@@ -72,8 +72,7 @@ impl Builder {
         let spare = Mutex::new(Some(launcher.spawn()?));
 
         let engine = Validator::engine()?;
-        let no_home = || Error::Config("there is no home folder; set PAPERCLIP_CACHE".into());
-        let cache = Cache::open(&cache_folder.or_else(Cache::default_folder).ok_or_else(no_home)?, &engine)?;
+        let cache = Cache::open(&cache_folder.map_or_else(Cache::default_folder, Ok)?, &engine)?;
         let protected = protected(&config, &state, &cache, &launcher.program)?;
         let project = project(&config, &sources, protected, trusted)?;
         let validator = Validator::load(&engine, Some(&cache))?;
@@ -90,7 +89,7 @@ impl Builder {
 
         project.policy.check_against(&tools.iter().map(shape_of).collect::<Vec<_>>())?;
 
-        state.create_keys()?;
+        let created_keys = state.create_keys()?;
         let log = state.open_log()?;
         let ceiling =
             (!config.without_landlock).then(|| ceiling(&project.disk, &state.audit_folder())).transpose()?;
@@ -110,6 +109,7 @@ impl Builder {
             threads,
             log,
             state,
+            created_keys,
         });
         core.operator.start(&core, abi, &sources)?;
         recover::if_interrupted(&core)?;

@@ -6,6 +6,11 @@ use std::path::{Path, PathBuf};
 use crate::error::Error;
 use crate::private_folder;
 
+/// Makes the folder of compiled components, or checks that it is this user's alone, and gives its path.
+pub fn cache_folder() -> Result<PathBuf, Error> {
+    private_folder::open(&Cache::default_folder()?, "PAPERCLIP_CACHE")
+}
+
 /// A folder of compiled components, named by digest and by the engine settings that they need.
 pub(crate) struct Cache {
     folder: PathBuf,
@@ -14,8 +19,9 @@ pub(crate) struct Cache {
 
 impl Cache {
     /// `$PAPERCLIP_CACHE`, or else `paperclip` in the XDG cache folder.
-    pub(crate) fn default_folder() -> Option<PathBuf> {
-        private_folder::from_variable("PAPERCLIP_CACHE").or_else(Self::usual_folder)
+    pub(crate) fn default_folder() -> Result<PathBuf, Error> {
+        let folder = private_folder::from_variable("PAPERCLIP_CACHE").or_else(Self::usual_folder);
+        folder.ok_or_else(|| Error::Config("there is no home folder; set PAPERCLIP_CACHE".into()))
     }
 
     pub(crate) fn usual_folder() -> Option<PathBuf> {
