@@ -95,8 +95,8 @@ fn run(cli: Cli) -> Result<u8, Error> {
         }
         Command::Mcp { folders, caller } => {
             let gate = Gate::open(if folders.is_empty() { config()? } else { Config::folders(folders)? })?;
-            session(&gate, caller)?;
-            return Err(Error::Config("this build has no MCP door yet".into()));
+            let served = paperclip_server::mcp::serve_stdio(&gate, session(&gate, caller)?);
+            u8::from(served.inspect_err(|error| eprintln!("{error}")).is_err())
         }
         Command::Audit(Audit::Verify) => {
             let folder = State::of_folder(".")?.audit_folder();
