@@ -21,7 +21,8 @@ fn read_events(text: &str, start: usize, turn: &mut Turn) -> Result {
     let mut at = skip_space(text, start);
     while at < text.len() {
         let event = Document::parse(text, at, turn.limits).map_err(|fault| fault.refusal(text))?;
-        turn.read(event.root()).map_err(|refusal| refusal.within(&place(text, at)))?;
+        // An event that starts its text has been placed by the caller.
+        turn.read(event.root()).map_err(|it| if at == 0 { it } else { it.within(&place(text, at)) })?;
         at = skip_space(text, event.end());
     }
     Ok(())

@@ -12,7 +12,7 @@ pub(crate) use parser::{Fault, find_duplicate};
 pub(crate) use strings::push_escaped;
 
 use crate::Limits;
-use crate::refusal::{Code, Result};
+use crate::refusal::{Code, Result, place};
 
 /// One checked JSON value within a text.
 pub(crate) struct Document<'a> {
@@ -53,6 +53,7 @@ pub(crate) struct Json<'a> {
 
 impl<'a> Json<'a> {
     /// The value as it was written.
+    #[inline(never)]
     pub(crate) fn raw(self) -> &'a str {
         self.nodes
             .first()
@@ -92,6 +93,7 @@ impl<'a> Json<'a> {
     }
 
     /// Null, false, or an empty string, list or object: all are ways in which vendors say "nothing".
+    #[inline(never)]
     pub(crate) fn is_blank(self) -> bool {
         match self.first_byte() {
             b'{' | b'[' => self.nodes.len() == 1,
@@ -100,21 +102,46 @@ impl<'a> Json<'a> {
         }
     }
 
+    #[inline(never)]
     pub(crate) fn index(self) -> Option<u32> {
         self.raw().parse().ok()
     }
 
     /// A string's content. Anything else reads as empty.
+    #[inline(never)]
     pub(crate) fn text(self) -> Cow<'a, str> {
         strings::decode(strings::unquote(self.raw()))
     }
 
+    /// Recognising a format takes dozens of these, so most keys are passed over by their first letter.
     #[inline(never)]
     pub(crate) fn get(self, key: &str) -> Self {
-        self.members()
-            .find(|(name, _)| strings::equals(strings::unquote(name.raw()), key))
-            .unwrap_or_default()
-            .1
+        let mut rest = self.children_if(self.is_object()).0.nodes;
+        let initial = key.as_bytes().first();
+        while let [name, value, inside @ ..] = rest {
+            let letter = self.text.as_bytes().get(name.start as usize + 1);
+            if (letter == initial || letter == Some(&b'\\'))
+                && strings::equals(Self { nodes: rest, ..self }.raw(), key)
+            {
+                return Self {
+                    nodes: rest.get(1..2 + value.inner_nodes as usize).unwrap_or_default(),
+                    ..self
+                };
+            }
+            rest = inside.get(value.inner_nodes as usize..).unwrap_or_default();
+        }
+        Self::default()
+    }
+
+    /// Whether this is a string that holds the ASCII word.
+    #[inline(never)]
+    pub(crate) fn is(self, word: &str) -> bool {
+        strings::equals(self.raw(), word)
+    }
+
+    /// Where the value stands, for a refusal.
+    pub(crate) fn place(self) -> String {
+        place(self.text, self.nodes.first().map_or(0, |node| node.start as usize))
     }
 
     pub(crate) fn has(self, key: &str) -> bool {

@@ -19,8 +19,8 @@ pub(crate) const REMEDY: &str = r#"write a call as {"tool": "NAME", "args": {...
 
 /// Whether the JSON was meant as calls, well formed or not.
 pub(crate) fn resembles_calls(json: Json) -> bool {
-    let is_only_a_name = |item: Json| item.members().count() == 1 && item.has("name");
-    json.each().any(is_only_a_name) || json.descendants().any(resembles_call)
+    let is_at_most_a_name = |item: Json| item.is_object() && item.members().all(|(key, _)| key.is("name"));
+    json.each().any(is_at_most_a_name) || json.descendants().any(resembles_call)
 }
 
 fn resembles_call(object: Json) -> bool {
@@ -32,7 +32,7 @@ fn resembles_call(object: Json) -> bool {
         if key == "tool"
             || key == "calls" && value.is_array()
             || (key == "messages" || starts_with("function")) && holds_more
-            || starts_with("tool") && (holds_more || key.len() > "tools".len())
+            || starts_with("tool") && (holds_more || starts_with("tool_") || starts_with("toolname"))
             || value.is_object() && is_argument_key(&key) && key != "input"
             || value.is_string() && is_near(&key, "tool") && object.members().nth(2).is_none()
         {
@@ -50,7 +50,7 @@ pub(crate) fn read(json: Json, calls: &mut Calls) -> Result<Format> {
     let is_wrapped = wrapped.is_array() && json.members().count() == 1;
     let mut format = None;
     for call in if is_wrapped { wrapped } else { json }.each() {
-        format = format.or(Some(read_one(call, calls)?));
+        format = format.or(Some(read_one(call, calls).map_err(|refusal| refusal.within(&call.place()))?));
     }
     Ok(format.unwrap_or(Format::Plain))
 }
@@ -63,7 +63,7 @@ fn read_one(call: Json, calls: &mut Calls) -> Result<Format> {
     };
     for (key, value) in call.members() {
         let key = key.text();
-        if ![name_key, args_key, "id"].contains(&&*key) && !(key == "type" && value.text() == "function") {
+        if ![name_key, args_key, "id"].contains(&&*key) && !(key == "type" && value.is("function")) {
             return Code::Malformed
                 .refuse(format!("a call with `{name_key}` has no key {}; {REMEDY}", quote(&key)));
         }

@@ -56,17 +56,23 @@ fn read_json(text: &str, start: usize, limits: Limits) -> Result<Plan> {
 
 mod bindings {
     wit_bindgen::generate!({ path: "../../runtime/wit/validator", additional_derives: [PartialEq] });
+}
 
-    #[cfg(target_family = "wasm")]
+#[cfg(target_family = "wasm")]
+mod component {
+    use crate::{Limits, Plan, Result, bindings};
+
+    /// The standard library's allocator would grow memory, and cost the host a system call, on every input.
+    #[global_allocator]
+    static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+
     struct Validator;
 
-    #[cfg(target_family = "wasm")]
-    impl Guest for Validator {
-        fn parse(input: Vec<u8>, limits: Limits) -> Result<Plan, Refusal> {
+    impl bindings::Guest for Validator {
+        fn parse(input: Vec<u8>, limits: Limits) -> Result<Plan> {
             crate::parse(&input, limits)
         }
     }
 
-    #[cfg(target_family = "wasm")]
-    export!(Validator);
+    bindings::export!(Validator with_types_in bindings);
 }

@@ -7,7 +7,7 @@ use crate::refusal::{Code, Result, quote};
 use crate::{Format, Limits, Plan};
 
 pub(crate) fn recognise(request: Json) -> bool {
-    request.has("jsonrpc") || request.get("method").text() == "tools/call"
+    request.has("jsonrpc") || request.get("method").is("tools/call")
 }
 
 pub(crate) fn read(request: Json, limits: Limits) -> Result<Plan> {

@@ -104,9 +104,9 @@ impl<'a> Reader<'a> {
         while let Some(byte) = self.cursor.peek() {
             let is_line_start = std::mem::replace(&mut self.is_line_start, true);
             let is_consumed = match byte {
-                b'\n' => self.cursor.eat("\n"),
-                b' ' | b'\t' | b'\r' if is_line_start => {
-                    self.cursor.take_while(|it| matches!(it, b' ' | b'\t' | b'\r')) != ""
+                b'\n' | b' ' | b'\t' | b'\r' if is_line_start || byte == b'\n' => {
+                    self.cursor.skip_space();
+                    true
                 }
                 0 => return self.cursor.refuse(Code::BadEncoding, "this is a zero byte; send UTF-8 text"),
                 b'<' => self.read_marker()?,
@@ -133,13 +133,16 @@ impl<'a> Reader<'a> {
             return self.cursor.take_until(end).map(|_| true);
         }
         if self.cursor.eat("</think>") {
-            if !self.has_thought {
-                self.forget();
+            if self.has_thought && !self.calls.is_empty() {
+                return start
+                    .refuse(Code::Ambiguous, "the calls before this may be reasoning; end `<think>` once");
             }
+            self.forget();
             return Ok(true);
         }
         let format = if self.cursor.eat("[TOOL_CALLS]") {
-            mistral::read(&mut self.cursor, &mut self.calls).map(|()| Some(Format::Mistral))
+            mistral::read(&mut self.cursor, &mut self.calls)?;
+            self.end_call().map(|()| Some(Format::Mistral))
         } else {
             tags::read(&mut self.cursor, &mut self.calls)
         };
@@ -154,7 +157,7 @@ impl<'a> Reader<'a> {
         if !self.calls.is_empty()
             && ["<tool_call>", "<function=", "[TOOL_CALLS]"].iter().any(|it| it.starts_with(rest))
         {
-            return self.cursor.expected("the rest of a call");
+            return start.refuse(Code::CutOff, "the text stops at the start of a call; send all of it");
         }
         Ok(self.cursor.eat_special_token())
     }
@@ -179,7 +182,9 @@ impl<'a> Reader<'a> {
         }
         match Document::parse(start.text, start.at, self.calls.limits) {
             Ok(document) => self.read_loose_json(&document, is_line_start)?,
-            Err(fault) if is_meant || !fault.is_syntax() => return Err(fault.refusal(start.text)),
+            Err(fault) if is_meant || !fault.is_syntax() || is_line_start && fault.at == start.text.len() => {
+                return Err(fault.refusal(start.text));
+            }
             Err(fault) => (self.cursor.at, self.is_line_start) = (fault.at, false),
         }
         Ok(true)
@@ -188,7 +193,8 @@ impl<'a> Reader<'a> {
     fn read_loose_json(&mut self, document: &Document, is_line_start: bool) -> Result {
         let start = self.cursor;
         self.cursor.at = document.end();
-        if !resembles_calls(document.root()) {
+        let continues_a_plan = is_line_start && self.format == Some(Format::Plain);
+        if !continues_a_plan && !resembles_calls(document.root()) {
             self.is_line_start = false;
             return Ok(());
         }
@@ -198,7 +204,7 @@ impl<'a> Reader<'a> {
                 "a call within a sentence may be a quotation; give it its own line",
             );
         }
-        let format = json_calls::read(document.root(), &mut self.calls).map_err(|it| start.locate(it))?;
+        let format = json_calls::read(document.root(), &mut self.calls)?;
         self.end_call()?;
         self.set_format(format, start)
     }

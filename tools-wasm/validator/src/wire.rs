@@ -28,9 +28,9 @@ impl Turn {
             if let Some(error) = error_in(event) {
                 return Err(reported(error));
             }
-            match format_of(event) {
+            match format_of(event).filter(|_| !event.has("tool")) {
                 Some(format) => self.read_as(format, event)?,
-                None if event.is_object() && !resembles_calls(event) => {} // A keep-alive or a bill.
+                None if event.is_object() && (event.is_blank() || !resembles_calls(event)) => {} // A keep-alive or a bill.
                 None => {
                     let event = quote(event.raw());
                     return Code::Unsupported
@@ -91,7 +91,7 @@ fn error_in(event: Json<'_>) -> Option<Json<'_>> {
     for (key, value) in event.members() {
         match &*key.text() {
             "error" if !value.is_blank() => return Some(value),
-            "type" | "object" if value.text() == "error" => return Some(event),
+            "type" | "object" if value.is("error") => return Some(event),
             "__type" => return Some(event),
             "message" | "Message" => has_explanation |= value.is_string(),
             "detail" => has_explanation = true,
@@ -106,7 +106,7 @@ fn error_in(event: Json<'_>) -> Option<Json<'_>> {
 }
 
 fn reported(error: Json) -> crate::Refusal {
-    let message = error.get("message").or(error);
+    let message = error.get("error").or(error).get("message").or(error);
     describe_error(&if message.is_string() { message.text() } else { message.raw().into() })
 }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::read_events;
 use crate::refusal::{Code, Result, quote};
-use crate::wire::Turn;
+use crate::wire::{Turn, vendor_error};
 use crate::{Limits, Plan};
 
 const OTHER_FIELDS: [&str; 4] = [":", "event:", "id:", "retry:"];
@@ -47,6 +47,7 @@ impl<'a> Event<'a> {
             Some(data) if self.data.is_empty() => self.data = data.into(),
             Some(data) => self.data.to_mut().extend(["\n", data]),
             None if line.is_empty() => self.dispatch(turn)?,
+            None if line.starts_with("error:") => return vendor_error(line),
             None if is_other_field(line) => {
                 self.is_error |= line.strip_prefix("event:").is_some_and(|name| name.trim_ascii() == "error");
             }
@@ -65,10 +66,11 @@ impl<'a> Event<'a> {
 
     fn dispatch(&mut self, turn: &mut Turn) -> Result {
         let Self { is_error, data, .. } = std::mem::take(self);
-        if is_error {
-            return crate::wire::vendor_error(&data);
+        let read = read_events(&data, 0, turn);
+        if is_error && !read.as_ref().is_err_and(|refusal| refusal.code == "vendor_error") {
+            return vendor_error(&data);
         }
-        read_events(&data, 0, turn)
+        read
     }
 }
 

@@ -24,8 +24,9 @@ pub(super) fn decode(escaped: &str) -> Cow<'_, str> {
     }
 }
 
-/// Compares a key with an ASCII word, as a rule without decoding it.
-pub(super) fn equals(escaped: &str, word: &str) -> bool {
+/// Compares a string with an ASCII word, as a rule without decoding it.
+pub(super) fn equals(raw: &str, word: &str) -> bool {
+    let escaped = unquote(raw);
     match escaped.bytes().zip(word.bytes()).find(|(left, right)| left != right) {
         None => escaped.len() == word.len(),
         Some((b'\\', _)) => escaped.len() <= 6 * word.len() && decode(escaped) == word,

@@ -36,6 +36,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Skips white space, and then the word if it is next.
+    #[inline(never)]
     pub(super) fn token(&mut self, word: &str) -> bool {
         self.skip_space();
         self.eat(word)
@@ -49,6 +50,7 @@ impl<'a> Cursor<'a> {
         stop.expected(&format!("`{word}`"))
     }
 
+    #[inline(never)]
     pub(super) fn skip_space(&mut self) {
         self.at = json::skip_space(self.text, self.at);
     }
@@ -62,6 +64,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The name of a tool or an argument.
+    #[inline(never)]
     pub(super) fn take_name(&mut self) -> &'a str {
         self.skip_space();
         self.take_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'.' | 0x80..))
@@ -142,11 +145,12 @@ impl<'a> Cursor<'a> {
     }
 
     fn take_key(&mut self) -> &'a str {
-        for opener in ["- ", "[", "{", "\"", "'"] {
-            self.token(opener);
+        for opener in *b"-[{\\\"'" {
+            self.skip_space();
+            self.at += usize::from(self.peek() == Some(opener));
         }
-        let key = self.take_name();
-        self.take_while(|byte| matches!(byte, b'"' | b'\''));
+        let key = self.take_name().trim_matches(['“', '”']);
+        self.take_while(|byte| matches!(byte, b'\\' | b'"' | b'\''));
         if self.token(":") { key } else { "" }
     }
 

@@ -29,13 +29,20 @@ impl Reader<'_> {
 
     fn read_action(&mut self, start: Cursor) -> Result {
         let mut ahead = self.cursor;
-        let tool = ahead.take_while(|byte| byte != b'\n').trim_matches([' ', '\t', '\r', '*', '`']);
+        let tool = ahead.take_while(|byte| !matches!(byte, b'\n' | b'<' | b'[' | b'{'));
+        let tool = tool.trim_matches([' ', '\t', '\r', '*', '`']);
         ahead.skip_space();
         if !eat_label(&mut ahead, "Action Input") {
             // JSON may follow the label, and outside ReAct it is only a word.
             let is_name =
                 tool.starts_with(|it: char| it.is_ascii_alphabetic()) && !matches!(tool, "None" | "N/A");
-            let is_missing = self.is_react && !self.has_answered && (is_name || ahead.peek().is_none());
+            let is_last = "Action Input".starts_with(ahead.rest());
+            let is_meant = if self.is_react {
+                is_name || tool.is_empty() && is_last
+            } else {
+                is_name && is_last && !tool.contains(' ')
+            };
+            let is_missing = is_meant && !self.has_answered;
             return if is_missing { ahead.expected("`Action Input:` and a JSON object") } else { Ok(()) };
         }
         if ahead.token("```") {

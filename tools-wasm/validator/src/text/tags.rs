@@ -10,22 +10,19 @@ use crate::{Format, Limits, json_calls};
 /// Reads the calls at the cursor, if one of these tags is there.
 pub(super) fn read(cursor: &mut Cursor, calls: &mut Calls) -> Result<Option<Format>> {
     let mut ahead = *cursor;
-    let format = if ahead.eat("<tool_call>") {
-        read_until("</tool_call>", &mut ahead, calls)?;
-        Format::Hermes
+    if cursor.eat("<tool_call>") {
+        read_until("</tool_call>", cursor, calls).map(|()| Some(Format::Hermes))
     } else if ahead.eat("<tools>") && starts_json(&mut ahead) {
         // Qwen2.5-Coder copies the tag in which its prompt listed the tools.
-        read_until("</tools>", &mut ahead, calls)?;
-        Format::Hermes
+        *cursor = ahead;
+        read_until("</tools>", cursor, calls).map(|()| Some(Format::Hermes))
     } else if cursor.eat("<function=") {
-        return read_function(cursor, calls).map(Some);
+        read_function(cursor, calls).map(Some)
     } else if cursor.eat("<|python_tag|>") || cursor.eat("<|python_start|>") {
-        return read_python_tag(cursor, calls).map(|()| Some(Format::Llama));
+        read_python_tag(cursor, calls).map(|()| Some(Format::Llama))
     } else {
-        return Ok(None);
-    };
-    *cursor = ahead;
-    Ok(Some(format))
+        Ok(None)
+    }
 }
 
 fn read_until(end: &str, cursor: &mut Cursor, calls: &mut Calls) -> Result {
@@ -46,9 +43,7 @@ pub(super) fn read_json(cursor: &mut Cursor, calls: &mut Calls) -> Result {
     if !starts_json(cursor) {
         return cursor.expected(r#"a call such as {"name": "NAME", "arguments": {...}}"#);
     }
-    let start = *cursor;
-    let document = cursor.take_json(calls.limits)?;
-    json_calls::read(document.root(), calls).map(drop).map_err(|refusal| start.locate(refusal))
+    json_calls::read(cursor.take_json(calls.limits)?.root(), calls).map(drop)
 }
 
 fn starts_json(cursor: &mut Cursor) -> bool {
@@ -109,13 +104,14 @@ fn push_value(args: &mut String, value: &str, limits: Limits) {
 }
 
 fn read_python_tag(cursor: &mut Cursor, calls: &mut Calls) -> Result {
-    while starts_json(cursor) {
-        read_json(cursor, calls)?;
-        cursor.token(";");
-    }
-    if cursor.starts_with("[") {
+    if starts_json(cursor) {
+        while starts_json(cursor) {
+            read_json(cursor, calls)?;
+            cursor.token(";");
+        }
+    } else if cursor.starts_with("[") {
         python::read_list(cursor, calls)?;
-    } else if calls.is_empty() {
+    } else {
         python::read_call(cursor, calls)?;
     }
     cursor.skip_space();

@@ -61,7 +61,7 @@ pub(super) fn read_member(kind: &str, body: Json, turn: &mut Turn) -> Result {
 
 fn read_block<'a>(block: Json, turn: &'a mut Turn) -> Result<Option<&'a mut Draft>> {
     let call = block.get("toolUse");
-    if call.is_null() || call.get("type").text() == "server_tool_use" {
+    if call.is_null() || call.get("type").is("server_tool_use") {
         return Ok(None);
     }
     turn.add(call.get("toolUseId"), call.get("name"), arguments(call, "input")?).map(Some)

@@ -4,13 +4,13 @@ use super::turn::Draft;
 use super::{Turn, check_role, not_a_function, reported};
 use crate::calls;
 use crate::json::Json;
-use crate::json_calls::arguments;
+use crate::json_calls::{arguments, resembles_calls};
 use crate::refusal::{Code, Result, quote};
 
 /// Recognises a choice, a message or a tool call that was taken out of its response.
 pub(super) fn recognise_part(part: Json) -> bool {
     part.get("message").has("role")
-        || part.has("role") && (part.has("content") || part.get("role").text() == "assistant")
+        || part.has("role") && (part.has("content") || part.get("role").is("assistant"))
         || part.has("tool_calls")
         || part.has("function_call")
         || part.get("function").has("arguments")
@@ -20,6 +20,9 @@ pub(super) fn read(event: Json, turn: &mut Turn) -> Result {
     if event.has("choices") {
         for (choice, position) in event.objects("choices")?.zip(0..) {
             read_choice(choice, position, turn)?;
+        }
+        if event.get("choices").each().any(|choice| choice.has("message") && !choice.has("delta")) {
+            turn.seal();
         }
         return Ok(());
     }
@@ -31,6 +34,11 @@ pub(super) fn read(event: Json, turn: &mut Turn) -> Result {
     } else {
         turn.begin()?;
         read_message(event, 0, turn)?;
+        // People write bare messages by hand, and frameworks have shapes of their own.
+        if !event.has("tool_calls") && !event.has("function_call") && resembles_calls(event) {
+            return Code::Unsupported
+                .refuse("the message has calls in an unknown place; list them in `tool_calls`");
+        }
     }
     turn.has_ended = true;
     Ok(())

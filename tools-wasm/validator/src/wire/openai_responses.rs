@@ -9,16 +9,15 @@ use crate::refusal::{Code, Result, quote};
 
 pub(super) fn recognise(event: Json, kind: &str) -> bool {
     kind.starts_with("response.")
+        || kind == "function_call_output"
         || is_response(event)
         || kind.ends_with("_call") && (event.has("call_id") || event.has("status") || event.has("arguments"))
-        || kind == "message"
-            && event.get("content").each().any(|part| part.get("type").text() == "output_text")
+        || kind == "message" && event.get("content").each().any(|part| part.get("type").is("output_text"))
 }
 
 fn is_response(event: Json) -> bool {
     let output = event.get("output");
-    event.get("object").text() == "response"
-        || output.is_array() && output.each().any(|item| item.has("type"))
+    event.get("object").is("response") || output.is_array() && output.each().any(|item| item.has("type"))
 }
 
 pub(super) fn read(event: Json, turn: &mut Turn) -> Result {
@@ -26,7 +25,7 @@ pub(super) fn read(event: Json, turn: &mut Turn) -> Result {
     let (slot, item) = (event.get("output_index").index(), event.get("item"));
     match &*kind {
         "response.created" => turn.check_unsealed()?,
-        "response.output_item.added" if item.get("type").text() == "function_call" => {
+        "response.output_item.added" if item.get("type").is("function_call") => {
             add(item, turn)?.open_at(slot);
         }
         "response.function_call_arguments.done" => {
@@ -42,6 +41,9 @@ pub(super) fn read(event: Json, turn: &mut Turn) -> Result {
             check_status(event.get("response"))?;
             return super::vendor_error(&kind);
         }
+        "function_call_output" => {
+            return Code::Unsupported.refuse("this is a conversation; send only the model's latest output");
+        }
         // The deltas are all repeated by the events above.
         _ if kind.starts_with("response.") => {}
         _ if is_response(event) => turn.begin().and_then(|()| read_response(event, turn))?,
@@ -55,7 +57,7 @@ pub(super) fn read(event: Json, turn: &mut Turn) -> Result {
 
 /// A finished item takes the place of the one that announced it.
 fn read_done_item(item: Json, slot: Option<u32>, turn: &mut Turn) -> Result {
-    if item.get("type").text() != "function_call" {
+    if !item.get("type").is("function_call") {
         return read_item(item, turn);
     }
     let id = calls::id(call_id(item))?;
@@ -76,14 +78,14 @@ fn read_response(response: Json, turn: &mut Turn) -> Result {
     // Some services leave the final event's output empty.
     if turn.drafts.is_empty() {
         turn.drafts = streamed;
-    } else if !streamed.iter().all(|draft| turn.drafts.iter().any(|last| agrees(draft, last))) {
+    } else if streamed.len() > turn.drafts.len() || !streamed.iter().zip(&turn.drafts).all(agrees) {
         return Code::Ambiguous.refuse("the streamed calls differ from those in the final event; ask again");
     }
     turn.seal();
     Ok(())
 }
 
-fn agrees(streamed: &Draft, last: &Draft) -> bool {
+fn agrees((streamed, last): (&Draft, &Draft)) -> bool {
     fn content(draft: &Draft) -> impl Iterator<Item = u8> {
         let args = if draft.args.is_empty() { "{}" } else { &draft.args };
         args.bytes().filter(|byte| !byte.is_ascii_whitespace())
@@ -99,7 +101,7 @@ fn check_status(response: Json) -> Result {
     }
     let status = response.get("status");
     match &*status.text() {
-        "" | "completed" => Ok(()),
+        "" | "completed" | "complete" => Ok(()),
         "failed" => super::vendor_error("failed"),
         _ => {
             let reason = quote(&response.get("incomplete_details").get("reason").or(status).text());
@@ -112,13 +114,13 @@ fn read_item(item: Json, turn: &mut Turn) -> Result {
     let kind = item.get("type").text();
     match &*kind {
         // A completed response can leave an item `in_progress`, so only this status counts.
-        "function_call" if item.get("status").text() == "incomplete" => check_status(item)?,
+        "function_call" if item.get("status").is("incomplete") => check_status(item)?,
         "function_call" => add(item, turn).map(drop)?,
         "message" => check_role(item)?,
-        "custom_tool_call" | "local_shell_call" | "computer_call" | "apply_patch_call" => {
+        "tool_call" | "custom_tool_call" | "local_shell_call" | "computer_call" | "apply_patch_call" => {
             not_a_function(&kind)?
         }
-        "tool_search_call" if item.get("execution").text() == "client" => not_a_function(&kind)?,
+        "tool_search_call" if item.get("execution").is("client") => not_a_function(&kind)?,
         "shell_call" => turn.open_shell_calls += 1,
         "shell_call_output" => turn.open_shell_calls = turn.open_shell_calls.saturating_sub(1),
         _ => {}

@@ -16,7 +16,8 @@ pub(crate) struct Turn {
     pub(super) has_ended: bool,
     /// Whether `[DONE]` or its like has come, after which no call may.
     is_sealed: bool,
-    has_begun: bool,
+    /// Whether a message has started.
+    pub(super) has_begun: bool,
     /// Which of several alternative answers holds the calls.
     choice: Option<u32>,
     /// The vendor's reason, if it withheld part of the answer.
