@@ -12,8 +12,8 @@ pub(crate) struct Judgement {
     note: Option<String>,
     /// Such as "reading `a.txt`". None while the verdict is that on the call as a whole.
     subject: Option<String>,
-    /// Set when the call never got as far as the policy.
-    refusal: Option<String>,
+    /// Set when the call is blocked for a reason other than the policy.
+    refusal: Option<Problem>,
 }
 
 impl Judgement {
@@ -23,17 +23,11 @@ impl Judgement {
     }
 
     pub(crate) fn refusal(problem: &Problem) -> Self {
-        Self {
-            effect: Effect::Block,
-            rule: None,
-            note: None,
-            subject: None,
-            refusal: Some(problem.message.clone()),
-        }
+        Self { effect: Effect::Block, rule: None, note: None, subject: None, refusal: Some(problem.clone()) }
     }
 
     pub(crate) fn as_problem(&self) -> Problem {
-        Problem::new("blocked", self.reason())
+        self.refusal.clone().unwrap_or_else(|| Problem::new("blocked", self.reason()))
     }
 
     /// Takes on a stricter verdict. Of equal ones, the first on a path says more than that on the call.
@@ -48,7 +42,7 @@ impl Judgement {
     /// A sentence that a model can act on.
     pub(crate) fn reason(&self) -> String {
         if let Some(refusal) = &self.refusal {
-            return refusal.clone();
+            return refusal.message.clone();
         }
         let subject = self.subject.as_deref().unwrap_or("this call");
         let rule = self.rule.as_deref().unwrap_or_default();

@@ -181,6 +181,7 @@ impl Tool {
 
     /// Fills in the schema's defaults, so that the policy judges what the tool will really do, and checks the result.
     pub(crate) fn complete_args(&self, args: &mut Value) -> Result<(), Problem> {
+        let _step = tracing::trace_span!("schema").entered();
         schema::fill_defaults(&self.manifest.input_schema, args);
         self.input.check(&self.manifest.input_schema, args).map_err(|why| {
             Problem::new(
@@ -191,6 +192,7 @@ impl Tool {
     }
 
     pub(crate) fn check_output(&self, output: &Value) -> Result<(), String> {
+        let _step = tracing::trace_span!("schema").entered();
         self.manifest.output_schema.as_ref().map_or(Ok(()), |schema| self.output.check(schema, output))
     }
 }

@@ -95,6 +95,7 @@ impl<'g> Broker<'g> {
 
     /// Sends the answer to one request.
     pub(crate) fn serve(&mut self, request: FileRequest, channel: &mut Channel) -> io::Result<()> {
+        let _step = tracing::trace_span!("files").entered();
         match request {
             FileRequest::Roots => channel.send(&self.roots()),
             FileRequest::Resolve(path) => channel.send(&for_tool(&path, self.real_path(&path))),

@@ -67,6 +67,7 @@ pub(super) enum Source {
 
 /// Ends the call's use of the broker. The verdicts go into the broker's judgement.
 pub(crate) fn judge(broker: Broker, keys: &SessionKeys) -> Result<Changes, Problem> {
+    let _step = tracing::trace_span!("judge").entered();
     let Broker { project, grants, limits, staging, judgement, touched, .. } = broker;
     if staging.is_empty() {
         return Ok(Changes::default());

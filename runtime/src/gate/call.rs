@@ -66,6 +66,7 @@ pub(super) fn pass(
     mode: Mode,
 ) -> Result<Answered, Error> {
     core.log.check_healthy()?;
+    recover::if_interrupted(core)?;
     let Decision { judgement, paths, permit } = decide(core, identity, &mut call);
     let args = call.args.to_string();
     let record = CallRecord::new(core, author);
@@ -94,12 +95,15 @@ pub(super) fn pass(
     };
 
     let Passage { record, judgement, touched, workspace, .. } = passage;
-    let mut record = record.outcome(&judgement, &ending, &touched, mode == Mode::Check)?;
+    let mut record = record.outcome(&judgement, &ending, &touched, mode == Mode::Check);
     if let Some(mut workspace) = workspace {
-        record = Recording::Synced(record.sync(&core.log)?);
-        workspace.finish()?;
+        record = record.and_then(|record| record.sync(&core.log)).map(Recording::Synced);
+        record = record.and_then(|record| workspace.finish().map(|()| record));
+        if ending.status == Status::Done {
+            record = record.map_err(|error| Error::Unconfirmed(error.into()));
+        }
     }
-    Ok(Answered { call, judgement, ending, record })
+    Ok(Answered { call, judgement, ending, record: record? })
 }
 
 impl<'a> Passage<'a> {
@@ -133,6 +137,7 @@ impl<'a> Passage<'a> {
     }
 
     fn apply(&mut self, output: Value, mut changes: Changes) -> Result<Ending, Error> {
+        let _step = tracing::trace_span!("apply").entered();
         let listed = std::mem::take(&mut changes.listed);
         let workspace = self.workspace.insert(recover::lock(self.core)?);
         let applied = match Apply::begin(&self.core.project, workspace, self.record.origin(), changes) {

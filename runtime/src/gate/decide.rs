@@ -43,6 +43,7 @@ pub(super) struct Named<'g> {
 
 /// Completes the call's arguments with the schema's defaults, and judges the result.
 pub(super) fn decide<'g>(core: &'g Core, identity: &Identity, call: &mut Call) -> Decision<'g> {
+    let _step = tracing::trace_span!("decide").entered();
     let refused = |problem: Problem| Decision {
         judgement: Judgement::refusal(&problem),
         paths: Vec::new(),

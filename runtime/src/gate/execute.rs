@@ -38,9 +38,12 @@ pub(super) fn wasm(
     judgement: &mut Judgement,
     touched: &mut Touched,
 ) -> Result<(Value, Changes), Failure> {
+    let _step = tracing::trace_span!("execute").entered();
     let (tool, limits) = (permit.tool(), wasm.limits);
     let owner = Owner { tool: tool.manifest.name.clone(), session: record.session().to_owned() };
-    let mut worker = core.sandbox.worker(&owner, &wasm.component, limits)?;
+    // A tool that cannot be confined is blocked, whatever the policy says.
+    let worker = core.sandbox.worker(&owner, &wasm.component, limits).map_err(|error| Problem::from(&error));
+    let mut worker = worker.inspect_err(|problem| *judgement = Judgement::refusal(problem))?;
 
     let to_read =
         permit.named().iter().filter(|path| worker.reads_named_files && path.access != PathAccess::Write);
@@ -69,6 +72,7 @@ pub(super) fn function(
     body: &Body,
     args: &Value,
 ) -> Result<Value, Failure> {
+    let _step = tracing::trace_span!("execute").entered();
     let (body, args) = (Arc::clone(body), with_judged_paths(args, &permit));
     let call = move || catch_unwind(AssertUnwindSafe(|| body(&args)));
     let output = match core.sandbox.launcher.keeper.unconfined(call)? {

@@ -52,6 +52,7 @@ pub(super) struct CallRecord<'a> {
 
 impl Recording {
     pub(super) fn sync(self, log: &Log) -> Result<Recorded, Error> {
+        let _step = tracing::trace_span!("sync").entered();
         match self {
             Self::Buffered(ticket) => Ok(Recorded(log.commit(ticket)?)),
             Self::Synced(recorded) => Ok(recorded),
@@ -179,6 +180,7 @@ impl<'a> CallRecord<'a> {
         judgement: &Judgement,
         permit: Option<&Permit>,
     ) -> Result<Recording, Error> {
+        let _step = tracing::trace_span!("record").entered();
         let tool = self.core.tools.get(&call.tool);
         let event = Event::Verdict {
             tool: tool.map_or(UNKNOWN_TOOL, |_| &call.tool).into(),
@@ -198,6 +200,7 @@ impl<'a> CallRecord<'a> {
     }
 
     pub(super) fn intent(&self, judgement: &Judgement, changes: &[Listed]) -> Result<Recording, Error> {
+        let _step = tracing::trace_span!("record").entered();
         let (effect, rule) = (judgement.effect.as_str().into(), judgement.rule.as_deref().map(Cow::from));
         let event = Event::Intent { effect, rule, changes: self.hashed(changes) };
         self.append(event, Some(text(&changed_paths(changes))), Some(text(&diffs(changes))))
@@ -210,6 +213,7 @@ impl<'a> CallRecord<'a> {
         touched: &Touched,
         checked: bool,
     ) -> Result<Recording, Error> {
+        let _step = tracing::trace_span!("record").entered();
         // Changes that were applied are in the intent already.
         let changes = if ending.status == Status::Previewed { ending.changes.as_slice() } else { &[] };
         let error = ending.failure.as_ref().map(|failure| &failure.problem);

@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::files::journal::Locked;
 
 pub(super) fn if_interrupted(core: &Arc<Core>) -> Result<(), Error> {
-    if core.journal.is_in_use()? { lock(core).map(drop) } else { Ok(()) }
+    if core.journal.is_abandoned()? { lock(core).map(drop) } else { Ok(()) }
 }
 
 /// Locks the workspace, with nothing left over from an earlier apply.
@@ -32,7 +32,8 @@ fn recover(core: &Core) -> Result<(), Error> {
     let action = match (&recovered, committed) {
         (Ok(()), true) => "completed",
         (Ok(()), false) => "rolled-back",
-        (Err(_), _) => "conflict",
+        (Err(Error::Conflict(_)), _) => "conflict",
+        (Err(_), _) => return recovered,
     };
     record::recovery(&core.log, &origin, action)?;
     recovered.and_then(|()| journal.finish())

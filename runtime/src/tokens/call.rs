@@ -72,6 +72,7 @@ impl CallTokens {
         subject: Subject,
         lifetime: Duration,
     ) -> Result<String, Problem> {
+        let _step = tracing::trace_span!("mint").entered();
         let deadline =
             Timestamp::now().as_millisecond() + i64::try_from(lifetime.as_millis()).unwrap_or_default();
         let token = self.sign(permit.into_grants(), subject, deadline)?;
@@ -80,6 +81,7 @@ impl CallTokens {
     }
 
     pub(crate) fn redeem(&self, token: &str, subject: Subject) -> Result<Redeemed, Problem> {
+        let _step = tracing::trace_span!("mint").entered();
         let unused = self.unused.lock().remove(subject.call);
         let decoded = jsonwebtoken::decode::<Claims>(token, &self.checking, &self.validation);
         let claims =

@@ -24,6 +24,7 @@ const MOST_SENT_AHEAD: u64 = 64 << 10;
 impl Broker<'_> {
     /// The whole contents of those of `paths` that are small files.
     pub(crate) fn read_ahead(&mut self, paths: &[String]) -> Vec<(String, ByteBuf)> {
+        let _step = tracing::trace_span!("files").entered();
         let mut room = MOST_SENT_AHEAD;
         paths
             .iter()

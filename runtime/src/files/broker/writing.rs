@@ -41,7 +41,7 @@ impl Broker<'_> {
         }
         self.charge_for_path(&place.real)?;
         self.charge(contents.len() as u64)?;
-        self.create_folders_above(&place.real)?;
+        self.make_way_to(&place)?;
         Ok(self.staging.write(&place.real, contents)?)
     }
 
@@ -83,7 +83,7 @@ impl Broker<'_> {
             Some(Kind::Folder) => Ok(()),
             Some(_) => Err(io::ErrorKind::AlreadyExists.into()),
             None => {
-                self.create_folders_above(&place.real)?;
+                self.make_way_to(&place)?;
                 self.charge_for_path(&place.real)?;
                 Ok(self.staging.create_folder(&place.real)?)
             }
@@ -128,7 +128,7 @@ impl Broker<'_> {
             }
             _ => {}
         }
-        self.create_folders_above(&target.real)?;
+        self.make_way_to(&target)?;
         let moved_along = self.staging.staged_inside(&source.real).count() as u64;
         self.charge(moved_along.saturating_mul(target.real.as_os_str().len() as u64))?;
         self.charge_for_path(&target.real)?;
@@ -143,9 +143,13 @@ impl Broker<'_> {
         Ok(place)
     }
 
-    fn create_folders_above(&mut self, real: &Path) -> Result<(), Refusal> {
+    /// Creates the folders above a target, which must stay free if it was found free.
+    fn make_way_to(&mut self, target: &Place) -> Result<(), Refusal> {
+        if target.kind.is_none() {
+            self.staging.depend_on_absence(&target.real);
+        }
         let mut missing = Vec::new();
-        for folder in real.ancestors().skip(1) {
+        for folder in target.real.ancestors().skip(1) {
             match self.staging.kind(folder)? {
                 None => missing.push(folder),
                 Some(Kind::Folder) => break,

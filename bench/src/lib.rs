@@ -1,1 +1,0 @@
-//! Paperclip's benchmark.

@@ -1,0 +1,86 @@
+//! Times each step of the gate, and Paperclip beside other MCP servers. `docs/performance.md` has the method.
+
+mod servers;
+mod steps;
+mod stopwatch;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Parser;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Paperclip's benchmark. Build it with --release.
+#[derive(Parser)]
+enum Benchmark {
+    /// Times each step of the gate through the Rust API
+    Steps(Places),
+    /// Times `paperclip mcp`, and any other servers, in interleaved rounds
+    Mcp {
+        /// NAME=COMMAND, a server with the same tools. `{}` stands for the folder to serve
+        #[arg(long)]
+        peer: Vec<String>,
+        /// The binary to time. By default, the one beside this program
+        #[arg(long)]
+        paperclip: Option<PathBuf>,
+        #[arg(long, default_value_t = 5)]
+        rounds: usize,
+        #[command(flatten)]
+        places: Places,
+    },
+}
+
+#[derive(clap::Args)]
+struct Places {
+    /// A folder on a real disk, for the files and the state
+    #[arg(long, default_value = "/var/tmp")]
+    disk: PathBuf,
+    /// A folder in memory, for the state, to compare with servers that sync nothing
+    #[arg(long, default_value = "/dev/shm")]
+    tmpfs: PathBuf,
+}
+
+fn main() -> Result<()> {
+    paperclip_runtime::worker_entry();
+    match Benchmark::parse() {
+        Benchmark::Steps(places) => steps::run(&places),
+        Benchmark::Mcp { peer, paperclip, rounds, places } => {
+            let beside = std::env::current_exe()?.with_file_name("paperclip");
+            servers::run(&paperclip.unwrap_or(beside), &peer, rounds, &places)
+        }
+    }
+}
+
+/// Lines of prose and code, with the quotes and accents that make JSON and UTF-8 work.
+fn text(bytes: usize) -> String {
+    let line =
+        |number| format!("{number:>6}\tlet café = orders.get(\"id-{number}\"); // the total, with tax\n");
+    let mut text: String = (0..).map(line).take(bytes / 60 + 1).collect();
+    text.truncate(text.floor_char_boundary(bytes));
+    text
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
+}
+
+fn micros(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e6
+}
+
+/// A row of a Markdown table. A figure that was not measured is left blank.
+fn print_row(name: &str, figures: impl Iterator<Item = f64>) {
+    let cell = |figure: f64| match figure {
+        figure if figure.is_nan() => " |".to_owned(),
+        ..100.0 => format!(" {figure:.1} |"),
+        _ => format!(" {figure:.0} |"),
+    };
+    println!("| {name} |{}", figures.map(cell).collect::<String>());
+}
+
+fn print_heading<'a>(corner: &str, columns: impl Iterator<Item = &'a str> + Clone) {
+    println!("| {corner} |{}", columns.clone().map(|column| format!(" {column} |")).collect::<String>());
+    println!("|---|{}", "--:|".repeat(columns.count()));
+}
