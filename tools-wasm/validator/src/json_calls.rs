@@ -63,7 +63,8 @@ fn read_one(call: Json, calls: &mut Calls) -> Result<Format> {
     };
     for (key, value) in call.members() {
         let key = key.text();
-        if ![name_key, args_key, "id"].contains(&&*key) && !(key == "type" && value.is("function")) {
+        let is_known = [name_key, args_key, "id"].contains(&&*key) || key == "type" && value.is("function");
+        if !is_known {
             return Code::Malformed
                 .refuse(format!("a call with `{name_key}` has no key {}; {REMEDY}", quote(&key)));
         }
