@@ -36,6 +36,9 @@ pub enum Error {
     /// An interrupted change cannot be undone without overwriting someone's later edit.
     #[error("{0}")]
     Conflict(String),
+    /// A call's file changes are all in place, and then this failed. The next recovery records them.
+    #[error("the call's changes were applied, so do not repeat it, but its result is withheld: {0}")]
+    Unconfirmed(Box<Error>),
     /// One of Paperclip's own files cannot be used.
     #[error("cannot {action} {}: {cause}", path.display())]
     Io {
@@ -58,6 +61,7 @@ impl Error {
             Self::Sandbox(_) => "sandbox_unavailable",
             Self::Log(_) => "log_unavailable",
             Self::Conflict(_) => "conflict",
+            Self::Unconfirmed(_) => "unconfirmed",
             Self::Io { .. } => "io",
         }
     }

@@ -72,13 +72,12 @@ impl<'a, 'j> Apply<'a, 'j> {
             self.settle()?;
             result = self.enter_in_journal().and_then(|()| self.attempt(false));
         }
-        self.settle()?;
         match result {
-            // Only the journal's last sync failed: the changes are in place, but might not survive a power cut.
+            // Only the journal's last sync failed. A power cut might lose the commit, so the old files must stay.
             Err(obstacle) if self.journal.unfinished().is_some_and(|(_, committed)| committed) => {
-                Err(self.journal.stuck(obstacle))
+                Err(Error::Unconfirmed(self.journal.stuck(obstacle).into()))
             }
-            result => Ok(result.map_err(|obstacle| explain(self.project, obstacle))),
+            result => self.settle().map(|()| result.map_err(|obstacle| explain(self.project, obstacle))),
         }
     }
 
@@ -176,15 +175,22 @@ impl<'a, 'j> Apply<'a, 'j> {
         Ok(places)
     }
 
-    /// The lock does not stop other programs, so a file that has just left its place is checked once more.
-    fn confirm(&self, path: &Path, slot: &Path) -> Result<(), Obstacle> {
-        let now = self.project.disk.metadata(slot).map_err(at(path))?;
-        let unchanged = now.zip(self.expected.get(path).copied().flatten()).is_some_and(|(now, before)| {
-            // Taking something out of a folder changes its times.
-            let stamp = Stamp::of(&now);
-            if now.is_dir() { stamp.inode == before.inode } else { stamp.is_renamed(before) }
-        });
-        if unchanged { Ok(()) } else { Err(Obstacle::Conflict(path.to_owned())) }
+    /// The lock does not stop other programs, so all that has just left its place is checked once more.
+    fn confirm(&self, top: &Path, slot: &Path) -> Result<(), Obstacle> {
+        let (disk, mut pending) = (&self.project.disk, vec![(top.to_owned(), slot.to_owned())]);
+        while let Some((was_at, is_at)) = pending.pop() {
+            let before = self.expected.get(&was_at).copied().flatten();
+            match disk.metadata(&is_at).map_err(at(top))?.zip(before) {
+                // Taking something out of a folder changes its times, so it is checked by what is in it.
+                Some((now, before)) if now.is_dir() && Stamp::of(&now).inode == before.inode => {
+                    let inside = disk.list(&is_at).map_err(at(top))?;
+                    pending.extend(inside.iter().map(|(name, _)| (was_at.join(name), is_at.join(name))));
+                }
+                Some((now, before)) if Stamp::of(&now).is_renamed(before) => {}
+                _ => return Err(Obstacle::Conflict(top.to_owned())),
+            }
+        }
+        Ok(())
     }
 
     fn settle(&mut self) -> Result<(), Error> {

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{File, OpenOptions, TryLockError};
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -56,10 +56,8 @@ pub(super) enum Line {
         takes: Vec<Take>,
         places: Vec<Place>,
     },
-    /// Every take is done.
+    /// Every take is done. It is cut off again once every placing has been undone, which needs no free space.
     Placing,
-    /// Every placing has been undone.
-    Unplaced,
     Committed,
 }
 
@@ -70,7 +68,8 @@ struct Progress {
     slots: Vec<PathBuf>,
     takes: Vec<Take>,
     places: Vec<Place>,
-    placing: bool,
+    /// Where the `Placing` line starts.
+    placing: Option<u64>,
     committed: bool,
 }
 
@@ -84,9 +83,11 @@ impl Journal {
         Ok(Self { path, file, workspace: File::open(workspace).map_err(Error::io("open", workspace))? })
     }
 
-    /// Whether an apply is under way in another process, or was interrupted.
-    pub(crate) fn is_in_use(&self) -> Result<bool, Error> {
-        Ok(self.file.lock().metadata().map_err(Error::io("read", &self.path))?.len() > 0)
+    /// Whether it holds an apply that no thread or process is working on. It waits for none that is.
+    pub(crate) fn is_abandoned(&self) -> Result<bool, Error> {
+        let Some(mut file) = self.file.try_lock() else { return Ok(false) };
+        let length = file.seek(SeekFrom::End(0)).map_err(Error::io("read", &self.path))?;
+        Ok(length > 0 && self.workspace.try_lock().is_ok_and(|()| self.workspace.unlock().is_ok()))
     }
 
     pub(crate) fn lock(&self) -> Result<Locked<'_>, Error> {
@@ -124,18 +125,13 @@ impl Locked<'_> {
     ) -> Result<(), Obstacle> {
         self.sync_folders(disk)?;
         self.write(lines)?;
-        self.file.sync_data().map_err(at(&self.journal.path))
+        self.sync()
     }
 
     /// Leaves all of the apply's changes if it was committed, and none if not. Safe to repeat after a crash.
     pub(super) fn settle(&mut self, disk: &Disk) -> Result<(), Obstacle> {
         if !self.progress.committed {
-            if self.progress.placing {
-                self.progress.places.iter().rev().try_for_each(|place| place.undo(disk))?;
-                self.advance(disk, [Line::Unplaced])?;
-            }
-            self.progress.takes.iter().rev().try_for_each(|take| take.undo(disk))?;
-            self.sync_folders(disk)?;
+            self.undo(disk)?;
         }
         // The outcome is settled either way, so a slot that will not go is only litter.
         self.progress.slots.iter().for_each(|slot| drop(steps::clear(disk, slot)));
@@ -145,7 +141,8 @@ impl Locked<'_> {
     /// Settles an apply that another process left, whatever its policy granted.
     pub(crate) fn recover(&mut self) -> Result<(), Error> {
         let everywhere = Disk::open(vec![("/".into(), true)]).map_err(Error::io("open", Path::new("/")))?;
-        self.settle(&everywhere).map_err(|obstacle| self.stuck(obstacle))
+        // That process may not have synced its commit, without which no old file may be destroyed.
+        self.sync().and_then(|()| self.settle(&everywhere)).map_err(|obstacle| self.stuck(obstacle))
     }
 
     /// Call this once the outcome is in the log.
@@ -156,7 +153,7 @@ impl Locked<'_> {
 
     /// The error for an apply that could be neither finished nor undone. Its journal stays for the next attempt.
     pub(super) fn stuck(&self, obstacle: Obstacle) -> Error {
-        let action = "undo an interrupted change to";
+        let action = if self.progress.committed { "sync" } else { "undo an interrupted change to" };
         match obstacle {
             Obstacle::Conflict(path) => Error::Conflict(format!(
                 "cannot {action} {}, as it has been changed since. Move it elsewhere and try again",
@@ -165,6 +162,24 @@ impl Locked<'_> {
             Obstacle::Io(path, cause) => Error::Io { action, path, cause },
             Obstacle::NoExchange => Error::io(action, &self.journal.path)(io::ErrorKind::Unsupported),
         }
+    }
+
+    /// A failed sync is reported only at the end, so that it does not leave the user's files half changed.
+    fn undo(&mut self, disk: &Disk) -> Result<(), Obstacle> {
+        let mut synced = Ok(());
+        if let Some(start) = self.progress.placing {
+            self.progress.places.iter().rev().try_for_each(|place| place.undo(disk))?;
+            synced = self.sync_folders(disk);
+            self.file.set_len(start).map_err(at(&self.journal.path))?;
+            self.progress.placing = None;
+            synced = synced.and(self.sync());
+        }
+        self.progress.takes.iter().rev().try_for_each(|take| take.undo(disk))?;
+        synced.and(self.sync_folders(disk))
+    }
+
+    fn sync(&self) -> Result<(), Obstacle> {
+        self.file.sync_data().map_err(at(&self.journal.path))
     }
 
     fn sync_folders(&self, disk: &Disk) -> Result<(), Obstacle> {
@@ -179,10 +194,11 @@ impl Locked<'_> {
     /// Progress moves on only with the file, so that this process and a recovery would do the same.
     fn write(&mut self, lines: impl IntoIterator<Item = Line>) -> Result<(), Obstacle> {
         for line in lines {
+            let start = self.file.seek(SeekFrom::End(0)).map_err(at(&self.journal.path))?;
             // The leading line break ends whatever a failed write has left.
             let text = serde_json::to_string(&line).map(|text| format!("\n{text}")).map_err(io::Error::from);
             text.and_then(|text| self.file.write_all(text.as_bytes())).map_err(at(&self.journal.path))?;
-            self.progress.add(line);
+            self.progress.add(line, start);
         }
         Ok(())
     }
@@ -191,14 +207,16 @@ impl Locked<'_> {
         let mut text = Vec::new();
         self.file.rewind()?;
         self.file.read_to_end(&mut text)?;
-        // A line that does not parse was torn before it was synced, so nothing was done on the strength of it.
-        for line in text.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()) {
+        for (start, line) in memchr::memchr_iter(b'\n', &text).zip(text.split(|byte| *byte == b'\n').skip(1))
+        {
+            // A line that does not parse was torn before it was synced, so nothing was done on the strength of it.
+            let Ok(line) = serde_json::from_slice(line) else { continue };
             if matches!(line, Line::Begun { version, .. } if version != VERSION) {
                 return Err(io::Error::other(
                     "a later version of Paperclip wrote it; recover with that version",
                 ));
             }
-            self.progress.add(line);
+            self.progress.add(line, start as u64);
         }
         Ok(())
     }
@@ -211,14 +229,13 @@ impl Drop for Locked<'_> {
 }
 
 impl Progress {
-    fn add(&mut self, line: Line) {
+    fn add(&mut self, line: Line, start: u64) {
         match line {
             Line::Begun { origin, slots, .. } => {
                 *self = Self { origin: Some(origin), slots, ..Self::default() }
             }
             Line::Prepared { takes, places } => (self.takes, self.places) = (takes, places),
-            Line::Placing => self.placing = true,
-            Line::Unplaced => self.placing = false,
+            Line::Placing => self.placing = Some(start),
             Line::Committed => self.committed = true,
         }
     }
