@@ -129,6 +129,14 @@ impl<'d> Staging<'d> {
         self.first_seen.entry(on_disk.to_owned()).or_insert(state.map(Stamp::of));
     }
 
+    /// Notes that nothing was found at `path`, so that what appears there later is a conflict and is not displaced.
+    pub(super) fn depend_on_absence(&mut self, path: &Path) {
+        if let Location::Disk(on_disk) = self.locate(path) {
+            let on_disk = on_disk.into_owned();
+            self.depend_on(&on_disk, None);
+        }
+    }
+
     pub(super) fn write(&mut self, path: &Path, bytes: Vec<u8>) -> io::Result<()> {
         let permissions = self.permissions(path)?;
         self.place(path, Node::File(StagedFile { bytes, permissions }))
@@ -142,6 +150,7 @@ impl<'d> Staging<'d> {
     }
 
     pub(super) fn create_folder(&mut self, path: &Path) -> io::Result<()> {
+        self.depend_on_absence(path);
         self.place(path, Node::Folder)
     }
 
