@@ -58,7 +58,9 @@ impl Sandbox {
     /// A component's manifest. Asking for it runs the component, so that is done in a worker, with no files.
     pub(crate) fn describe(&self, component: &Component) -> Result<String, Error> {
         const EXTENSION: &str = "manifest";
-        if let Ok(manifest) = std::fs::read_to_string(self.cache.file(&component.digest, EXTENSION)) {
+        if let Ok(manifest) = std::fs::read_to_string(self.cache.file(&component.digest, EXTENSION))
+            && serde_json::from_str::<serde::de::IgnoredAny>(&manifest).is_ok()
+        {
             return Ok(manifest);
         }
         let limits = Limits::default();
