@@ -66,6 +66,7 @@ fn work() -> wasmtime::Result<()> {
             channel.send(&FromWorker::Ready)?;
             Ok(escapes::try_all(&file, &socket, process, &mut channel)?)
         }
+        Job::StandBy => Ok(escapes::stand_by(&mut channel)?),
     }
 }
 

@@ -92,7 +92,10 @@ pub fn probe(layers: Layers, worker_program: Option<&Path>) -> Result<Vec<Escape
     let (file, socket) = (folder.path().join("file"), folder.path().join("socket"));
     std::fs::write(&file, "bait").map_err(Error::io("write", &file))?;
     let _listener = UnixListener::bind(&socket).map_err(Error::io("listen on", &socket))?;
-    let bystander = launcher.spawn()?;
+    // Until it is ready it may still have capabilities, which would protect it from any probe.
+    let (unconfined, mut bystander) =
+        (Launcher { layers: Layers::NONE, ..launcher.clone() }, launcher.spawn()?);
+    unconfined.assign(&mut bystander, Job::StandBy, Limits::default())?;
 
     let mut worker = launcher.spawn()?;
     let job = Job::Probe { file, socket, process: bystander.process_id().cast_signed() };

@@ -37,6 +37,8 @@ pub(crate) enum Job<'a> {
     },
     /// Try to get out, at targets that the supervisor has set up for the purpose.
     Probe { file: PathBuf, socket: PathBuf, process: i32 },
+    /// Be the process that a probe aims at.
+    StandBy,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -10,6 +10,7 @@ use nix::sys::ptrace;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, execv};
 use rustix::net::{AddressFamily, SocketType};
+use rustix::process::{PTracer, set_ptracer};
 
 use crate::sandbox::channel::Channel;
 use crate::sandbox::probe::Escape;
@@ -34,4 +35,12 @@ pub(super) fn try_all(file: &Path, socket: &Path, process: i32, channel: &mut Ch
         channel.send(&FromWorker::Probed { escape, succeeded })?;
     }
     Ok(())
+}
+
+/// Waits to be a probe's target. It holds nothing, and only the probe's own confinement is to protect it.
+pub(super) fn stand_by(channel: &mut Channel) -> io::Result<()> {
+    // Yama would stop the trace, and hide whether the confinement does. A kernel without Yama refuses this.
+    let _ = set_ptracer(PTracer::Any);
+    channel.send(&FromWorker::Ready)?;
+    channel.receive()
 }
