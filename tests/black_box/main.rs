@@ -8,3 +8,13 @@
 )]
 
 mod harness;
+mod confinement;
+mod crashes;
+mod disk_faults;
+mod limits;
+mod loading;
+mod other_writers;
+mod reshuffle;
+mod staging;
+mod tracer;
+mod workers;
