@@ -104,6 +104,11 @@ pub enum FaultKind {
     /// Committed lines are gone from the end of a segment.
     #[error("the segment was cut short or replaced; restore it from a copy")]
     Shortened,
+    /// The write-ahead file holds signed commits that the last segment lacks.
+    #[error(
+        "the segment lacks its last commits, as after a power cut; the next run puts them back, and records it"
+    )]
+    NotWrittenBack,
     /// The blob with this name is absent or does not match its hash.
     #[error("blob {0} is missing or changed; restore it from a copy")]
     BadBlob(String),

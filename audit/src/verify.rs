@@ -9,7 +9,7 @@ use crate::read::{Snapshot, is_record};
 use crate::replay::{Head, replay_whole};
 use crate::segment::{self, Segment};
 use crate::tree::Tree;
-use crate::{Checkpoint, Fault, FaultKind, VerifierKey, blobs, tail};
+use crate::{Checkpoint, Fault, FaultKind, VerifierKey, ahead, blobs, tail};
 
 /// What a log that passed [`verify`] holds.
 #[derive(Clone, Debug, Serialize)]
@@ -56,6 +56,11 @@ pub fn verify(folder: &Path, key: &VerifierKey, since: Option<&Checkpoint>) -> R
     }
 
     let Head { position, checkpoint, closed } = head.ok_or(FaultKind::Empty)?;
+    // A live writer adds to the segment first, so its length now is what counts.
+    let written_ahead = ahead::commits_after(folder, &position, key)?.len() as u64;
+    if written_ahead > 0 && Segment::open(folder, last_first)?.length()? < position.offset + written_ahead {
+        return Err(segment::fault_at(last_first, position.tree.size(), FaultKind::NotWrittenBack));
+    }
     let Pass { records, blobs, tails_set_aside, extends_since, .. } = pass;
     match since.map(Checkpoint::size) {
         _ if closed && folder.join(segment::NEXT).exists() => Err(FaultKind::UnfinishedRotation.into()),

@@ -1,14 +1,21 @@
 //! Writes commits, in turn with other processes: catching up, recovery and rotation.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use serde_json::json;
+
+use crate::ahead::{self, Ahead};
 use crate::hint::Hint;
 use crate::replay::{Head, Position, replay, replay_whole};
 use crate::segment::{self, END_START, OPENING_LINES, Segment};
 use crate::tree::{Hash, Tree};
-use crate::{Checkpoint, Error, Fault, FaultKind, Receipt, Signer, blobs, folder, tail};
+use crate::{Checkpoint, Error, Fault, FaultKind, Receipt, Signer, blobs, folder, record, tail};
+
+/// Setting up the write-ahead file pays only in a process that keeps committing.
+const COMMITS_BEFORE_WRITING_AHEAD: u64 = 16;
 
 /// Lines that await a commit, and their leaf hashes.
 #[derive(Default)]
@@ -57,6 +64,12 @@ pub(crate) struct Writer {
     hint: Hint,
     segment: Segment,
     head: Head,
+    ahead: Option<Ahead>,
+    commits: u64,
+    /// The tree's size after this process's last commit. Another process may have died before syncing its own.
+    durable_size: u64,
+    /// Whether some commit is durable only in the write-ahead file.
+    segment_lags: bool,
 }
 
 impl Writer {
@@ -72,15 +85,29 @@ impl Writer {
             create_segment(log, &Tree::default(), &signer)?;
         }
         let segment = Segment::open_to_write(log, last.unwrap_or(0))?;
-        let (tree, end) = (segment.tree_before(&signer.key)?, segment.length()?);
+        let (tree, end) = (segment.tree_before(&signer.key)?, ahead::length_before_hole(log, &segment)?);
         let mut hint = Hint::open(log)?;
         let head = match hint.resume(&segment, end, &signer.key) {
             Some(head) => head,
             None => replay_whole(&segment, tree, end, &signer.key, |_, _| Ok(()))?,
         };
 
-        let mut writer = Self { folder: log.to_owned(), signer, segment_bytes, lock, hint, segment, head };
-        writer.in_turn(|_| Ok(()))?;
+        let (folder, ahead, commits, durable_size, segment_lags) = (log.to_owned(), None, 0, 0, false);
+        let mut writer = Self {
+            folder,
+            signer,
+            segment_bytes,
+            lock,
+            hint,
+            segment,
+            head,
+            ahead,
+            commits,
+            durable_size,
+            segment_lags,
+        };
+        let restored = writer.restore(end)?;
+        writer.in_turn(|writer| restored.map_or(Ok(()), |record| writer.write(&mut Batch::of(&record))))?;
         Ok(writer)
     }
 
@@ -131,6 +158,23 @@ impl Writer {
         }
     }
 
+    /// Puts back the commits that a power cut left only in the write-ahead file, and gives the record of that.
+    fn restore(&self, intact: u64) -> Result<Option<Vec<u8>>, Error> {
+        let (head, segment) = (&self.head.position, &self.segment);
+        let commits = ahead::commits_after(&self.folder, head, &self.signer.key)?;
+        let (mut kept, mut tail) =
+            (Vec::new(), segment.bytes(head.offset..intact).take(commits.len() as u64));
+        tail.read_to_end(&mut kept).map_err(Fault::reading(&segment.path))?;
+        // A power cut loses bytes and changes none. Other damage is not ours to paper over.
+        if commits.is_empty() || !commits.starts_with(&kept) {
+            return Ok(None);
+        }
+        segment.file.write_all_at(&commits, head.offset).map_err(Error::writing(&segment.path))?;
+        self.sync()?;
+        let record = json!({ "type": "recovery", "action": "commits-restored", "from": head.tree.size() });
+        record::encode_own(&self.folder, record).map(Some)
+    }
+
     fn recover(&mut self, end: u64) -> Result<(), Error> {
         let (offset, index) = (self.head.position.offset, self.head.position.tree.size());
         tail::check_uncommitted(&self.segment, offset..end, index)?;
@@ -176,22 +220,46 @@ impl Writer {
             .file
             .write_all_at(&batch.bytes, start.offset)
             .map_err(Error::writing(&self.segment.path))?;
-        self.sync().inspect_err(|_| {
-            // The cache now shows bytes that the disk may never get, and a later sync would not say so.
-            // Without their checkpoint they are a tail, which nobody builds on.
-            let _ = self.segment.file.set_len(records_end);
-        })?;
-        self.hint.advance(start);
+        self.commits += 1;
+        if self.commits == COMMITS_BEFORE_WRITING_AHEAD {
+            // Without it, commits are only slower.
+            self.ahead = Ahead::create(&self.folder).ok();
+        }
+        let follows_own = self.durable_size == start.tree.size();
+        let fits = follows_own && !head.closed && Ahead::can_hold(start.offset, &batch.bytes);
+        let ahead = self.ahead.as_ref().filter(|_| fits);
+        ahead.map_or_else(|| self.sync(), |ahead| ahead.sync(start.offset, &batch.bytes)).inspect_err(
+            |_| {
+                // The cache now shows bytes that the disk may never get, and a later sync would not say so.
+                // Without their checkpoint they are a tail, which nobody builds on.
+                let _ = self.segment.file.set_len(records_end);
+            },
+        )?;
+        self.segment_lags = ahead.is_some();
+        if !self.segment_lags {
+            self.hint.advance(start);
+        }
+        self.durable_size = head.position.tree.size();
         self.head = head;
         Ok(())
     }
 
     fn sync(&self) -> Result<(), Error> {
-        self.segment.file.sync_data().map_err(Error::writing(&self.segment.path))
+        let retry_later = |_: &_| drop(ahead::rewrite_lap(&self.segment, self.head.position.offset));
+        self.segment.file.sync_data().inspect_err(retry_later).map_err(Error::writing(&self.segment.path))
     }
 
     fn is_segment_fresh(&self) -> bool {
         self.head.position.tree.size() == self.segment.first + OPENING_LINES
+    }
+}
+
+impl Drop for Writer {
+    /// So that a log which nobody has open is whole in its segments.
+    fn drop(&mut self) {
+        if self.segment_lags {
+            let _ = self.sync();
+        }
     }
 }
 
