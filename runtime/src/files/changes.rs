@@ -1,6 +1,6 @@
 //! Turns what a call staged into a list of changes, and judges each path that they touch by itself.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::Metadata;
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
@@ -23,7 +23,7 @@ const MOST_DELETED_SHOWN: u64 = 16 << 20;
 /// Hashing takes about a second a gigabyte, which a move or a delete otherwise would not.
 const LARGEST_HASHED: u64 = 1 << 30;
 const MOST_PATHS: usize = 1_000_000;
-const NOTHING_WRITTEN: Written = Written { before: &[], after: &[], moved_from: None };
+pub(crate) const NOTHING_WRITTEN: Written = Written { before: &[], after: &[], moved_from: None };
 
 /// All that a call would do to the disk. Only [`judge`] makes one.
 #[derive(Default)]
@@ -68,7 +68,7 @@ pub(super) enum Source {
 /// Ends the call's use of the broker. The verdicts go into the broker's judgement.
 pub(crate) fn judge(broker: Broker, keys: &SessionKeys) -> Result<Changes, Problem> {
     let _step = tracing::trace_span!("judge").entered();
-    let Broker { project, grants, limits, staging, judgement, touched, .. } = broker;
+    let Broker { project, grants, limits, mut staging, judgement, touched, .. } = broker;
     if staging.is_empty() {
         return Ok(Changes::default());
     }
@@ -80,6 +80,7 @@ pub(crate) fn judge(broker: Broker, keys: &SessionKeys) -> Result<Changes, Probl
         denied: &mut touched.denied,
         largest_loaded: limits.bytes_written,
         deleted_shown: 0,
+        first_seen: std::mem::take(&mut staging.first_seen),
         changes: Changes::default(),
     };
     review.all(staging)?;
@@ -94,6 +95,7 @@ struct Review<'a> {
     denied: &'a mut BTreeSet<String>,
     largest_loaded: u64,
     deleted_shown: u64,
+    first_seen: HashMap<PathBuf, Option<Stamp>>,
     changes: Changes,
 }
 
@@ -113,7 +115,7 @@ impl Review<'_> {
         let mut surroundings = Vec::new();
         for path in staging.nodes.keys() {
             let hidden = staging.underneath(path).filter(|hidden| !moved.contains(&**hidden));
-            let displaced = hidden.map(|hidden| self.find(&hidden, &staging)).transpose();
+            let displaced = hidden.map(|hidden| self.find(&hidden)).transpose();
             let displaced = displaced.map_err(|cause| self.failed(path, &cause))?.flatten();
             self.changes.takes.extend(displaced.as_ref().map(|found| found.path.clone()));
             let topmost = path.ancestors().filter(|above| staging.nodes.contains_key(*above)).last();
@@ -137,9 +139,9 @@ impl Review<'_> {
     }
 
     /// What is on the disk at `path`, which must be as the call first saw it.
-    fn find(&mut self, path: &Path, staging: &Staging) -> io::Result<Option<Found>> {
+    fn find(&mut self, path: &Path) -> io::Result<Option<Found>> {
         let metadata = self.project.disk.metadata(path)?;
-        let state = staging.first_seen.get(path).copied().unwrap_or(metadata.as_ref().map(Stamp::of));
+        let state = self.first_seen.get(path).copied().unwrap_or(metadata.as_ref().map(Stamp::of));
         self.changes.expected.push((path.to_owned(), state));
         Ok(metadata.filter(|_| state.is_some()).map(|metadata| Found { path: path.to_owned(), metadata }))
     }
@@ -181,7 +183,8 @@ impl Review<'_> {
         // A file that is written at a new name brings in all that it holds.
         let kept = before.as_deref().filter(|_| old.is_some_and(|old| old.path == path));
         self.judge_write(path, &Written { before: kept.unwrap_or_default(), after, moved_from: None }, path);
-        if kept == Some(after) {
+        // Someone else's edit is a conflict even if it has the same result, or one of the two would be lost.
+        if kept == Some(after) && self.is_as_first_seen(path)? {
             self.changes.takes.remove(path);
             return Ok(false);
         }
@@ -196,6 +199,11 @@ impl Review<'_> {
             _ => diff::unified(&listed.change.path, before.as_deref(), Some(after)),
         });
         Ok(true)
+    }
+
+    fn is_as_first_seen(&self, path: &Path) -> io::Result<bool> {
+        let now = self.project.disk.stamp(path)?;
+        Ok(self.first_seen.get(path).is_none_or(|first| *first == now))
     }
 
     fn delete(&mut self, top: &Found) -> io::Result<()> {
