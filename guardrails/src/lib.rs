@@ -6,7 +6,7 @@
 //! use paperclip_guardrails::{Access, Anchors, Effect, INIT_POLICY, Policy, Source};
 //!
 //! let source = Source { name: "policy.yaml".into(), text: INIT_POLICY.into() };
-//! let anchors = Anchors { workspaces: vec!["/project".into()], home: None };
+//! let anchors = Anchors { workspaces: vec!["/project".into()], ..Anchors::default() };
 //! let policy = Policy::load(&[source], &anchors)?;
 //!
 //! let rules = policy.select("read_text_file", &serde_json::json!({ "path": ".env" }), &[]);

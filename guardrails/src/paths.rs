@@ -15,6 +15,8 @@ pub struct Anchors {
     pub workspaces: Vec<String>,
     /// What `~/` stands for.
     pub home: Option<String>,
+    /// Follows the links in an absolute path, so that a rule holds if it names a workspace through one.
+    pub real_path: Option<fn(&str) -> Option<String>>,
 }
 
 impl Anchors {
@@ -40,7 +42,20 @@ impl Anchors {
             }
             joined
         };
-        Ok(starts.into_iter().map(join).collect())
+        let joined = starts.into_iter().map(join);
+        if path.starts_with(['/', '~']) {
+            return Ok(joined.map(|path| self.in_real_workspace(&path).unwrap_or(path)).collect());
+        }
+        Ok(joined.collect())
+    }
+
+    fn in_real_workspace(&self, path: &str) -> Option<String> {
+        let mut ends = path.match_indices('/').map(|(slash, _)| slash).chain([path.len()]).skip(1);
+        ends.find_map(|end| {
+            let (folder, rest) = path.split_at_checked(end)?;
+            let real = self.real_path?(folder).filter(|real| self.workspaces.contains(real))?;
+            Some(format!("{}{rest}", real.trim_end_matches('/')))
+        })
     }
 
     /// The rest of `path` below each workspace that holds it.

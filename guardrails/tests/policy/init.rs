@@ -9,7 +9,7 @@ use crate::*;
 const ALLOWED: &str = "allow work-in-the-workspace";
 
 fn init(workspace: &str) -> Policy {
-    load_file(INIT_POLICY, &Anchors { workspaces: vec![workspace.into()], home: None }).unwrap()
+    load_file(INIT_POLICY, &Anchors { workspaces: vec![workspace.into()], ..Anchors::default() }).unwrap()
 }
 
 #[test]

@@ -13,7 +13,7 @@ use paperclip_guardrails::{Access, Anchors, LoadError, Policy, Source, Verdict};
 use serde_json::json;
 
 fn anchors() -> Anchors {
-    Anchors { workspaces: vec!["/tmp/ws".into()], home: Some("/home/me".into()) }
+    Anchors { workspaces: vec!["/tmp/ws".into()], home: Some("/home/me".into()), real_path: None }
 }
 
 fn load_file(text: &str, anchors: &Anchors) -> Result<Policy, LoadError> {

@@ -69,7 +69,7 @@ fn blocking_globs() {
 
 #[test]
 fn relative_globs_apply_under_each_workspace_whatever_its_name() {
-    let anchors = Anchors { workspaces: vec!["/a[1]*".into(), "/{b,c}".into()], home: None };
+    let anchors = Anchors { workspaces: vec!["/a[1]*".into(), "/{b,c}".into()], ..Anchors::default() };
     let policy = load_file(&file(&["id: it, effect: allow, tools: '*', read: 'src/*'"]), &anchors).unwrap();
     let verdicts =
         ["/a[1]*/src/x", "/{b,c}/src/x", "/a1/src/x", "/b/src/x"].map(|path| judge(&policy, path, Read));
@@ -79,7 +79,8 @@ fn relative_globs_apply_under_each_workspace_whatever_its_name() {
 #[test]
 fn the_root_can_be_a_workspace() {
     let rules = ["id: it, effect: allow, tools: '*', read: '**'", "id: no, effect: block, read: '**/key'"];
-    let policy = load_file(&file(&rules), &Anchors { workspaces: vec!["/".into()], home: None }).unwrap();
+    let policy =
+        load_file(&file(&rules), &Anchors { workspaces: vec!["/".into()], ..Anchors::default() }).unwrap();
     assert_paths(&policy, &[(Read, "/", "allow it"), (Read, "/a", "allow it"), (Read, "/key", "block no")]);
 }
 

@@ -156,7 +156,9 @@ fn project(
     let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
     let text = |path: &PathBuf| path.display().to_string();
     let workspaces = config.folders.iter().map(|folder| text(&folder.real)).collect();
-    let policy = Policy::load(sources, &Anchors { workspaces, home: home.as_ref().map(text) })?;
+    let real_path = |path: &str| std::fs::canonicalize(path).ok()?.into_os_string().into_string().ok();
+    let anchors = Anchors { workspaces, home: home.as_ref().map(text), real_path: Some(real_path) };
+    let policy = Policy::load(sources, &anchors)?;
 
     // A folder in the workspace may be deleted and made again, which a handle on it would not survive.
     let root_of =
