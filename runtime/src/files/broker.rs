@@ -140,14 +140,9 @@ impl<'g> Broker<'g> {
             let verdict = project.judge_real(&rules, &place.real, access);
             self.enforce(verdict, access, purpose, &named, accessing_target)?;
         }
-        if let Some(origin) = self.origin_if_moved(&place.real).filter(|_| !writes(access)) {
-            self.enforce(
-                project.judge_real(&rules, &origin, access),
-                access,
-                purpose,
-                &named,
-                accessing_target,
-            )?;
+        if let Some(origin) = self.origin_if_moved(&place.real) {
+            let verdict = project.judge_real(&rules, &origin, access);
+            self.enforce(verdict, access, purpose, &named, accessing_target)?;
         }
 
         let on_the_way = || self.grants.lead_through(&place.real) || self.grants.hold(&named, access);

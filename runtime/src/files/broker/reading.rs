@@ -86,6 +86,10 @@ impl Broker<'_> {
     /// Leaves out what the call may not read, and names that are not UTF-8.
     pub(super) fn list(&mut self, given: &str) -> Result<Vec<Entry>, Refusal> {
         let place = self.admit(given, Access::List, LastLink::Follow, Purpose::Use)?;
+        if place.kind != Some(Kind::Folder) {
+            // The error would tell a file from nothing, which being above a grant does not entitle the call to.
+            self.admit(given, Access::Read, LastLink::Follow, Purpose::Use)?;
+        }
         let named = self.project.names.absolute(given)?;
         let mut entries = Vec::new();
         for (name, kind) in self.staging.list(&place.real)? {
