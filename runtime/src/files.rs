@@ -5,7 +5,7 @@ pub(crate) mod broker;
 pub(crate) mod changes;
 mod diff;
 pub(crate) mod disk;
-mod hard_links;
+pub(crate) mod hard_links;
 pub(crate) mod journal;
 pub(crate) mod names;
 pub(crate) mod protected;

@@ -12,11 +12,11 @@ use super::scope::{Grants, Project};
 use crate::sandbox::protocol::Kind;
 
 /// The verdicts on files that the call may not read, by device and inode.
-pub(super) struct RestrictedFiles<'p>(HashMap<(u64, u64), Verdict<'p>>);
+pub(crate) struct RestrictedFiles<'p>(HashMap<(u64, u64), Verdict<'p>>);
 
 impl<'p> RestrictedFiles<'p> {
     /// Walks the granted folders, so it is done only once a call meets a file with several names.
-    pub(super) fn find(project: &'p Project, grants: &Grants, deadline: Instant) -> io::Result<Self> {
+    pub(crate) fn find(project: &'p Project, grants: &Grants, deadline: Instant) -> io::Result<Self> {
         let (disk, mut found) = (&project.disk, HashMap::new());
         let mut folders: Vec<_> = disk.roots.iter().map(|root| root.path.clone()).collect();
         folders.dedup_by(|inner, outer| inner.starts_with(outer));
@@ -53,11 +53,11 @@ impl<'p> RestrictedFiles<'p> {
         Ok(Self(found))
     }
 
-    pub(super) fn verdict(&self, file: &Metadata) -> Option<Verdict<'p>> {
+    pub(crate) fn verdict(&self, file: &Metadata) -> Option<Verdict<'p>> {
         self.0.get(&(file.dev(), file.ino())).copied()
     }
 }
 
-pub(super) fn has_several_names(file: &Metadata) -> bool {
+pub(crate) fn has_several_names(file: &Metadata) -> bool {
     file.is_file() && file.nlink() > 1
 }

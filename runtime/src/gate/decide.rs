@@ -1,19 +1,24 @@
 //! The verdict before the run: on the call, and on each path that its arguments name.
 
+use std::cell::LazyCell;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use paperclip_guardrails::{Access, Effect, PathArg, Selection, nearest};
 use serde_json::Value;
 
 use super::Core;
 use crate::error::{Problem, quoted};
+use crate::files::changes::NOTHING_WRITTEN;
+use crate::files::hard_links::{RestrictedFiles, has_several_names};
 use crate::files::resolve::{LastLink, Place, resolve};
 use crate::files::scope::{Grants, NamedPath, Project, built_in_block};
 use crate::files::staging::Staging;
 use crate::judgement::{Judgement, accessing, accessing_target};
+use crate::limits::Limits;
 use crate::sandbox::protocol::Kind;
 use crate::tokens::session::Identity;
-use crate::tools::{PathAccess, Tool};
+use crate::tools::{Code, PathAccess, Tool};
 use crate::validator::Call;
 
 pub(super) struct Decision<'g> {
@@ -64,13 +69,16 @@ pub(super) fn decide<'g>(core: &'g Core, identity: &Identity, call: &mut Call) -
     named.iter().for_each(|path| judge_named(project, &rules, path, &mut judgement));
 
     let paths = named.iter().map(|path| project.names.display(&path.absolute)).collect();
+    let narrowed =
+        tool.manifest.paths.as_ref().map(|_| named.iter().flat_map(|path| held(project, path)).collect());
+    let grants =
+        Grants { rules, paths: narrowed, readable: judgement.effect, writes: !tool.manifest.read_only };
+    if matches!(tool.code, Code::Function(_)) && judgement.effect != Effect::Block {
+        judge_unbrokered(project, &grants, &named, &mut judgement);
+    }
     let permit = if judgement.effect == Effect::Block {
         Err(judgement.as_problem())
     } else {
-        let narrowed =
-            tool.manifest.paths.as_ref().map(|_| named.iter().flat_map(|path| held(project, path)).collect());
-        let grants =
-            Grants { rules, paths: narrowed, readable: judgement.effect, writes: !tool.manifest.read_only };
         Ok(Permit { tool, grants, named })
     };
     Decision { judgement, paths, permit }
@@ -189,6 +197,29 @@ fn judge_named(project: &Project, rules: &Selection, path: &Named, judgement: &m
                 };
                 judgement.tighten(verdict, || accessing_target(access, &shown()));
             }
+        }
+    }
+}
+
+/// A function opens its paths by itself, so what the broker would judge later is judged now.
+fn judge_unbrokered(project: &Project, grants: &Grants, named: &[Named], judgement: &mut Judgement) {
+    let deadline = Instant::now() + Limits::default().wall_time;
+    let restricted = LazyCell::new(|| RestrictedFiles::find(project, grants, deadline));
+    for path in named {
+        let shown = || project.names.display(&path.absolute);
+        if path.access != PathAccess::Read {
+            // What it will write is not known, so a rule that grants only certain contents grants it nothing.
+            let verdict =
+                project.policy.judge_write(&grants.rules, &path.real().to_string_lossy(), &NOTHING_WRITTEN);
+            judgement.tighten(verdict, || accessing(Access::Write, &shown()));
+        }
+        if let Some(file) = project.disk.metadata(path.real()).ok().flatten().filter(has_several_names)
+            && let Some(verdict) = match &*restricted {
+                Ok(files) => files.verdict(&file),
+                Err(_) => Some(built_in_block("The search for its other names failed.")),
+            }
+        {
+            judgement.tighten(verdict, || accessing_target(Access::Read, &shown()));
         }
     }
 }
