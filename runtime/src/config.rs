@@ -185,19 +185,21 @@ impl Config {
 
     /// Puts the files that this configuration is made of out of the tools' hands.
     pub(crate) fn protect(&self, protected: &mut Protected) -> Result<(), Error> {
+        // A served folder's own configuration may not be in force now, but it will be when someone runs it.
+        let has_usual_name = self.file.as_ref().is_some_and(|file| file.path.ends_with(CONFIG_FILE));
+        let others = self.folders.iter().filter(|folder| !has_usual_name || folder.real != self.project);
+        for other in others.filter_map(|folder| Self::find(&folder.real).ok()) {
+            let _ = other.protect_own(protected);
+        }
+        self.protect_own(protected)
+    }
+
+    fn protect_own(&self, protected: &mut Protected) -> Result<(), Error> {
         let components = self.tools.iter().filter_map(|tool| tool.wasm.as_ref());
         let file = self.file.iter().map(|file| &file.path);
-        file.chain(self.policy_paths())
-            .chain(&self.policy_files()?)
-            .chain(components)
-            .for_each(|path| protected.freeze(path));
+        file.chain(self.policy_paths()).chain(components).for_each(|path| protected.freeze(path));
         self.keys.paths().for_each(|path| protected.hide(path));
-        if self.file.is_none() {
-            // A served folder's own configuration is not in force now, but it will be when someone runs it.
-            for own in self.folders.iter().filter_map(|folder| Self::find(&folder.real).ok()) {
-                let _ = own.protect(protected);
-            }
-        }
+        self.policy_files()?.iter().for_each(|path| protected.freeze(path));
         Ok(())
     }
 }
