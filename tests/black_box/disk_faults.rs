@@ -10,7 +10,7 @@ use crate::harness::Project;
 use crate::reshuffle::{
     self, BEFORE, Left, all_or_nothing, is_commit, is_on_the_log, is_step, plan, recover, run_traced, script,
 };
-use crate::tracer::{Action, Kind, trace};
+use crate::tracer::{Action, Kind, Syscall, trace};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Lasting {
@@ -67,8 +67,16 @@ fn takes_space(kind: Kind) -> bool {
     matches!(kind, Kind::Write | Kind::Create)
 }
 
-fn log_text(project: &Project) -> String {
-    fs::read_to_string(project.state.join("audit/00000000000000000000.jsonl")).unwrap_or_default()
+/// Brings `on_disk` up to date with what this system call has made durable of the log.
+fn note_sync(project: &Project, call: &Syscall, on_disk: &mut String) {
+    if call.kind == Kind::Sync && call.target.parent() == Some(&project.state.join("audit")) {
+        let log =
+            fs::read_to_string(project.state.join("audit/00000000000000000000.jsonl")).unwrap_or_default();
+        // The file is the segment itself, or the write-ahead file.
+        if fs::read_to_string(&call.target).is_ok_and(|synced| synced.contains(&log[on_disk.len()..])) {
+            *on_disk = log;
+        }
+    }
 }
 
 #[test]
@@ -164,12 +172,25 @@ fn no_change_and_no_byte_of_a_result_comes_before_the_sync_of_its_record() {
                 assert!(!changed || on_disk.contains(r#""type":"intent""#), "a change came before {call:?}");
                 answered |= call.is_stdout;
                 assert!(!answered || on_disk.contains(r#""type":"outcome""#), "a result came too early");
-                if call.kind == Kind::Sync && is_on_the_log(&project, call) {
-                    on_disk = log_text(&project);
-                }
+                note_sync(&project, call, &mut on_disk);
                 Action::Proceed
             });
             assert_eq!((changed, answered), (changes, true));
         }
     }
+}
+
+#[test]
+fn the_order_holds_in_a_process_that_keeps_committing() {
+    const CALLS: usize = 20;
+    let write = |name| script(json!([{"op": "write", "path": format!("{name}.txt"), "text": ""}]));
+    let (project, mut on_disk, mut created) = (reshuffle::project(), String::new(), 0);
+    let output = run_traced(&project, &(0..CALLS).map(write).collect(), |call| {
+        created += usize::from(call.kind == Kind::Create && call.target == project.workspace);
+        assert!(created <= on_disk.matches(r#""type":"intent""#).count());
+        assert!(!call.is_stdout || on_disk.matches(r#""type":"outcome""#).count() == CALLS);
+        note_sync(&project, call, &mut on_disk);
+        Action::Proceed
+    });
+    assert_eq!((output.code, created), (0, CALLS));
 }

@@ -41,12 +41,16 @@ fn end(worker: u32) {
 }
 
 /// The deadline only keeps a failing test from hanging.
-fn ends(process: u32) -> bool {
+fn comes_true(condition: impl Fn() -> bool) -> bool {
     let started = Instant::now();
-    while is_alive(process) && started.elapsed() < Duration::from_secs(30) {
+    while !condition() && started.elapsed() < Duration::from_secs(30) {
         std::thread::sleep(Duration::from_millis(2));
     }
-    !is_alive(process)
+    condition()
+}
+
+fn ends(process: u32) -> bool {
+    comes_true(|| !is_alive(process))
 }
 
 /// A server whose one worker is in a long sleep, that worker, and the id of the call.
@@ -56,9 +60,10 @@ fn asleep() -> (Project, Mcp, u32, u64) {
     let arguments = json!({"ms": 120_000, "touch": "touched.txt"});
     mcp.call("sleep", json!({"ms": 0}));
     let call = mcp.send("tools/call", json!({"name": "sleep", "arguments": arguments}));
-    // A request overtakes only a call that has been running for a while.
-    mcp.request("ping", json!({}));
-    let worker = only_worker(&mcp);
+    let (worker, sleeping) = (only_worker(&mcp), format!("{} ", libc::SYS_futex));
+    assert!(comes_true(|| fs::read_to_string(format!("/proc/{worker}/syscall"))
+        .unwrap()
+        .starts_with(&sleeping)));
     (project, mcp, worker, call)
 }
 
