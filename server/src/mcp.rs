@@ -4,6 +4,7 @@
 //! an MCP library, which would parse the arguments first and let a duplicate key through.
 
 mod lines;
+mod order;
 mod protocol;
 mod stdio;
 

@@ -53,7 +53,7 @@ fn mcp(request_id: &str, answer: Option<&Answer>) -> String {
     let content = fields.and_then(|fields| fields.get("content"));
     let media = content.filter(|content| is_media(content));
 
-    let shown = media.map_or_else(|| to_json(&answer.text), to_json);
+    let shown = media.map_or_else(|| json_escape_simd::escape(&answer.text), to_json);
     match media {
         Some(_) => pieces.push(&shown),
         None => pieces.extend([r#"[{"type":"text","text":"#, &shown, "}]"]),

@@ -17,14 +17,15 @@ pub(crate) fn for_tools() -> wasmtime::Result<Engine> {
     pool.total_memories(MEMORIES).total_tables(TABLES).total_core_instances(CORE_INSTANCES);
     pool.max_memories_per_component(MEMORIES).max_tables_per_component(TABLES);
     pool.max_core_instances_per_component(CORE_INSTANCES);
-    build(pool)
+    // Copy-on-write images need a new descriptor, which a confined worker cannot get.
+    Engine::new(config(pool).memory_init_cow(false))
 }
 
 /// An engine for `instances` of the validator at a time.
 pub(crate) fn for_validator(instances: u32) -> wasmtime::Result<Engine> {
     let mut pool = pool(instances);
     pool.total_memories(instances).total_tables(instances).total_core_instances(instances);
-    build(pool)
+    Engine::new(&config(pool))
 }
 
 fn pool(instances: u32) -> PoolingAllocationConfig {
@@ -35,14 +36,12 @@ fn pool(instances: u32) -> PoolingAllocationConfig {
     pool
 }
 
-fn build(pool: PoolingAllocationConfig) -> wasmtime::Result<Engine> {
+fn config(pool: PoolingAllocationConfig) -> Config {
     let mut config = Config::new();
     config.consume_fuel(true).allocation_strategy(pool);
-    // Copy-on-write images need a new descriptor, which a confined worker cannot get.
-    config.memory_init_cow(false);
     config.wasm_memory64(false).wasm_backtrace_max_frames(None);
     config.generate_address_map(false).native_unwind_info(false);
-    Engine::new(&config)
+    config
 }
 
 /// Bytes left for all of an instance's memories and tables. wasmtime's own limit is per memory.

@@ -2,32 +2,41 @@
 
 use std::sync::OnceLock;
 
-use jsonschema::{PatternOptions, ValidationError, Validator};
+use jsonschema::{Draft, PatternOptions, ValidationError, ValidationOptions, Validator};
 use serde_json::Value;
 
 const MOST_ERRORS_TOLD: usize = 3;
 const LONGEST_ERROR: usize = 300;
 
-/// Compiled on first use, since a process seldom uses every built-in tool.
+/// A built-in tool's is compiled on first use, since a process seldom uses them all.
 #[derive(Default)]
 pub(super) struct Schema(OnceLock<Result<Validator, String>>);
 
 impl Schema {
-    pub(super) fn compile(&self, schema: &Value) -> Result<&Validator, String> {
-        // No `$ref` is fetched, and no pattern can backtrack.
-        let options = || jsonschema::options().offline().with_pattern_options(PatternOptions::regex());
-        let compiled = self.0.get_or_init(|| options().build(schema).map_err(|error| describe(&error)));
-        compiled.as_ref().map_err(String::clone)
+    /// For a schema from outside, whose faults must show when it is loaded.
+    pub(super) fn compile(&self, schema: &Value) -> Result<(), String> {
+        self.0.get_or_init(|| build(jsonschema::options(), schema)).as_ref().map(drop).map_err(String::clone)
     }
 
     pub(super) fn check(&self, schema: &Value, value: &Value) -> Result<(), String> {
-        let validator = self.compile(schema)?;
+        // The built-in schemas mean the same in every draft, and this one is the quickest to start up.
+        let built_in = || build(jsonschema::options().with_draft(Draft::Draft7), schema);
+        let validator = self.0.get_or_init(built_in).as_ref().map_err(String::clone)?;
         if validator.is_valid(value) {
             return Ok(());
         }
         let errors = validator.iter_errors(value).take(MOST_ERRORS_TOLD).map(|error| describe(&error));
         Err(errors.collect::<Vec<_>>().join("; "))
     }
+}
+
+/// No `$ref` is fetched, and no pattern can backtrack.
+fn build(options: ValidationOptions, schema: &Value) -> Result<Validator, String> {
+    options
+        .offline()
+        .with_pattern_options(PatternOptions::regex())
+        .build(schema)
+        .map_err(|error| describe(&error))
 }
 
 /// Names the place and leaves the value out, as it may be huge.

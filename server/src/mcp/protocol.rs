@@ -21,7 +21,7 @@ const UNSUPPORTED_REVISION: i32 = -32022;
 const INSTRUCTIONS: &str = "These tools are guarded by a policy. When a call is blocked or only previewed, nothing \
     was changed: follow the reason that you are given, or tell the user, and do not try to get round it.";
 
-/// As much of a message as is needed to route it. A call's name and arguments are left to the validator.
+/// As much of a message as is needed to route it. What a call asks for is left to the validator.
 #[derive(Deserialize)]
 pub(super) struct Envelope {
     jsonrpc: String,
@@ -32,6 +32,7 @@ pub(super) struct Envelope {
 
 #[derive(Deserialize)]
 struct Params {
+    name: Option<Value>,
     #[serde(rename = "protocolVersion")]
     offered_revision: Option<String>,
     #[serde(rename = "_meta")]
@@ -52,6 +53,13 @@ pub(super) enum Response {
         stateless: bool,
         submitted: Submitted,
     },
+}
+
+impl Envelope {
+    /// The tool that a call seems to be for, which decides only when it runs.
+    pub(super) fn tool(&self) -> Option<&str> {
+        self.params.as_ref()?.name.as_ref()?.as_str()
+    }
 }
 
 /// A line that is too long is still read to its end, without being kept, to find the id to refuse it under.
@@ -77,7 +85,12 @@ pub(super) fn respond(
         Response::Ready(failure(id, code, &session.refuse("invalid_request", message, line)))
     };
     let Envelope { jsonrpc, id, method, params } = match envelope {
+        // serde would fill the fields from a list, by position.
+        Ok(_) if line.trim_ascii_start().starts_with(b"[") => {
+            return Some(refuse(&Value::Null, INVALID_REQUEST, "it is a list"));
+        }
         Ok(envelope) => envelope,
+        Err(_) if line.trim_ascii().is_empty() => return None,
         Err(why) => {
             let code = if why.is_data() { INVALID_REQUEST } else { PARSE_ERROR };
             return Some(refuse(&Value::Null, code, &why.to_string()));

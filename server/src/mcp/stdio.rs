@@ -1,12 +1,13 @@
 //! Serves one client on standard input and output.
 //!
-//! One thread reads a request, runs it and answers it, since a hand-over between threads costs more than most calls.
-//! Requests that are already waiting are run before the answers go out, so that they share one sync of the log.
-//! The thread that started the server watches for a call that is slow, and keeps it from holding up the others.
+//! The thread that reads a request also runs and answers it, since a hand-over costs more than most calls do. Requests
+//! that are already waiting are run before the answers go out, so that they share one sync of the log. Another thread
+//! joins in when there is a backlog, or when a call is slow.
 
 use std::fs::File;
 use std::io::{self, IoSlice, Write};
 use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,35 +16,40 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::Error;
 use super::lines::Lines;
+use super::order::Order;
 use super::protocol::{self, Response};
 
 /// How long an answer may be held back while later requests run. The client can work on it meanwhile.
-const HOLD_ANSWERS_FOR: Duration = Duration::from_micros(500);
+const HOLD_ANSWERS_FOR: Duration = Duration::from_micros(400);
 const WATCH_INTERVAL: Duration = Duration::from_millis(10);
-/// Calls run in the order that they came, unless one takes longer than this.
-const OVERTAKE_AFTER: Duration = Duration::from_secs(1);
-const MOST_CALLS_AT_ONCE: usize = 16;
+/// With more threads than this on quick calls, the one client is what they wait for.
+const THREADS_FOR_A_BACKLOG: usize = 2;
+const MOST_THREADS: usize = 16;
 const PIPE_BYTES: usize = 1 << 20;
 
 struct Server {
+    gate: Gate,
     session: Session,
     input: Mutex<Lines<File>>,
     output: Mutex<File>,
+    order: Order,
     state: Mutex<State>,
-    state_changed: Condvar,
+    wake_watcher: Condvar,
+    wake_spare: Condvar,
 }
 
 #[derive(Default)]
 struct State {
-    /// Counts the threads that have been started. Only the newest reads.
-    reader: u64,
-    threads: usize,
-    /// When the reader began the call that it is in.
-    busy_since: Option<Instant>,
-    /// Whether the watcher must be woken to see that.
+    /// Threads that are serving. Others wait on `wake_spare` to be needed again.
+    active: usize,
+    /// Whether a thread is waiting for the client, which leaves the others nothing to do.
+    listening: bool,
+    requests_taken: u64,
     watcher_asleep: bool,
     answers: Vec<Response>,
-    failure: Option<io::Error>,
+    holding_since: Option<Instant>,
+    ended: bool,
+    failure: Option<Error>,
 }
 
 /// Serves MCP until standard input ends, and every request has been answered.
@@ -54,96 +60,127 @@ pub fn serve_stdio(gate: &Gate, session: Session) -> Result<(), Error> {
     let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     // A large result then needs fewer turns with the client. Not every output is a pipe.
     let _ = rustix::pipe::fcntl_setpipe_size(&output, PIPE_BYTES);
-    let (input, output) = (Mutex::new(Lines::new(input)), Mutex::new(output));
-    Arc::new(Server { session, input, output, state: Mutex::default(), state_changed: Condvar::new() })
-        .watch(gate)
+    let server = Arc::new(Server {
+        gate: gate.clone(),
+        order: Order::new(&session),
+        session,
+        input: Mutex::new(Lines::new(input)),
+        output: Mutex::new(output),
+        state: Mutex::default(),
+        wake_watcher: Condvar::new(),
+        wake_spare: Condvar::new(),
+    });
+    match server.watch() {
+        // A client that has gone away has no more need of the server.
+        Err(Error::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
 }
 
 impl Server {
-    fn watch(self: Arc<Self>, gate: &Gate) -> Result<(), Error> {
+    /// Keeps a slow call from holding up the answers before it and the requests after it.
+    fn watch(self: &Arc<Self>) -> Result<(), Error> {
         let mut state = self.state.lock();
-        self.start_reader(gate, &mut state)?;
-        while state.threads > 0 && state.failure.is_none() {
-            state.watcher_asleep = state.busy_since.is_none();
-            if state.watcher_asleep {
-                self.state_changed.wait(&mut state);
+        self.add_thread(&mut state)?;
+        let running = |state: &mut State| (state.active > 0 || !state.ended) && state.failure.is_none();
+        while running(&mut state) {
+            let taken = state.requests_taken;
+            self.wake_watcher.wait_while_for(&mut state, running, WATCH_INTERVAL);
+            if state.requests_taken != taken {
+                continue;
             }
-            self.state_changed.wait_while_for(&mut state, |state| state.threads > 0, WATCH_INTERVAL);
-            let busy_for = state.busy_since.map_or(Duration::ZERO, |since| since.elapsed());
-            if busy_for > OVERTAKE_AFTER && state.threads < MOST_CALLS_AT_ONCE {
-                self.start_reader(gate, &mut state)?;
+            if state.listening {
+                state.watcher_asleep = true;
+                self.wake_watcher.wait_while(&mut state, |state| state.watcher_asleep && running(state));
+                continue;
             }
-            if busy_for > WATCH_INTERVAL {
-                state.failure =
-                    MutexGuard::unlocked(&mut state, || self.send_answers()).err().or(state.failure.take());
+            if !state.ended && state.active < MOST_THREADS && !self.input.is_locked() {
+                self.add_thread(&mut state)?;
             }
+            MutexGuard::unlocked(&mut state, || self.send_answers())?;
         }
-        // A client that has gone away has no more need of the server.
-        state
-            .failure
-            .take()
-            .filter(|error| error.kind() != io::ErrorKind::BrokenPipe)
-            .map_or(Ok(()), |error| Err(error.into()))
+        state.failure.take().map_or(Ok(()), Err)
     }
 
-    fn start_reader(self: &Arc<Self>, gate: &Gate, state: &mut State) -> Result<(), Error> {
-        (state.reader, state.threads, state.busy_since) = (state.reader + 1, state.threads + 1, None);
-        let (server, reader) = (Arc::clone(self), state.reader);
-        Ok(gate.spawn(move || {
-            let served = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| server.serve(reader)));
-            let served = served.unwrap_or_else(|_| Err(io::Error::other("the server panicked")));
-            let mut state = server.state.lock();
-            state.threads -= 1;
-            state.failure = state.failure.take().or(served.err());
-            server.state_changed.notify_one();
-        })?)
+    fn add_thread(self: &Arc<Self>, state: &mut State) -> Result<(), Error> {
+        if !self.wake_spare.notify_one() {
+            let server = Arc::clone(self);
+            self.gate.spawn(move || server.work())?;
+        }
+        state.active += 1;
+        Ok(())
     }
 
-    /// Runs until the input ends, or until another thread has taken over the reading.
-    fn serve(&self, reader: u64) -> io::Result<()> {
-        let (mut line, mut holding_since) = (Vec::new(), None);
+    fn work(self: &Arc<Self>) {
         loop {
+            let served =
+                catch_unwind(AssertUnwindSafe(|| self.serve().and_then(|()| Ok(self.send_answers()?))));
+            let served = served.unwrap_or_else(|_| Err(io::Error::other("the server panicked").into()));
+            let mut state = self.state.lock();
+            state.active -= 1;
+            state.failure = state.failure.take().or(served.err());
+            if state.ended || state.failure.is_some() {
+                self.wake_watcher.notify_one();
+                return;
+            }
+            self.wake_spare.wait(&mut state);
+        }
+    }
+
+    /// Runs until the input ends, or until another thread is enough.
+    fn serve(self: &Arc<Self>) -> Result<(), Error> {
+        let mut line = Vec::new();
+        while !self.state.lock().listening {
             let mut input = self.input.lock();
-            if let Some(since) = holding_since
-                && (Instant::now() > since + HOLD_ANSWERS_FOR || !input.has_line()?)
-            {
+            if !input.has_line()? {
+                self.state.lock().listening = true;
                 self.send_answers()?;
-                holding_since = None;
             }
             let rest = input.read(&mut line)?;
             let envelope = protocol::envelope(&line, rest)?;
-            drop(input);
-            if line.is_empty() {
-                return self.send_answers();
-            }
-            if line.trim_ascii().is_empty() {
-                continue;
-            }
+            let tool = envelope.as_ref().ok().and_then(|envelope| envelope.tool());
 
-            holding_since = holding_since.or(Some(self.begin_call()));
-            let response = protocol::respond(&self.session, &line, envelope);
             let mut state = self.state.lock();
-            state.answers.extend(response);
-            if state.reader != reader {
-                drop(state);
-                return self.send_answers();
+            (state.listening, state.ended) = (false, line.is_empty());
+            state.requests_taken += 1;
+            if std::mem::take(&mut state.watcher_asleep) {
+                self.wake_watcher.notify_one();
             }
-            state.busy_since = None;
+            if state.ended {
+                // Each spare thread wakes, meets the end of the input, and goes.
+                state.active += self.wake_spare.notify_all();
+                break;
+            }
+            let shares = tool.is_some_and(|tool| self.order.only_reads(tool));
+            if shares && state.active < THREADS_FOR_A_BACKLOG && input.has_backlog() {
+                self.add_thread(&mut state)?;
+            }
+            drop(state);
+
+            let turn = tool.map(|_| self.order.wait_for_turn(shares));
+            drop(input);
+            let answer = protocol::respond(&self.session, &line, envelope);
+            drop(turn);
+            if self.hold(answer) {
+                self.send_answers()?;
+            }
         }
+        Ok(())
     }
 
-    fn begin_call(&self) -> Instant {
+    /// Says whether the answers have been held for long enough.
+    fn hold(&self, answer: Option<Response>) -> bool {
         let (mut state, now) = (self.state.lock(), Instant::now());
-        state.busy_since = Some(now);
-        if std::mem::take(&mut state.watcher_asleep) {
-            self.state_changed.notify_one();
-        }
-        now
+        state.answers.extend(answer);
+        now > *state.holding_since.get_or_insert(now) + HOLD_ANSWERS_FOR
     }
 
     fn send_answers(&self) -> io::Result<()> {
         let mut output = self.output.lock();
-        let answers = std::mem::take(&mut self.state.lock().answers);
+        let mut state = self.state.lock();
+        state.holding_since = None;
+        let answers = std::mem::take(&mut state.answers);
+        drop(state);
         let lines: Vec<_> = answers.into_iter().map(Response::wait).collect();
         let mut slices: Vec<_> =
             lines.iter().flat_map(|line| [line.as_bytes(), b"\n"]).map(IoSlice::new).collect();
