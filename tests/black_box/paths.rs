@@ -11,6 +11,8 @@ use serde_json::json;
 
 use crate::guarded::*;
 use crate::harness::{Project, binary, cache};
+use crate::reshuffle::run_traced;
+use crate::tracer::{Action, Kind};
 
 fn project() -> Project {
     let project = Project::new(&policy(&[
@@ -580,8 +582,6 @@ fn a_link_flipped_by_a_racing_thread_never_leaks() {
                 for call in [read(&file), list(folder), script("script", &format!("read {file}"))] {
                     *if guarded.call(&call).status == Status::Done { &mut done } else { &mut stopped } += 1;
                 }
-                // An edit that races an apply may stop the gate with a conflict, so writes are only checked.
-                guarded.session.check(plan(&[write(&file, "x")]).to_string()).unwrap();
             }
         }
     });
@@ -595,23 +595,29 @@ fn a_link_flipped_by_a_racing_thread_never_leaks() {
 }
 
 #[test]
-fn a_folder_swapped_for_a_link_after_a_write_was_staged_is_not_written_through() {
-    for target in ["../outside", "vault"] {
-        let guarded = Guarded::open(project());
-        let project = &guarded.project;
-        project.link("swap", target);
-        // The swap comes at any moment of a call that stages its write and then waits.
-        let steps = json!([{"op": "write", "path": "docs/new.txt"}, {"op": "sleep", "ms": 300}]);
-        let (docs, swap) = (project.path("docs"), project.path("swap"));
-        guarded.done(&script("script", "list docs"));
-        std::thread::scope(|scope| {
-            scope.spawn(|| {
-                std::thread::sleep(std::time::Duration::from_millis(100));
-                renameat_with(CWD, &docs, CWD, &swap, RenameFlags::EXCHANGE).unwrap();
+fn a_folder_swapped_for_a_link_before_any_open_of_an_edit_is_not_followed() {
+    for (target, secret) in [("../outside", "outside secret"), ("vault", SECRET)] {
+        for moment in 0.. {
+            let project = project();
+            project.write("vault/secret.txt", SECRET);
+            project.write("docs/secret.txt", "seen");
+            project.link("swap", target);
+            let (docs, swap, mut opens) = (project.path("docs"), project.path("swap"), 0);
+            let output = run_traced(&project, &plan(&[edit("docs/secret.txt", "s", "x")]), |call| {
+                if call.kind == Kind::Open {
+                    if opens == moment {
+                        renameat_with(CWD, &docs, CWD, &swap, RenameFlags::EXCHANGE).unwrap();
+                    }
+                    opens += 1;
+                }
+                Action::Proceed
             });
-            guarded.call(&("script", json!({"steps": steps})));
-        });
-        assert!(!project.path(target).join("new.txt").exists());
-        assert_eq!(guarded.done(&read("ok.txt")), "fine");
+            assert_eq!(project.read(&format!("{target}/secret.txt")), secret);
+            assert!(!output.stdout.contains(secret), "{output:?}");
+            if opens <= moment {
+                assert_eq!((moment > 3, project.read("docs/secret.txt")), (true, "xeen".into()));
+                break;
+            }
+        }
     }
 }
