@@ -36,9 +36,17 @@ pub enum Error {
     /// An interrupted change cannot be undone without overwriting someone's later edit.
     #[error("{0}")]
     Conflict(String),
-    /// A call's file changes are all in place, and then this failed. The next recovery records them.
-    #[error("the call's changes were applied, so do not repeat it, but its result is withheld: {0}")]
-    Unconfirmed(Box<Error>),
+    /// Some calls took effect, and then the log or the journal failed. The next recovery records any file changes.
+    #[error(
+        "the changes of {} were applied, so do not repeat them, but the results are withheld: {cause}",
+        listed(calls)
+    )]
+    Unconfirmed {
+        /// The planner's ids for those calls.
+        calls: Vec<String>,
+        /// What failed.
+        cause: Box<Error>,
+    },
     /// One of Paperclip's own files cannot be used.
     #[error("cannot {action} {}: {cause}", path.display())]
     Io {
@@ -61,9 +69,19 @@ impl Error {
             Self::Sandbox(_) => "sandbox_unavailable",
             Self::Log(_) => "log_unavailable",
             Self::Conflict(_) => "conflict",
-            Self::Unconfirmed(_) => "unconfirmed",
+            Self::Unconfirmed { .. } => "unconfirmed",
             Self::Io { .. } => "io",
         }
+    }
+
+    /// This error, when these calls have taken effect before it.
+    pub(crate) fn after(self, earlier: impl IntoIterator<Item = String>) -> Self {
+        let (later, cause) = match self {
+            Self::Unconfirmed { calls, cause } => (calls, cause),
+            other => (Vec::new(), Box::new(other)),
+        };
+        let calls: Vec<_> = earlier.into_iter().chain(later).collect();
+        if calls.is_empty() { *cause } else { Self::Unconfirmed { calls, cause } }
     }
 
     /// For `map_err`.
@@ -92,6 +110,10 @@ impl From<&Error> for Problem {
     fn from(error: &Error) -> Self {
         Self::new(error.code(), error.to_string())
     }
+}
+
+fn listed(calls: &[String]) -> String {
+    calls.iter().map(|id| quoted(id)).collect::<Vec<_>>().join(", ")
 }
 
 /// Someone else's text, quoted for a message: one line, with nothing invisible, and not too long.

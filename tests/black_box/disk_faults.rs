@@ -53,7 +53,7 @@ fn fail_each(kinds: fn(Kind) -> bool, errno: Errno, lasting: Lasting) -> BTreeSe
         let error = report.get("error").unwrap_or(&report["calls"][0]["error"]);
         let message = error["message"].as_str().expect("a failure went unreported");
         assert!(output.code != 0 && message.contains(&format!("(os error {})", errno as i32)), "{message}");
-        assert_eq!(message.contains("changes were applied"), left == Left::Everything, "{message}");
+        assert_eq!(message.contains("were applied"), left == Left::Everything, "{message}");
         codes.insert(error["code"].as_str().unwrap().to_owned());
         if left == Left::Nothing {
             assert_eq!(project.run(&plan()).0, 0);

@@ -66,7 +66,7 @@ impl<'a, 'j> Apply<'a, 'j> {
     }
 
     /// The inner error means that nothing was changed. The outer one means that recovery is needed.
-    pub(crate) fn run(mut self, _intent: Recorded) -> Result<Result<(), Problem>, Error> {
+    pub(crate) fn run(mut self, _intent: Recorded, planners_id: &str) -> Result<Result<(), Problem>, Error> {
         let mut result = self.attempt(true);
         if matches!(result, Err(Obstacle::NoExchange)) {
             self.settle()?;
@@ -75,7 +75,7 @@ impl<'a, 'j> Apply<'a, 'j> {
         match result {
             // Only the journal's last sync failed. A power cut might lose the commit, so the old files must stay.
             Err(obstacle) if self.journal.unfinished().is_some_and(|(_, committed)| committed) => {
-                Err(Error::Unconfirmed(self.journal.stuck(obstacle).into()))
+                Err(self.journal.stuck(obstacle).after([planners_id.to_owned()]))
             }
             result => self.settle().map(|()| result.map_err(|obstacle| explain(self.project, obstacle))),
         }

@@ -45,6 +45,8 @@ pub(super) struct Ending {
     pub(super) output: Option<Value>,
     pub(super) failure: Option<Failure>,
     pub(super) changes: Vec<Listed>,
+    /// Whether it may have changed something, and so must not simply be sent again.
+    took_effect: bool,
 }
 
 /// One call on its way.
@@ -72,57 +74,47 @@ pub(super) fn pass(
     let record = CallRecord::new(core, author);
     let mut passage = Passage { core, record, mode, judgement, touched: Touched::default(), workspace: None };
 
-    let permit = permit.map_err(Ending::blocked).and_then(|permit| passage.unless_skipped(permit));
-    let verdict =
-        passage.record.verdict(identity, &call, &args, &paths, &passage.judgement, permit.as_ref().ok())?;
+    let skipped = permit.as_ref().is_ok_and(|permit| passage.is_skipped(permit));
+    let running = permit.as_ref().ok().filter(|_| !skipped);
+    let verdict = passage.record.verdict(identity, &call, &args, &paths, &passage.judgement, running)?;
     let ending = match permit {
-        Err(ending) => ending,
+        Err(problem) => Ending::blocked(problem),
+        Ok(_) if skipped => Ending::skipped(),
         Ok(permit) => match &permit.tool().code {
             Code::Wasm(wasm) => {
                 let Passage { record, judgement, touched, .. } = &mut passage;
                 let ran = execute::wasm(core, record, permit, wasm, &args, judgement, touched);
-                passage.settle(ran)?
+                passage.settle(ran, &call.id)?
             }
             Code::Function(_) if mode == Mode::Check || passage.judgement.effect != Effect::Allow => {
                 Ending::new(Status::Previewed)
             }
             Code::Function(body) => {
-                let recorded = verdict.sync(&core.log)?;
-                execute::function(core, recorded, permit, body, &call.args)
-                    .map_or_else(Ending::failed, Ending::done)
+                let took_effect = !permit.tool().manifest.read_only;
+                let ran = execute::function(core, verdict.sync(&core.log)?, permit, body, &call.args);
+                Ending { took_effect, ..ran.map_or_else(Ending::failed, Ending::done) }
             }
         },
     };
 
-    let Passage { record, judgement, touched, workspace, .. } = passage;
-    let mut record = record.outcome(&judgement, &ending, &touched, mode == Mode::Check);
-    if let Some(mut workspace) = workspace {
-        record = record.and_then(|record| record.sync(&core.log)).map(Recording::Synced);
-        record = record.and_then(|record| workspace.finish().map(|()| record));
-        if ending.status == Status::Done {
-            record = record.map_err(|error| Error::Unconfirmed(error.into()));
-        }
-    }
-    Ok(Answered { call, judgement, ending, record: record? })
+    let (judgement, record) =
+        passage.close(&ending).map_err(|error| error.after(ending.took_effect.then(|| call.id.clone())))?;
+    Ok(Answered { call, judgement, ending, record })
 }
 
 impl<'a> Passage<'a> {
     /// A tool that declares no change is run all the same, and skipped if it turns out to make one.
-    fn unless_skipped<'g>(&self, permit: Permit<'g>) -> Result<Permit<'g>, Ending> {
+    fn is_skipped(&self, permit: &Permit) -> bool {
         let tool = permit.tool();
         let names_a_target = permit.named().iter().any(|path| path.access != PathAccess::Read);
         let unstaged = matches!(tool.code, Code::Function(_)) && !tool.manifest.read_only;
-        if self.mode == Mode::AfterSetback
+        self.mode == Mode::AfterSetback
             && self.judgement.effect == Effect::Allow
             && (names_a_target || unstaged)
-        {
-            return Err(Ending::skipped());
-        }
-        Ok(permit)
     }
 
     /// Blocked, previewed and allowed calls are the same run. They differ in what becomes of the staged changes.
-    fn settle(&mut self, ran: Result<(Value, Changes), Failure>) -> Result<Ending, Error> {
+    fn settle(&mut self, ran: Result<(Value, Changes), Failure>, id: &str) -> Result<Ending, Error> {
         Ok(match (self.judgement.effect, ran) {
             (Effect::Block, _) => Ending::blocked(self.judgement.as_problem()),
             (_, Err(failure)) => Ending::failed(failure),
@@ -132,28 +124,41 @@ impl<'a> Passage<'a> {
             }
             (Effect::Allow, Ok((output, changes))) if changes.is_empty() => Ending::done(output),
             (Effect::Allow, Ok(_)) if self.mode == Mode::AfterSetback => Ending::skipped(),
-            (Effect::Allow, Ok((output, changes))) => self.apply(output, changes)?,
+            (Effect::Allow, Ok((output, changes))) => self.apply(output, changes, id)?,
         })
     }
 
-    fn apply(&mut self, output: Value, mut changes: Changes) -> Result<Ending, Error> {
+    fn apply(&mut self, output: Value, mut changes: Changes, id: &str) -> Result<Ending, Error> {
         let _step = tracing::trace_span!("apply").entered();
         let listed = std::mem::take(&mut changes.listed);
         let workspace = self.workspace.insert(recover::lock(self.core)?);
         let applied = match Apply::begin(&self.core.project, workspace, self.record.origin(), changes) {
-            Ok(apply) => apply.run(self.record.intent(&self.judgement, &listed)?.sync(&self.core.log)?)?,
+            Ok(apply) => {
+                apply.run(self.record.intent(&self.judgement, &listed)?.sync(&self.core.log)?, id)?
+            }
             Err(conflict) => Err(conflict),
         };
         Ok(match applied {
-            Ok(()) => Ending { changes: listed, ..Ending::done(output) },
+            Ok(()) => Ending { changes: listed, took_effect: true, ..Ending::done(output) },
             Err(problem) => Ending::failed(problem.into()),
         })
+    }
+
+    /// Records the outcome. After an apply, that must be on disk before the journal is emptied.
+    fn close(self, ending: &Ending) -> Result<(Judgement, Recording), Error> {
+        let mut record =
+            self.record.outcome(&self.judgement, ending, &self.touched, self.mode == Mode::Check)?;
+        if let Some(mut workspace) = self.workspace {
+            record = Recording::Synced(record.sync(&self.core.log)?);
+            workspace.finish()?;
+        }
+        Ok((self.judgement, record))
     }
 }
 
 impl Ending {
     fn new(status: Status) -> Self {
-        Self { status, output: None, failure: None, changes: Vec::new() }
+        Self { status, output: None, failure: None, changes: Vec::new(), took_effect: false }
     }
 
     fn done(output: Value) -> Self {
@@ -177,6 +182,11 @@ impl Ending {
 impl Answered {
     pub(super) fn is_done(&self) -> bool {
         self.ending.status == Status::Done
+    }
+
+    /// The ids of those of `calls` that took effect.
+    pub(super) fn with_effects(calls: &[Self]) -> Vec<String> {
+        calls.iter().filter(|it| it.ending.took_effect).map(|it| it.call.id.clone()).collect()
     }
 
     pub(super) fn sync(self, core: &Core) -> Result<CallReport, Error> {

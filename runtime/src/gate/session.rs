@@ -125,7 +125,8 @@ impl Session {
             core.validator.parse(input).map_err(|problem| author.refusal(&core.log, problem, Some(input)))?;
         let mut calls = Vec::with_capacity(plan.calls.len());
         for call in plan.calls {
-            let answered = self.pass_call(Arc::clone(&identity), call, mode)?;
+            let answered = self.pass_call(Arc::clone(&identity), call, mode);
+            let answered = answered.map_err(|error| error.after(Answered::with_effects(&calls)))?;
             if mode == Mode::Apply && !answered.is_done() {
                 mode = Mode::AfterSetback;
             }
@@ -164,8 +165,10 @@ impl Session {
 impl Submitted {
     /// Returns once the records are on disk, with those of every plan submitted so far.
     pub fn wait(self) -> Result<Report, Error> {
+        let with_effects = Answered::with_effects(&self.calls);
         let calls =
-            self.calls.into_iter().map(|answered| answered.sync(&self.core)).collect::<Result<_, _>>()?;
+            self.calls.into_iter().map(|answered| answered.sync(&self.core)).collect::<Result<_, _>>();
+        let calls = calls.map_err(|error| error.after(with_effects))?;
         Ok(Report { calls, format: self.format, request_id: self.request_id })
     }
 }
