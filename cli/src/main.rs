@@ -1,136 +1,53 @@
-//! The `paperclip` command.
+//! The `paperclip` command. It reads the command line, asks the runtime, and shows the answer.
 
-use std::io::Read;
-use std::path::PathBuf;
+mod args;
+mod audit;
+mod blocks;
+mod doctor;
+mod exit;
+mod identity;
+mod init;
+mod mcp;
+mod output;
+mod plan;
+mod project;
+mod tools;
+mod visible;
+
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
-use paperclip_runtime::{Config, Effect, Error, Gate, Session, SessionOptions, State, Status, Validator};
-use serde_json::{Value, json};
-
-#[derive(Parser)]
-#[command(name = "paperclip", version)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-    #[arg(long, global = true)]
-    json: bool,
-    #[arg(long, global = true, env = "PAPERCLIP_CONFIG")]
-    config: Option<PathBuf>,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    Parse {
-        file: Option<PathBuf>,
-    },
-    Check {
-        file: Option<PathBuf>,
-        #[command(flatten)]
-        caller: Caller,
-    },
-    Run {
-        file: Option<PathBuf>,
-        #[arg(long)]
-        reply: bool,
-        #[command(flatten)]
-        caller: Caller,
-    },
-    Mcp {
-        folders: Vec<PathBuf>,
-        #[command(flatten)]
-        caller: Caller,
-    },
-    #[command(subcommand)]
-    Audit(Audit),
-}
-
-#[derive(Subcommand)]
-enum Audit {
-    Verify,
-}
-
-#[derive(Args)]
-struct Caller {
-    #[arg(long, env = "PAPERCLIP_TOKEN", hide_env_values = true)]
-    token: Option<String>,
-    #[arg(long)]
-    session: Option<String>,
-}
+use args::{Cli, Command};
+use clap::Parser;
+use exit::{Exit, Failure};
+use output::Output;
+use project::Project;
 
 fn main() -> ExitCode {
     paperclip_runtime::worker_entry();
-    ExitCode::from(run(Cli::parse()).unwrap_or_else(|error| {
-        let code = match error {
-            Error::Refused(_) | Error::Sandbox(_) | Error::Log(_) => 3,
-            Error::Conflict(_) => 1,
-            _ => 2,
-        };
-        print(json!({"error": {"code": error.code(), "message": error.to_string()}}), code)
-    }))
-}
 
-fn run(cli: Cli) -> Result<u8, Error> {
-    let config = || cli.config.as_ref().map_or_else(|| Config::find("."), Config::load);
-    Ok(match cli.command {
-        Command::Parse { file } => {
-            print(json!(Validator::new()?.parse(input(file)?).map_err(Error::Refused)?), 0)
-        }
-        Command::Check { file, caller } => {
-            let verdicts = session(&Gate::open(config()?)?, caller)?.check(input(file)?)?;
-            print(
-                json!(verdicts),
-                3 * u8::from(verdicts.calls.iter().any(|call| call.verdict == Effect::Block)),
-            )
-        }
-        Command::Run { file, reply, caller } => {
-            let report = session(&Gate::open(config()?)?, caller)?.run(input(file)?)?;
-            let codes = report.calls.iter().map(|call| match call.status {
-                Status::Done | Status::Previewed => 0,
-                Status::Failed => 1,
-                _ => 3,
-            });
-            println!("{}", if reply { report.reply() } else { json!(report).to_string() });
-            codes.max().unwrap_or(0)
-        }
-        Command::Mcp { folders, caller } => {
-            let gate = Gate::open(if folders.is_empty() { config()? } else { Config::folders(folders)? })?;
-            let served = paperclip_server::mcp::serve_stdio(&gate, session(&gate, caller)?);
-            u8::from(served.inspect_err(|error| eprintln!("{error}")).is_err())
-        }
-        Command::Audit(Audit::Verify) => {
-            let folder = State::of_folder(".")?.audit_folder();
-            match paperclip_audit::verify(&folder, &paperclip_audit::stated_key(&folder)?, None) {
-                Ok(verified) => print(
-                    json!({"ok": true, "records": verified.records, "tails_set_aside": verified.tails_set_aside}),
-                    0,
-                ),
-                Err(fault) => print(
-                    json!({"ok": false, "error": {"code": "verification_failed", "message": fault.to_string()}, "fault": fault}),
-                    1,
-                ),
-            }
-        }
-    })
-}
-
-fn session(gate: &Gate, Caller { token, session }: Caller) -> Result<Session, Error> {
-    gate.session_with(&SessionOptions { token, session, caller: None })
-}
-
-fn input(file: Option<PathBuf>) -> Result<Vec<u8>, Error> {
-    let path = file.filter(|file| file.as_os_str() != "-");
-    let mut bytes = Vec::new();
-    let most = paperclip_runtime::MAX_INPUT as u64 + 1;
-    let read = match &path {
-        Some(path) => std::fs::File::open(path).and_then(|file| file.take(most).read_to_end(&mut bytes)),
-        None => std::io::stdin().take(most).read_to_end(&mut bytes),
+    let parsed = Cli::try_parse();
+    let mut out = Output::new(parsed.as_ref().map_or_else(|_| args::asks_for_json(), |cli| cli.json));
+    let result = match parsed {
+        Ok(cli) => dispatch(cli.command, &Project::new(cli.config), &mut out),
+        Err(error) => args::explain(&error, &mut out),
     };
-    read.map_err(|cause| Error::Io { action: "read", path: path.unwrap_or_default(), cause })?;
-    Ok(bytes)
+    let exit = result.unwrap_or_else(|failure| failure.report(&mut out));
+    ExitCode::from(exit.max(out.finish()) as u8)
 }
 
-fn print(value: Value, code: u8) -> u8 {
-    println!("{value}");
-    code
+fn dispatch(command: Command, project: &Project, out: &mut Output) -> Result<Exit, Failure> {
+    match command {
+        Command::Init { dir } => init::write(&dir, out),
+        Command::Doctor => Ok(doctor::examine(project, out)),
+        Command::Parse { input } => plan::parse(&input, out),
+        Command::Check { input, caller } => plan::check(project, &input, caller, out),
+        Command::Run { input, reply, caller } => plan::run(project, &input, caller, reply, out),
+        Command::Mcp { dirs, caller } => mcp::serve(project, &dirs, caller),
+        Command::Audit(command) => audit::dispatch(command, project, out),
+        Command::Tool(command) => tools::dispatch(command, project, out),
+        Command::Token(command) => identity::token(command, project, out),
+        Command::Session(command) => identity::session(command, project, out),
+        Command::Trust => project.trust(out),
+        Command::Completions { shell } => Ok(args::completions(shell, out)),
+    }
 }

@@ -1,0 +1,259 @@
+//! The command line. The doc comments here are the help texts.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+use jiff::{Span, SpanRelativeTo};
+use paperclip_runtime::Format;
+use serde_json::json;
+
+use crate::exit::{Exit, Failure};
+use crate::output::Output;
+
+const OVERVIEW: &str = r#"Example:
+  paperclip init
+  echo '{"tool": "list_directory", "args": {"path": "."}}' | paperclip run
+  paperclip audit verify
+
+Exit codes: 0 done or previewed; 1 a tool or a verification failed;
+            2 bad usage, configuration or policy; 3 blocked, skipped or refused"#;
+
+/// Runs an AI planner's tool calls under a policy, in a sandbox, with a signed log
+#[derive(Parser)]
+#[command(name = "paperclip", bin_name = "paperclip", version, after_help = OVERVIEW)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print results and errors as JSON
+    #[arg(long, global = true, overrides_with = "json", display_order = 100)]
+    pub json: bool,
+    /// The configuration to use [env: PAPERCLIP_CONFIG]
+    #[arg(long, global = true, value_name = "FILE", display_order = 100)]
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write a configuration and a safe policy to start from
+    #[command(after_help = "Example:\n  paperclip init my-project")]
+    Init {
+        /// The project's folder
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+    },
+    /// Test this machine's confinement, and the project's setup
+    #[command(after_help = "Example:\n  paperclip doctor")]
+    Doctor,
+    /// Show the calls in what a model said
+    #[command(after_help = "Example:\n  paperclip parse response.json")]
+    Parse {
+        #[command(flatten)]
+        input: Input,
+    },
+    /// Show the verdict on each call, and change nothing
+    #[command(after_help = "Example:\n  paperclip check response.json")]
+    Check {
+        #[command(flatten)]
+        input: Input,
+        #[command(flatten)]
+        caller: Caller,
+    },
+    /// Judge each call, run those that are permitted, and log it all
+    #[command(
+        after_help = "Examples:\n  paperclip run response.json\n  paperclip run --reply < response.json"
+    )]
+    Run {
+        #[command(flatten)]
+        input: Input,
+        /// Print the message for the planner, in the format that the plan came in
+        #[arg(long)]
+        reply: bool,
+        #[command(flatten)]
+        caller: Caller,
+    },
+    /// Serve the tools over MCP, on standard input and output
+    #[command(
+        after_help = "Examples:\n  paperclip mcp ~/notes ~/code\n  paperclip mcp --config paperclip.yaml"
+    )]
+    Mcp {
+        /// Folders to serve under the `init` policy, in place of a configuration
+        #[arg(value_name = "DIR")]
+        dirs: Vec<PathBuf>,
+        #[command(flatten)]
+        caller: Caller,
+    },
+    /// Read and verify the log
+    #[command(subcommand, after_help = "Example:\n  paperclip audit log --last 20")]
+    Audit(AuditCommand),
+    /// See the tools
+    #[command(subcommand, after_help = "Example:\n  paperclip tool list")]
+    Tool(ToolCommand),
+    /// Issue tokens that name a caller and narrow what it may do
+    #[command(subcommand, after_help = TOKEN_EXAMPLE)]
+    Token(TokenCommand),
+    /// List and start sessions
+    #[command(subcommand, after_help = SESSION_EXAMPLE)]
+    Session(SessionCommand),
+    /// Pin this folder's configuration and policy, so that they may reach outside it
+    #[command(after_help = "Example:\n  less paperclip.yaml policy.yaml && paperclip trust")]
+    Trust,
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(paperclip completions bash)")]
+    Completions { shell: Shell },
+}
+
+#[derive(Args)]
+pub struct Input {
+    /// What the model said, in any supported format; - is standard input
+    #[arg(default_value = "-")]
+    pub file: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Caller {
+    /// Call under a token from `token issue`
+    #[arg(long, env = "PAPERCLIP_TOKEN", hide_env_values = true)]
+    pub token: Option<String>,
+    /// Call in a session from `session new`
+    #[arg(long, value_name = "ID")]
+    pub session: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum AuditCommand {
+    /// Print the public key that checks the log
+    #[command(after_help = "Example:\n  paperclip audit key > log.key")]
+    Key,
+    /// Print the latest signed checkpoint, to keep elsewhere
+    #[command(after_help = "Example:\n  paperclip audit checkpoint > monday.checkpoint")]
+    Checkpoint,
+    /// Check every byte of a log, and say what that proves
+    #[command(
+        after_help = "Example:\n  paperclip audit verify copy/ --key log.key --since monday.checkpoint"
+    )]
+    Verify {
+        /// A log's folder, the state folder that holds it, or a project's folder
+        dir: Option<PathBuf>,
+        /// What `audit key` printed, or a file that holds it
+        #[arg(long)]
+        key: Option<String>,
+        /// A file from `audit checkpoint`, which the log must extend
+        #[arg(long, value_name = "CHECKPOINT_FILE")]
+        since: Option<PathBuf>,
+    },
+    /// List what happened, oldest first
+    #[command(after_help = "Example:\n  paperclip audit log --last 20")]
+    Log {
+        /// Only the last N lines, or with --json the last N records
+        #[arg(long, value_name = "N")]
+        last: Option<usize>,
+    },
+    /// Tell one call's story, with its diff
+    #[command(after_help = "Example:\n  paperclip audit show 12")]
+    Show {
+        /// A record's index, as in a receipt or `audit log`, or a call's id in the log
+        #[arg(value_name = "INDEX|CALL_ID")]
+        which: String,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum ToolCommand {
+    /// List the tools that the caller could be permitted
+    #[command(after_help = "Example:\n  paperclip tool list --format anthropic")]
+    List {
+        /// Print definitions for a vendor's API, such as openai, anthropic or gemini
+        #[arg(long, value_name = "VENDOR")]
+        format: Option<Format>,
+        #[command(flatten)]
+        caller: Caller,
+    },
+}
+
+const TOKEN_EXAMPLE: &str = "Example:\n  paperclip token issue --subject ci --scope 'tool:read_*' --ttl 1h";
+
+#[derive(Subcommand)]
+pub enum TokenCommand {
+    /// Print a new session token
+    #[command(after_help = TOKEN_EXAMPLE)]
+    Issue {
+        /// Who the log will say is calling
+        #[arg(long, value_name = "NAME")]
+        subject: String,
+        /// One or more of tool:GLOB, approve and audit
+        #[arg(long = "scope", value_name = "SCOPE", required = true, num_args = 1..)]
+        scopes: Vec<String>,
+        /// How long it lasts, at most 30d [default: 15m]
+        #[arg(long, value_parser = lifetime)]
+        ttl: Option<Duration>,
+        /// Bind it to a session from `session new`
+        #[arg(long, value_name = "ID")]
+        session: Option<String>,
+    },
+}
+
+const SESSION_EXAMPLE: &str =
+    "Example:\n  paperclip run --session \"$(paperclip session new)\" response.json";
+
+#[derive(Subcommand)]
+pub enum SessionCommand {
+    /// List the sessions, oldest first
+    #[command(after_help = "Example:\n  paperclip session list --json")]
+    List,
+    /// Start a session with no history, and print its id
+    #[command(after_help = SESSION_EXAMPLE)]
+    New,
+}
+
+/// For a command line that did not parse, whose error must still be JSON.
+pub fn asks_for_json() -> bool {
+    std::env::args_os().take_while(|arg| arg != "--").any(|arg| arg == "--json")
+}
+
+/// Clap gives help and the version as errors too.
+pub fn explain(error: &clap::Error, out: &mut Output) -> Result<Exit, Failure> {
+    let text = error.render();
+    match error.kind() {
+        ErrorKind::DisplayHelp | ErrorKind::DisplayVersion => {
+            write!(out, "{}", text.ansi());
+            Ok(Exit::Done)
+        }
+        ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            Err(Failure::Usage(format!("name a command\n\n{}", text.to_string().trim_end())))
+        }
+        _ => Err(Failure::Usage(text.to_string().trim_start_matches("error: ").trim_end().to_owned())),
+    }
+}
+
+/// `paperclip completions`.
+pub fn completions(shell: Shell, out: &mut Output) -> Exit {
+    // The generator panics if a write fails, which one to memory cannot.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "paperclip", &mut script);
+    let script = String::from_utf8_lossy(&script);
+    out.result(&json!({ "script": script }), |out| write!(out, "{script}"));
+    Exit::Done
+}
+
+fn lifetime(text: &str) -> Result<Duration, &'static str> {
+    let time = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    time.and_then(Duration::try_from).map_err(|_| "write a time with its unit, such as 90s, 15m, 8h or 7d")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example() {
+        Cli::command().debug_assert();
+        let mut pending = vec![Cli::command()];
+        while let Some(command) = pending.pop() {
+            assert!(command.get_after_help().unwrap().to_string().starts_with("Example"), "{command}");
+            pending.extend(command.get_subcommands().cloned());
+        }
+    }
+}

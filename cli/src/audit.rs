@@ -1,0 +1,47 @@
+//! `paperclip audit`. These commands need no policy, and none of them writes to the log.
+
+mod log;
+mod show;
+mod unseal;
+mod verify;
+
+use paperclip_audit::latest_checkpoint;
+use paperclip_runtime::State;
+use serde_json::json;
+
+use crate::args::AuditCommand;
+use crate::exit::{Exit, Failure};
+use crate::output::Output;
+use crate::project::Project;
+
+/// Runs one of the `audit` commands.
+pub fn dispatch(command: AuditCommand, project: &Project, out: &mut Output) -> Result<Exit, Failure> {
+    match command {
+        AuditCommand::Key => {
+            let key = project.state_with_keys()?.verifier_key()?.to_string();
+            out.result(&json!({ "key": key }), |out| out.exact(&key));
+            Ok(Exit::Done)
+        }
+        AuditCommand::Checkpoint => {
+            let checkpoint = latest_checkpoint(&logged(project)?.audit_folder())?;
+            let value = json!({"checkpoint": checkpoint, "size": checkpoint.size()});
+            out.result(&value, |out| out.exact(checkpoint.to_string().trim_end()));
+            Ok(Exit::Done)
+        }
+        AuditCommand::Verify { dir, key, since } => {
+            verify::verify(project, dir.as_deref(), key.as_deref(), since.as_deref(), out)
+        }
+        AuditCommand::Log { last } => log::list(&logged(project)?, last, out),
+        AuditCommand::Show { which } => show::show(&logged(project)?, &which, out),
+    }
+}
+
+/// The project's state, if it has a log.
+fn logged(project: &Project) -> Result<State, Failure> {
+    let state = project.state_to_read()?;
+    if state.audit_folder().try_exists().is_ok_and(|exists| !exists) {
+        let remedy = "Run this in the project's folder, or set PAPERCLIP_STATE";
+        return Err(Failure::NotFound(format!("there is no log in {}. {remedy}", state.folder().display())));
+    }
+    Ok(state)
+}

@@ -1,0 +1,56 @@
+//! `paperclip mcp`. Standard output belongs to the protocol.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use paperclip_runtime::Config;
+use paperclip_server::mcp;
+
+use crate::args::Caller;
+use crate::exit::{Exit, Failure};
+use crate::output::warn;
+use crate::project::{Project, open_gate};
+
+const FORMS: &str = "
+
+  paperclip mcp DIR...          serves folders under the `init` policy
+  paperclip mcp --config FILE   serves a project under its own policy";
+
+/// Serves until the client closes standard input.
+pub fn serve(project: &Project, folders: &[PathBuf], caller: Caller) -> Result<Exit, Failure> {
+    // Editors start this in any folder, so a configuration that is only lying there is never used.
+    let config = match (folders, project.named()) {
+        ([], Some(file)) => Config::load(file)?,
+        ([], None) => return Err(Failure::Usage(format!("say what to serve{FORMS}"))),
+        _ if project.named_on_line => {
+            return Err(Failure::Usage(format!("give folders or --config, not both{FORMS}")));
+        }
+        _ => Config::folders(present(folders))?,
+    };
+    let gate = open_gate(config)?;
+    match mcp::serve_stdio(&gate, caller.enter(&gate)?) {
+        Ok(()) => Ok(Exit::Done),
+        Err(mcp::Error::Io(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(Exit::Done),
+        Err(mcp::Error::Io(error)) => Err(Failure::Connection(error)),
+        Err(mcp::Error::Gate(error)) => Err(error.into()),
+    }
+}
+
+/// An unplugged drive must not take the other folders down. If none is left, the runtime says why.
+fn present(folders: &[PathBuf]) -> Vec<PathBuf> {
+    let (present, missing): (Vec<_>, Vec<_>) =
+        folders.iter().map(|folder| expand_home(folder)).partition(|folder| folder.is_dir());
+    if present.is_empty() {
+        return missing;
+    }
+    for folder in missing {
+        warn(format_args!("there is no folder {}, so it is not served", folder.display()));
+    }
+    present
+}
+
+/// No shell stands between an editor's settings and this command.
+fn expand_home(folder: &Path) -> PathBuf {
+    let expanded = folder.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    expanded.unwrap_or_else(|| folder.to_owned())
+}
