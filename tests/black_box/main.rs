@@ -27,3 +27,5 @@ mod protected;
 mod tokens;
 mod trust;
 mod verdicts;
+mod audit;
+mod cli;
