@@ -1,8 +1,8 @@
 //! Writes commits, in turn with other processes: catching up, recovery and rotation.
 
 use std::fs::{self, File};
-use std::io::Read;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -138,9 +138,10 @@ impl Writer {
 
     fn catch_up(&mut self) -> Result<(), Error> {
         loop {
-            let status = self.segment.file.metadata().map_err(Fault::reading(&self.segment.path))?;
-            let (end, known) = (status.len(), &self.head.position);
-            if end < known.offset || status.nlink() == 0 {
+            let (end, names) =
+                length_and_names(&self.segment.file).map_err(Fault::reading(&self.segment.path))?;
+            let known = &self.head.position;
+            if end < known.offset || names == 0 {
                 return Err(self.segment.fault(self.head.checkpoint.size(), FaultKind::Shortened).into());
             }
             if end > known.offset
@@ -261,6 +262,19 @@ impl Drop for Writer {
             let _ = self.sync();
         }
     }
+}
+
+/// Asking for a file's times as well would have Linux stamp every write afresh, and each sync write the inode too.
+#[cfg(target_os = "linux")]
+fn length_and_names(file: &File) -> io::Result<(u64, u64)> {
+    use rustix::fs::{AtFlags, StatxFlags, statx};
+    let status = statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::SIZE | StatxFlags::NLINK)?;
+    Ok((status.stx_size, status.stx_nlink.into()))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn length_and_names(file: &File) -> io::Result<(u64, u64)> {
+    file.metadata().map(|status| (status.len(), std::os::unix::fs::MetadataExt::nlink(&status)))
 }
 
 /// Makes the segment that continues `tree`. It appears whole or not at all.

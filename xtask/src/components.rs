@@ -13,11 +13,12 @@ struct Component {
     with_manifest: bool,
 }
 
-const COMPONENTS: [Component; 4] = [
+const COMPONENTS: [Component; 5] = [
     Component { name: "validator", folder: "runtime/components", with_manifest: false },
     Component { name: "files", folder: "runtime/components", with_manifest: true },
     Component { name: "grep", folder: "runtime/components", with_manifest: true },
     Component { name: "hostile", folder: "tests/components", with_manifest: false },
+    Component { name: "wordcount", folder: "tests/components", with_manifest: false },
 ];
 
 const CODEGEN_FLAGS: [&str; 5] = [

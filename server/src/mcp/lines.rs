@@ -32,11 +32,6 @@ impl<R: Read + AsFd> Lines<R> {
         Ok(memchr::memchr(b'\n', self.0.buffer()).is_some())
     }
 
-    /// Whether more than has been read is waiting already.
-    pub(super) fn has_backlog(&self) -> bool {
-        !self.0.buffer().is_empty()
-    }
-
     /// Reads a line, or one byte more of it than the gate accepts. It is empty at the end of the input.
     pub(super) fn read(&mut self, line: &mut Vec<u8>) -> io::Result<RestOfLine<'_, R>> {
         line.clear();

@@ -1,8 +1,8 @@
 //! Serves one client on standard input and output.
 //!
-//! The thread that reads a request also runs and answers it, since a hand-over costs more than most calls do. Requests
-//! that are already waiting are run before the answers go out, so that they share one sync of the log. Another thread
-//! joins in when there is a backlog, or when a call is slow.
+//! The thread that reads a request also runs and answers it, since a hand-over costs more than most calls do. When
+//! requests queue up it only runs them, and the thread that started the server sends their answers in batches, each
+//! after one sync of the log. That thread also brings in another when a call is slow.
 
 use std::fs::File;
 use std::io::{self, IoSlice, Write};
@@ -22,8 +22,6 @@ use super::protocol::{self, Response};
 /// How long an answer may be held back while later requests run. The client can work on it meanwhile.
 const HOLD_ANSWERS_FOR: Duration = Duration::from_micros(400);
 const WATCH_INTERVAL: Duration = Duration::from_millis(10);
-/// With more threads than this on quick calls, the one client is what they wait for.
-const THREADS_FOR_A_BACKLOG: usize = 2;
 const MOST_THREADS: usize = 16;
 const PIPE_BYTES: usize = 1 << 20;
 
@@ -48,8 +46,16 @@ struct State {
     watcher_asleep: bool,
     answers: Vec<Response>,
     holding_since: Option<Instant>,
+    /// The watcher is to send them, or is sending the last ones.
+    answers_due: bool,
     ended: bool,
     failure: Option<Error>,
+}
+
+impl State {
+    fn has_held_for_long(&self) -> bool {
+        self.holding_since.is_some_and(|since| since.elapsed() > HOLD_ANSWERS_FOR)
+    }
 }
 
 /// Serves MCP until standard input ends, and every request has been answered.
@@ -78,26 +84,28 @@ pub fn serve_stdio(gate: &Gate, session: Session) -> Result<(), Error> {
 }
 
 impl Server {
-    /// Keeps a slow call from holding up the answers before it and the requests after it.
     fn watch(self: &Arc<Self>) -> Result<(), Error> {
         let mut state = self.state.lock();
         self.add_thread(&mut state)?;
-        let running = |state: &mut State| (state.active > 0 || !state.ended) && state.failure.is_none();
-        while running(&mut state) {
+        let running = |state: &State| (state.active > 0 || !state.ended) && state.failure.is_none();
+        while running(&state) {
             let taken = state.requests_taken;
-            self.wake_watcher.wait_while_for(&mut state, running, WATCH_INTERVAL);
-            if state.requests_taken != taken {
-                continue;
-            }
-            if state.listening {
+            let undisturbed = |state: &mut State| running(state) && !state.answers_due;
+            let quiet = self.wake_watcher.wait_while_for(&mut state, undisturbed, WATCH_INTERVAL).timed_out();
+            let stalled = quiet && state.requests_taken == taken;
+            if stalled && state.listening {
                 state.watcher_asleep = true;
-                self.wake_watcher.wait_while(&mut state, |state| state.watcher_asleep && running(state));
+                self.wake_watcher.wait_while(&mut state, |state| state.watcher_asleep && undisturbed(state));
                 continue;
             }
-            if !state.ended && state.active < MOST_THREADS && !self.input.is_locked() {
+            if stalled && !state.ended && state.active < MOST_THREADS && !self.input.is_locked() {
                 self.add_thread(&mut state)?;
             }
-            MutexGuard::unlocked(&mut state, || self.send_answers())?;
+            if stalled || state.answers_due {
+                MutexGuard::unlocked(&mut state, || self.send_answers())?;
+                state.answers_due =
+                    !state.answers.is_empty() && (state.listening || state.has_held_for_long());
+            }
         }
         state.failure.take().map_or(Ok(()), Err)
     }
@@ -111,14 +119,13 @@ impl Server {
         Ok(())
     }
 
-    fn work(self: &Arc<Self>) {
+    fn work(&self) {
         loop {
-            let served =
-                catch_unwind(AssertUnwindSafe(|| self.serve().and_then(|()| Ok(self.send_answers()?))));
-            let served = served.unwrap_or_else(|_| Err(io::Error::other("the server panicked").into()));
+            let served = catch_unwind(AssertUnwindSafe(|| self.serve().and_then(|()| self.send_answers())));
+            let served = served.unwrap_or_else(|_| Err(io::Error::other("the server panicked")));
             let mut state = self.state.lock();
             state.active -= 1;
-            state.failure = state.failure.take().or(served.err());
+            state.failure = state.failure.take().or(served.err().map(Error::Io));
             if state.ended || state.failure.is_some() {
                 self.wake_watcher.notify_one();
                 return;
@@ -128,13 +135,12 @@ impl Server {
     }
 
     /// Runs until the input ends, or until another thread is enough.
-    fn serve(self: &Arc<Self>) -> Result<(), Error> {
+    fn serve(&self) -> io::Result<()> {
         let mut line = Vec::new();
         while !self.state.lock().listening {
             let mut input = self.input.lock();
             if !input.has_line()? {
-                self.state.lock().listening = true;
-                self.send_answers()?;
+                self.begin_listening()?;
             }
             let rest = input.read(&mut line)?;
             let envelope = protocol::envelope(&line, rest)?;
@@ -151,28 +157,41 @@ impl Server {
                 state.active += self.wake_spare.notify_all();
                 break;
             }
-            let shares = tool.is_some_and(|tool| self.order.only_reads(tool));
-            if shares && state.active < THREADS_FOR_A_BACKLOG && input.has_backlog() {
-                self.add_thread(&mut state)?;
-            }
             drop(state);
 
-            let turn = tool.map(|_| self.order.wait_for_turn(shares));
+            let turn = tool.map(|tool| self.order.wait_for_turn(tool));
             drop(input);
             let answer = protocol::respond(&self.session, &line, envelope);
             drop(turn);
-            if self.hold(answer) {
-                self.send_answers()?;
-            }
+            self.hold(answer);
         }
         Ok(())
     }
 
-    /// Says whether the answers have been held for long enough.
-    fn hold(&self, answer: Option<Response>) -> bool {
-        let (mut state, now) = (self.state.lock(), Instant::now());
+    /// A lone answer goes out from here. With more, the client has more to send, and this thread must be free for it.
+    fn begin_listening(&self) -> io::Result<()> {
+        let mut state = self.state.lock();
+        state.listening = true;
+        if state.answers.len() > 1 || state.answers_due {
+            self.hand_over(&mut state);
+            return Ok(());
+        }
+        drop(state);
+        self.send_answers()
+    }
+
+    fn hold(&self, answer: Option<Response>) {
+        let mut state = self.state.lock();
         state.answers.extend(answer);
-        now > *state.holding_since.get_or_insert(now) + HOLD_ANSWERS_FOR
+        state.holding_since.get_or_insert_with(Instant::now);
+        if state.has_held_for_long() {
+            self.hand_over(&mut state);
+        }
+    }
+
+    fn hand_over(&self, state: &mut State) {
+        state.answers_due = true;
+        self.wake_watcher.notify_one();
     }
 
     fn send_answers(&self) -> io::Result<()> {
