@@ -46,13 +46,16 @@ impl Sandbox {
         component: &Arc<Component>,
         limits: Limits,
     ) -> Result<Worker, Error> {
-        while let Some(worker) = self.pool.take(owner) {
-            if worker.channel.is_quiet() {
-                return Ok(worker);
-            }
+        if let Some(worker) = self.idle_worker(owner) {
+            return Ok(worker);
         }
         let (sandbox, component) = (Arc::clone(self), Arc::clone(component));
         self.launcher.keeper.unconfined(move || sandbox.start(&component, limits))?
+    }
+
+    /// One that has served `owner`, and has neither died nor spoken since.
+    pub(crate) fn idle_worker(&self, owner: &Owner) -> Option<Worker> {
+        std::iter::from_fn(|| self.pool.take(owner)).find(|worker| worker.channel.is_quiet())
     }
 
     /// A component's manifest. Asking for it runs the component, so that is done in a worker, with no files.

@@ -56,7 +56,7 @@ impl Plan {
 }
 
 /// One call, as the validator read it.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Call {
     /// The planner's id for the call, or `call_N` for the Nth call if it gave none.

@@ -1,5 +1,7 @@
 //! The way of one call: decide, mint, execute, judge the changes, record, apply.
 
+pub(super) mod pipeline;
+
 use std::sync::Arc;
 
 use paperclip_guardrails::Effect;
@@ -75,8 +77,8 @@ pub(super) fn pass(
     let mut passage = Passage { core, record, mode, judgement, touched: Touched::default(), workspace: None };
 
     let skipped = permit.as_ref().is_ok_and(|permit| passage.is_skipped(permit));
-    let running = permit.as_ref().ok().filter(|_| !skipped);
-    let verdict = passage.record.verdict(identity, &call, &args, &paths, &passage.judgement, running)?;
+    let runs = permit.is_ok() && !skipped;
+    let verdict = passage.record.verdict(identity, &call, &args, &paths, &passage.judgement, runs)?;
     let ending = match permit {
         Err(problem) => Ending::blocked(problem),
         Ok(_) if skipped => Ending::skipped(),

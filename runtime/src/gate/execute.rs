@@ -40,28 +40,55 @@ pub(super) fn wasm(
 ) -> Result<(Value, Changes), Failure> {
     let _step = tracing::trace_span!("execute").entered();
     let (tool, limits) = (permit.tool(), wasm.limits);
-    let owner = Owner { tool: tool.manifest.name.clone(), session: record.session().to_owned() };
+    let owner = owner(tool, record.session());
     // A tool that cannot be confined is blocked, whatever the policy says.
     let worker = core.sandbox.worker(&owner, &wasm.component, limits).map_err(|error| Problem::from(&error));
     let mut worker = worker.inspect_err(|problem| *judgement = Judgement::refusal(problem))?;
 
-    let to_read =
-        permit.named().iter().filter(|path| worker.reads_named_files && path.access != PathAccess::Write);
-    let to_read: Vec<_> = to_read.map(|path| path.given.clone()).collect();
-    let subject =
-        Subject { call: record.id(), session: record.session(), tool_digest: &wasm.component.digest, args };
-    let token = core.call_tokens.mint(permit, subject, limits.wall_time)?;
-    let mut broker =
-        Broker::new(&core.project, core.call_tokens.redeem(&token, subject)?, limits, judgement, touched);
-
-    let order = Order::Call { tool: &wasm.export, args, files: broker.read_ahead(&to_read) };
+    let to_read = files_to_send(&permit, &worker);
+    let mut broker = broker(core, record, permit, wasm, args, judgement, touched)?;
+    let order = Order::Call { tool: &wasm.export, args, files: broker.read_ahead(&to_read), may_ask: true };
     let finished = converse(&mut worker, &order, &mut broker);
     if matches!(finished, Ok(_) | Err(protocol::Failure::Error(_))) {
         worker.reads_named_files |= broker.read_named_file;
         core.sandbox.pool.put(owner, worker);
     }
-    let output = checked(tool, parse(finished, tool, &limits)?)?;
-    Ok((output, changes::judge(broker, record.keys())?))
+    Ok((result(finished, tool, &limits)?, changes::judge(broker, record.keys())?))
+}
+
+pub(super) fn owner(tool: &Tool, session: &str) -> Owner {
+    Owner { tool: tool.manifest.name.clone(), session: session.to_owned() }
+}
+
+/// The paths that the tool is likely to read whole.
+pub(super) fn files_to_send(permit: &Permit, worker: &Worker) -> Vec<String> {
+    let named =
+        permit.named().iter().filter(|path| worker.reads_named_files && path.access != PathAccess::Write);
+    named.map(|path| path.given.clone()).collect()
+}
+
+/// The permit reaches the broker only as a call token.
+pub(super) fn broker<'g>(
+    core: &'g Core,
+    record: &CallRecord,
+    permit: Permit,
+    wasm: &WasmTool,
+    args: &str,
+    judgement: &'g mut Judgement,
+    touched: &'g mut Touched,
+) -> Result<Broker<'g>, Problem> {
+    let subject =
+        Subject { call: record.id(), session: record.session(), tool_digest: &wasm.component.digest, args };
+    let token = core.call_tokens.mint(permit, subject, wasm.limits.wall_time)?;
+    Ok(Broker::new(&core.project, core.call_tokens.redeem(&token, subject)?, wasm.limits, judgement, touched))
+}
+
+pub(super) fn result(
+    finished: Result<Output, protocol::Failure>,
+    tool: &Tool,
+    limits: &Limits,
+) -> Result<Value, Failure> {
+    checked(tool, parse(finished, tool, limits)?)
 }
 
 /// A function's effects cannot be taken back, so it needs its record on disk first.
@@ -93,12 +120,14 @@ fn converse(worker: &mut Worker, order: &Order, broker: &mut Broker) -> Result<O
     };
     worker.channel.deadline = Some(broker.deadline);
     worker.channel.send(order).map_err(stopped)?;
+    worker.asked_nothing = true;
     loop {
         match worker.channel.receive().map_err(stopped)? {
             FromWorker::Finished(result) => return result,
             FromWorker::Request(request) => broker.serve(request, &mut worker.channel).map_err(stopped)?,
             _ => return Err(stopped(io::ErrorKind::InvalidData.into())),
         }
+        worker.asked_nothing = false;
         if let Some(overrun) = broker.overrun {
             return Err(protocol::Failure::Overrun(overrun));
         }

@@ -10,7 +10,6 @@ use serde_json::json;
 
 use super::Core;
 use super::call::Ending;
-use super::decide::Permit;
 use crate::error::{Error, Problem};
 use crate::files::broker::Touched;
 use crate::files::changes::Listed;
@@ -178,7 +177,7 @@ impl<'a> CallRecord<'a> {
         args: &str,
         paths: &[String],
         judgement: &Judgement,
-        permit: Option<&Permit>,
+        runs: bool,
     ) -> Result<Recording, Error> {
         let _step = tracing::trace_span!("record").entered();
         let tool = self.core.tools.get(&call.tool);
@@ -189,7 +188,7 @@ impl<'a> CallRecord<'a> {
             effect: judgement.effect.as_str().into(),
             rule: judgement.rule.as_deref().map(Cow::from),
             session_token: identity.token_id().into(),
-            call_token: permit.and_then(|permit| permit.tool().digest()).map(|_| self.id.as_str().into()),
+            call_token: tool.and_then(|tool| tool.digest()).filter(|_| runs).map(|_| self.id.as_str().into()),
         };
         // The arguments go in as the very text that the tool gets.
         let mut contents =

@@ -1,5 +1,6 @@
 //! A caller's way into the gate.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -7,14 +8,14 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Core;
-use super::call::{self, Answered, Mode};
+use super::call::{self, Answered, Mode, pipeline};
 use super::record::Author;
 use crate::error::{Error, Problem};
 use crate::formats::{self, Format};
 use crate::report::{CallReport, Report, Verdicts};
 use crate::tokens::session::{Identity, TokenRequest};
 use crate::tools::{Manifest, Tool};
-use crate::validator::Call;
+use crate::validator::{Call, Plan};
 
 /// Who is calling, and in which session. Only the operator or the embedder chooses these, never a planner.
 #[derive(Clone, Default)]
@@ -68,14 +69,33 @@ impl Session {
 
     /// Like [`run`](Self::run), but leaves the wait for the disk to the caller, so that several plans share one sync.
     pub fn submit(&self, planner_output: impl AsRef<[u8]>) -> Result<Submitted, Error> {
-        self.pass(planner_output.as_ref(), Mode::Apply)
+        self.pass(self.parse(planner_output.as_ref())?, Mode::Apply)
+    }
+
+    /// Like [`submit`](Self::submit) for each in turn, but quicker over a run of reads of small files.
+    ///
+    /// A plan may not run until the iterator reaches it.
+    pub fn submit_all<I: AsRef<[u8]>>(
+        &self,
+        planner_outputs: impl IntoIterator<Item = I>,
+    ) -> impl Iterator<Item = Result<Submitted, Error>> {
+        let mut plans: VecDeque<_> =
+            planner_outputs.into_iter().map(|input| self.parse(input.as_ref())).collect();
+        let step = move || {
+            let mut submitted = self.pass_leading_reads(&mut plans);
+            if submitted.is_empty() {
+                submitted.push(plans.pop_front()?.and_then(|plan| self.pass(plan, Mode::Apply)));
+            }
+            Some(submitted)
+        };
+        std::iter::from_fn(step).flatten()
     }
 
     /// The verdicts that [`run`](Self::run) would give each call now. It is logged, and changes nothing.
     ///
     /// Wasm tools do run, in the sandbox, since what they would write is judged too. Functions are not called.
     pub fn check(&self, planner_output: impl AsRef<[u8]>) -> Result<Verdicts, Error> {
-        let report = self.pass(planner_output.as_ref(), Mode::Check)?.wait()?;
+        let report = self.pass(self.parse(planner_output.as_ref())?, Mode::Check)?.wait()?;
         Ok(Verdicts { calls: report.calls.into_iter().map(Into::into).collect() })
     }
 
@@ -118,11 +138,13 @@ impl Session {
         Ok(Self(Arc::new(Caller { core, author, identity: Mutex::new(Arc::new(identity)), renews })))
     }
 
-    fn pass(&self, input: &[u8], mut mode: Mode) -> Result<Submitted, Error> {
+    fn parse(&self, input: &[u8]) -> Result<Plan, Error> {
         let Caller { core, author, .. } = &*self.0;
-        let identity = self.current_identity()?;
-        let plan =
-            core.validator.parse(input).map_err(|problem| author.refusal(&core.log, problem, Some(input)))?;
+        core.validator.parse(input).map_err(|problem| author.refusal(&core.log, problem, Some(input)))
+    }
+
+    fn pass(&self, plan: Plan, mut mode: Mode) -> Result<Submitted, Error> {
+        let (core, identity) = (&self.0.core, self.current_identity()?);
         let mut calls = Vec::with_capacity(plan.calls.len());
         for call in plan.calls {
             let answered = self.pass_call(Arc::clone(&identity), call, mode);
@@ -133,6 +155,26 @@ impl Session {
             calls.push(answered);
         }
         Ok(Submitted { core: Arc::clone(core), format: plan.format, request_id: plan.request_id, calls })
+    }
+
+    /// Takes the plans that the pipeline answers off the front. Whatever stops it, the ordinary way will meet too.
+    fn pass_leading_reads(&self, plans: &mut VecDeque<Result<Plan, Error>>) -> Vec<Result<Submitted, Error>> {
+        let (caller, identity) = (Arc::clone(&self.0), Arc::clone(&self.0.identity.lock()));
+        let single_call = |plan: &Result<Plan, Error>| match plan.as_ref().ok()?.calls.as_slice() {
+            [call] => Some(call.clone()),
+            _ => None,
+        };
+        if plans.len() < 2 || identity.check_current().is_err() {
+            return Vec::new();
+        }
+        let calls = plans.iter().map_while(single_call).collect();
+        let pass = move || pipeline::pass_leading(&caller.core, &caller.author, &identity, calls);
+        let answered = self.0.core.threads.confined(pass).flatten().unwrap_or_default();
+        let submitted = |(plan, answered): (Result<Plan, Error>, Answered)| {
+            let Plan { format, request_id, .. } = plan?;
+            Ok(Submitted { core: Arc::clone(&self.0.core), format, request_id, calls: vec![answered] })
+        };
+        plans.drain(..answered.len()).zip(answered).map(submitted).collect()
     }
 
     /// A Wasm tool's files are served from a thread under Landlock. A function stays on its embedder's thread.

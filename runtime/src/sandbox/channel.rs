@@ -15,9 +15,7 @@ const READ_AHEAD: usize = 16 << 10;
 /// A buffer that one huge message has grown past this is not kept.
 const KEEP_BUFFER: usize = 4 << 20;
 /// Waking a sleeping core takes longer than most answers do, so a wait starts by yielding for this long.
-const YIELD_FOR: Duration = Duration::from_micros(200);
-/// A yield that takes longer than this has given the core to someone who needs it, and the wait should sleep.
-const IDLE_YIELD: Duration = Duration::from_micros(2);
+const YIELD_FOR: Duration = Duration::from_micros(400);
 
 pub(crate) struct Channel {
     socket: Box<dyn AsFd + Send>,
@@ -102,16 +100,15 @@ fn when_ready<T>(
     deadline: Option<Instant>,
     mut attempt: impl FnMut() -> rustix::io::Result<T>,
 ) -> io::Result<T> {
-    let (mut first_miss, mut core_is_idle) = (None, true);
+    let mut first_miss = None;
     loop {
         match attempt() {
             Err(Errno::AGAIN | Errno::INTR) => {}
             result => return Ok(result?),
         }
         let now = Instant::now();
-        if core_is_idle && now - *first_miss.get_or_insert(now) < YIELD_FOR {
+        if now - *first_miss.get_or_insert(now) < YIELD_FOR {
             std::thread::yield_now();
-            core_is_idle = now.elapsed() < IDLE_YIELD;
             continue;
         }
         let left = deadline.map(|deadline| deadline.saturating_duration_since(now));

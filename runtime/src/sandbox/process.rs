@@ -31,6 +31,8 @@ pub(crate) struct Worker {
     pub(crate) channel: Channel,
     /// Whether its tool has read a file that the arguments name, and so is likely to read the next.
     pub(crate) reads_named_files: bool,
+    /// Whether its last call needed nothing but the files that were sent with it.
+    pub(crate) asked_nothing: bool,
 }
 
 impl Launcher {
@@ -87,7 +89,12 @@ fn spawn(program: &Path) -> io::Result<Worker> {
     let mut command = Command::new(program);
     command.arg0("paperclip").arg(WORKER_ARGUMENT).env_clear();
     command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
-    Ok(Worker { child: command.spawn()?, channel: Channel::new(ours), reads_named_files: false })
+    Ok(Worker {
+        child: command.spawn()?,
+        channel: Channel::new(ours),
+        reads_named_files: false,
+        asked_nothing: false,
+    })
 }
 
 impl Worker {

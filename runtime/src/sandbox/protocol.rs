@@ -49,6 +49,8 @@ pub(crate) enum Order<'a> {
         args: &'a str,
         /// Whole files that the arguments name, sent along to spare a round trip.
         files: Vec<(String, ByteBuf)>,
+        /// False when more orders follow at once, and would be mistaken for the answer to a request.
+        may_ask: bool,
     },
 }
 

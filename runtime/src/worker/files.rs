@@ -17,34 +17,36 @@ pub(super) struct Files(Arc<Shared>);
 
 struct Shared {
     channel: Mutex<Channel>,
-    /// The files that came with the call. None outside a call, as while an instance starts.
-    sent: Mutex<Option<Vec<(String, ByteBuf)>>>,
+    call: Mutex<Call>,
+}
+
+/// Outside a call, as while an instance starts, there are no files and nothing may be asked.
+#[derive(Default)]
+struct Call {
+    sent: Vec<(String, ByteBuf)>,
+    may_ask: bool,
 }
 
 impl Files {
     pub(super) fn new(channel: Channel) -> Self {
-        Self(Arc::new(Shared { channel: Mutex::new(channel), sent: Mutex::new(None) }))
+        Self(Arc::new(Shared { channel: Mutex::new(channel), call: Mutex::default() }))
     }
 
     pub(super) fn channel(&self) -> MutexGuard<'_, Channel> {
         self.0.channel.lock()
     }
 
-    pub(super) fn begin_call(&self, sent: Vec<(String, ByteBuf)>) {
-        *self.0.sent.lock() = Some(sent);
-    }
-
-    pub(super) fn end_call(&self) {
-        *self.0.sent.lock() = None;
+    pub(super) fn set_call(&self, sent: Vec<(String, ByteBuf)>, may_ask: bool) {
+        *self.0.call.lock() = Call { sent, may_ask };
     }
 
     pub(super) fn change(&self, change: FileChange) -> Result<FileResult<()>> {
-        self.0.sent.lock().iter_mut().for_each(Vec::clear);
+        self.0.call.lock().sent.clear();
         self.ask(FileRequest::Change(change))
     }
 
     fn ask<T: DeserializeOwned>(&self, request: FileRequest) -> Result<T> {
-        if self.0.sent.lock().is_none() {
+        if !self.0.call.lock().may_ask {
             return Err(format_err!("files can be used only during a call"));
         }
         let mut channel = self.channel();
@@ -53,9 +55,10 @@ impl Files {
     }
 
     fn take_sent(&self, path: &str, offset: u64, length: u64) -> Option<Vec<u8>> {
-        let mut sent = self.0.sent.lock();
-        let sent = sent.as_mut().filter(|_| offset == 0)?;
-        let position = sent.iter().position(|(name, bytes)| name == path && bytes.len() as u64 <= length)?;
+        let sent = &mut self.0.call.lock().sent;
+        let position = sent
+            .iter()
+            .position(|(name, bytes)| name == path && offset == 0 && bytes.len() as u64 <= length)?;
         Some(sent.swap_remove(position).1.into_vec())
     }
 

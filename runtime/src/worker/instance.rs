@@ -60,17 +60,16 @@ pub(super) async fn serve(
         let instance = tool.instantiate_async(&mut store).await;
         let call = match files.channel().receive()? {
             Order::Describe => None,
-            Order::Call { tool, args, files: sent } => Some((tool.to_owned(), args.to_owned(), sent)),
+            Order::Call { tool, args, files: sent, may_ask } => {
+                files.set_call(sent, may_ask);
+                Some((tool.to_owned(), args.to_owned()))
+            }
         };
-        let call = call.map(|(tool, args, sent)| {
-            files.begin_call(sent);
-            (tool, args)
-        });
         let result = match instance {
             Ok(instance) => run(&instance, &mut store, call).await,
             Err(error) => Err(error),
         };
-        files.end_call();
+        files.set_call(Vec::new(), false);
         let result = result.unwrap_or_else(|error| Err(explain(&error, store.data())));
         files.channel().send(&FromWorker::Finished(result))?;
     }

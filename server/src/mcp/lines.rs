@@ -33,11 +33,11 @@ impl<R: Read + AsFd> Lines<R> {
     }
 
     /// Reads a line, or one byte more of it than the gate accepts. It is empty at the end of the input.
-    pub(super) fn read(&mut self, line: &mut Vec<u8>) -> io::Result<RestOfLine<'_, R>> {
-        line.clear();
-        line.shrink_to(BUFFER);
-        self.0.by_ref().take(MAX_INPUT as u64 + 1).read_until(b'\n', line)?;
-        Ok(RestOfLine { ended: line.len() <= MAX_INPUT || line.ends_with(b"\n"), input: &mut self.0 })
+    pub(super) fn read(&mut self) -> io::Result<(Vec<u8>, RestOfLine<'_, R>)> {
+        let mut line = Vec::new();
+        self.0.by_ref().take(MAX_INPUT as u64 + 1).read_until(b'\n', &mut line)?;
+        let ended = line.len() <= MAX_INPUT || line.ends_with(b"\n");
+        Ok((line, RestOfLine { ended, input: &mut self.0 }))
     }
 }
 

@@ -31,9 +31,13 @@ impl Order {
         Self { read_only_tools, running: Mutex::default(), one_ended: Condvar::new() }
     }
 
+    pub(super) fn only_reads(&self, tool: &str) -> bool {
+        self.read_only_tools.contains(tool)
+    }
+
     /// One thread at a time may call this, in the order of the calls.
     pub(super) fn wait_for_turn(&self, tool: &str) -> Turn<'_> {
-        let only_reads = self.read_only_tools.contains(tool);
+        let only_reads = self.only_reads(tool);
         let mut running = self.running.lock();
         loop {
             let in_the_way = running.iter().filter(|earlier| !(only_reads && earlier.only_reads));

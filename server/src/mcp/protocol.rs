@@ -23,14 +23,14 @@ const INSTRUCTIONS: &str = "These tools are guarded by a policy. When a call is 
 
 /// As much of a message as is needed to route it. What a call asks for is left to the validator.
 #[derive(Deserialize)]
-pub(super) struct Envelope {
+struct Envelope {
     jsonrpc: String,
     id: Option<Value>,
     method: Option<String>,
     params: Option<Params>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Params {
     name: Option<Value>,
     #[serde(rename = "protocolVersion")]
@@ -55,15 +55,45 @@ pub(super) enum Response {
     },
 }
 
-impl Envelope {
-    /// The tool that a call seems to be for, which decides only when it runs.
-    pub(super) fn tool(&self) -> Option<&str> {
-        self.params.as_ref()?.name.as_ref()?.as_str()
-    }
+/// What a line from the client turns out to be.
+pub(super) enum Message {
+    /// A notification or a response, which gets no answer.
+    Ignored,
+    Answered(String),
+    Call(Call),
+}
+
+/// A `tools/call` that is yet to go through the gate.
+pub(super) struct Call {
+    /// The tool that it seems to be for, which decides only when it runs.
+    pub(super) tool: String,
+    line: Vec<u8>,
+    id: Value,
+    stateless: bool,
+}
+
+#[derive(Deserialize)]
+struct OnlyId {
+    id: Value,
+}
+
+/// `rest` is what did not fit into `line`. Anything but a call is answered here.
+pub(super) fn read(session: &Session, line: Vec<u8>, rest: impl Read) -> io::Result<Message> {
+    let envelope = envelope(&line, rest)?;
+    Ok(route(session, line, envelope))
+}
+
+/// Runs the calls in order, as the iterator is advanced.
+pub(super) fn submit<'a>(session: &'a Session, calls: &'a [Call]) -> impl Iterator<Item = Response> {
+    let submitted = session.submit_all(calls.iter().map(|call| &call.line));
+    submitted.zip(calls).map(|(submitted, Call { id, stateless, .. })| match submitted {
+        Ok(submitted) => Response::Call { id: id.clone(), stateless: *stateless, submitted },
+        Err(why) => Response::Ready(failure(id, INVALID_PARAMS, &why)),
+    })
 }
 
 /// A line that is too long is still read to its end, without being kept, to find the id to refuse it under.
-pub(super) fn envelope(line: &[u8], rest: impl Read) -> io::Result<serde_json::Result<Envelope>> {
+fn envelope(line: &[u8], rest: impl Read) -> io::Result<serde_json::Result<Envelope>> {
     if line.len() <= MAX_INPUT {
         return Ok(serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)));
     }
@@ -73,72 +103,58 @@ pub(super) fn envelope(line: &[u8], rest: impl Read) -> io::Result<serde_json::R
     Ok(envelope)
 }
 
-/// Notifications, and responses from the client, get none.
-pub(super) fn respond(
-    session: &Session,
-    line: &[u8],
-    envelope: serde_json::Result<Envelope>,
-) -> Option<Response> {
+fn route(session: &Session, line: Vec<u8>, envelope: serde_json::Result<Envelope>) -> Message {
     let refuse = |id: &Value, code, why: &str| {
         let message =
             format!("This is not a JSON-RPC 2.0 request: {why}. Send one JSON object on each line.");
-        Response::Ready(failure(id, code, &session.refuse("invalid_request", message, line)))
+        Message::Answered(failure(id, code, &session.refuse("invalid_request", message, &line)))
     };
     let Envelope { jsonrpc, id, method, params } = match envelope {
         // serde would fill the fields from a list, by position.
-        Ok(_) if line.trim_ascii_start().starts_with(b"[") => {
-            return Some(refuse(&Value::Null, INVALID_REQUEST, "it is a list"));
+        _ if line.trim_ascii_start().starts_with(b"[") => {
+            return refuse(&Value::Null, INVALID_REQUEST, "it is a list");
         }
         Ok(envelope) => envelope,
-        Err(_) if line.trim_ascii().is_empty() => return None,
+        Err(_) if line.trim_ascii().is_empty() => return Message::Ignored,
         Err(why) => {
-            let code = if why.is_data() { INVALID_REQUEST } else { PARSE_ERROR };
-            return Some(refuse(&Value::Null, code, &why.to_string()));
+            let id = serde_json::from_slice(&line).map(|OnlyId { id }| id).unwrap_or_default();
+            return refuse(&id, if why.is_data() { INVALID_REQUEST } else { PARSE_ERROR }, &why.to_string());
         }
     };
-    let method = method?;
+    let Some(method) = method else { return Message::Ignored };
     let id = match id {
         Some(id @ (Value::String(_) | Value::Number(_))) if jsonrpc == "2.0" => id,
-        None if method != "tools/call" => return None,
-        id => {
-            return Some(refuse(&id.unwrap_or_default(), INVALID_REQUEST, "its `id` or `jsonrpc` is wrong"));
-        }
+        None if method != "tools/call" => return Message::Ignored,
+        id => return refuse(&id.unwrap_or_default(), INVALID_REQUEST, "its `id` or `jsonrpc` is wrong"),
     };
-    let (offered, stated) =
-        params.map_or((None, None), |it| (it.offered_revision, it.meta.and_then(|it| it.revision)));
+    let Params { name, offered_revision, meta } = params.unwrap_or_default();
+    let stated = meta.and_then(|meta| meta.revision);
     if let Some(stated) = stated.as_deref().filter(|stated| !REVISIONS.contains(stated)) {
         let data = json!({"requested": stated, "supported": REVISIONS});
-        return Some(Response::Ready(error(
-            &id,
-            UNSUPPORTED_REVISION,
-            "Unsupported protocol version",
-            &data,
-        )));
+        return Message::Answered(error(&id, UNSUPPORTED_REVISION, "Unsupported protocol version", &data));
     }
     let stateless = stated.as_deref() == Some(STATELESS_REVISION);
 
     let result = match method.as_str() {
         "tools/call" => {
-            return Some(match session.submit(line) {
-                Ok(submitted) => Response::Call { id, stateless, submitted },
-                Err(why) => Response::Ready(failure(&id, INVALID_PARAMS, &why)),
-            });
+            let tool = name.as_ref().and_then(Value::as_str).unwrap_or_default().to_owned();
+            return Message::Call(Call { tool, line, id, stateless });
         }
         "tools/list" if stateless => uncached(json!({"tools": session.tool_definitions(Format::Mcp)})),
         "tools/list" => json!({"tools": session.tool_definitions(Format::Mcp)}),
-        "initialize" => initialize(offered.as_deref()),
+        "initialize" => initialize(offered_revision.as_deref()),
         "server/discover" => uncached(discover()),
         "ping" => json!({}),
         _ => {
-            return Some(Response::Ready(error(
+            return Message::Answered(error(
                 &id,
                 METHOD_NOT_FOUND,
                 "Method not found",
                 &json!({"method": method}),
-            )));
+            ));
         }
     };
-    Some(Response::Ready(json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string()))
+    Message::Answered(json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string())
 }
 
 impl Response {

@@ -17,23 +17,29 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::Error;
 use super::lines::Lines;
 use super::order::Order;
-use super::protocol::{self, Response};
+use super::protocol::{self, Call, Message, Response};
 
 /// How long an answer may be held back while later requests run. The client can work on it meanwhile.
-const HOLD_ANSWERS_FOR: Duration = Duration::from_micros(400);
+const HOLD_ANSWERS_FOR: Duration = Duration::from_micros(300);
 const WATCH_INTERVAL: Duration = Duration::from_millis(10);
+const MOST_READS_TOGETHER: usize = 16;
 const MOST_THREADS: usize = 16;
 const PIPE_BYTES: usize = 1 << 20;
 
 struct Server {
     gate: Gate,
     session: Session,
-    input: Mutex<Lines<File>>,
+    input: Mutex<Input>,
     output: Mutex<File>,
     order: Order,
     state: Mutex<State>,
     wake_watcher: Condvar,
     wake_spare: Condvar,
+}
+
+struct Input {
+    lines: Lines<File>,
+    put_back: Option<Message>,
 }
 
 #[derive(Default)]
@@ -50,6 +56,16 @@ struct State {
     answers_due: bool,
     ended: bool,
     failure: Option<Error>,
+}
+
+impl Input {
+    fn next(&mut self, session: &Session) -> io::Result<Option<Message>> {
+        if self.put_back.is_some() {
+            return Ok(self.put_back.take());
+        }
+        let (line, rest) = self.lines.read()?;
+        (!line.is_empty()).then(|| protocol::read(session, line, rest)).transpose()
+    }
 }
 
 impl State {
@@ -70,7 +86,7 @@ pub fn serve_stdio(gate: &Gate, session: Session) -> Result<(), Error> {
         gate: gate.clone(),
         order: Order::new(&session),
         session,
-        input: Mutex::new(Lines::new(input)),
+        input: Mutex::new(Input { lines: Lines::new(input), put_back: None }),
         output: Mutex::new(output),
         state: Mutex::default(),
         wake_watcher: Condvar::new(),
@@ -136,36 +152,58 @@ impl Server {
 
     /// Runs until the input ends, or until another thread is enough.
     fn serve(&self) -> io::Result<()> {
-        let mut line = Vec::new();
         while !self.state.lock().listening {
             let mut input = self.input.lock();
-            if !input.has_line()? {
-                self.begin_listening()?;
+            match self.take_message(&mut input)? {
+                None => break,
+                Some(Message::Ignored) => {}
+                Some(Message::Answered(answer)) => self.hold(Response::Ready(answer)),
+                Some(Message::Call(first)) => {
+                    let _turn = self.order.wait_for_turn(&first.tool);
+                    let calls = self.with_like_reads(first, &mut input)?;
+                    drop(input);
+                    protocol::submit(&self.session, &calls).for_each(|answer| self.hold(answer));
+                    if calls.len() > MOST_READS_TOGETHER / 2 {
+                        self.hand_over(&mut self.state.lock());
+                    }
+                }
             }
-            let rest = input.read(&mut line)?;
-            let envelope = protocol::envelope(&line, rest)?;
-            let tool = envelope.as_ref().ok().and_then(|envelope| envelope.tool());
-
-            let mut state = self.state.lock();
-            (state.listening, state.ended) = (false, line.is_empty());
-            state.requests_taken += 1;
-            if std::mem::take(&mut state.watcher_asleep) {
-                self.wake_watcher.notify_one();
-            }
-            if state.ended {
-                // Each spare thread wakes, meets the end of the input, and goes.
-                state.active += self.wake_spare.notify_all();
-                break;
-            }
-            drop(state);
-
-            let turn = tool.map(|tool| self.order.wait_for_turn(tool));
-            drop(input);
-            let answer = protocol::respond(&self.session, &line, envelope);
-            drop(turn);
-            self.hold(answer);
         }
         Ok(())
+    }
+
+    /// Gives `None` at the end of the input.
+    fn take_message(&self, input: &mut Input) -> io::Result<Option<Message>> {
+        if input.put_back.is_none() && !input.lines.has_line()? {
+            self.begin_listening()?;
+        }
+        let message = input.next(&self.session)?;
+        let mut state = self.state.lock();
+        (state.listening, state.ended) = (false, message.is_none());
+        state.requests_taken += 1;
+        if std::mem::take(&mut state.watcher_asleep) {
+            self.wake_watcher.notify_one();
+        }
+        if state.ended {
+            // Each spare thread wakes, meets the end of the input, and goes.
+            state.active += self.wake_spare.notify_all();
+        }
+        Ok(message)
+    }
+
+    /// A call, and if it only reads, those of the same tool that are waiting right behind it.
+    fn with_like_reads(&self, first: Call, input: &mut Input) -> io::Result<Vec<Call>> {
+        let most = if self.order.only_reads(&first.tool) { MOST_READS_TOGETHER } else { 1 };
+        let mut calls = vec![first];
+        while calls.len() < most && input.put_back.is_none() && input.lines.has_line()? {
+            match input.next(&self.session)? {
+                Some(Message::Call(call)) if calls.iter().all(|other| other.tool == call.tool) => {
+                    calls.push(call)
+                }
+                other => input.put_back = other,
+            }
+        }
+        Ok(calls)
     }
 
     /// A lone answer goes out from here. With more, the client has more to send, and this thread must be free for it.
@@ -180,9 +218,9 @@ impl Server {
         self.send_answers()
     }
 
-    fn hold(&self, answer: Option<Response>) {
+    fn hold(&self, answer: Response) {
         let mut state = self.state.lock();
-        state.answers.extend(answer);
+        state.answers.push(answer);
         state.holding_since.get_or_insert_with(Instant::now);
         if state.has_held_for_long() {
             self.hand_over(&mut state);
