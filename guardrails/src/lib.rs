@@ -36,6 +36,7 @@ pub use policy::{Grant, Policy, Selection};
 pub use rule::Effect;
 pub use schema::ToolShape;
 pub use serde_saphyr::Spanned;
+pub use syntax::Field;
 pub use yaml::{Source, parse_yaml};
 
 /// The policy that `paperclip init` writes.

@@ -66,7 +66,7 @@ pub(crate) struct TestsSyntax {
 }
 
 /// A field that may be left out but not left blank, which `Option` would read as left out.
-pub(crate) struct Field<T>(pub Option<Spanned<T>>);
+pub struct Field<T>(pub Option<Spanned<T>>);
 
 impl<T> Default for Field<T> {
     fn default() -> Self {

@@ -194,7 +194,7 @@ impl Config {
         self.protect_own(protected)
     }
 
-    fn protect_own(&self, protected: &mut Protected) -> Result<(), Error> {
+    pub(crate) fn protect_own(&self, protected: &mut Protected) -> Result<(), Error> {
         let components = self.tools.iter().filter_map(|tool| tool.wasm.as_ref());
         let file = self.file.iter().map(|file| &file.path);
         file.chain(self.policy_paths()).chain(components).for_each(|path| protected.freeze(path));

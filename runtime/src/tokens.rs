@@ -34,6 +34,10 @@ fn refusal(error: &JwtError) -> Problem {
         ErrorKind::InvalidAlgorithm | ErrorKind::InvalidAlgorithmName | ErrorKind::UnsupportedAlgorithm => {
             ("token_wrong_algorithm", "is signed with the wrong algorithm")
         }
+        // The library has no name for an algorithm that it does not know, such as `none`.
+        ErrorKind::Json(why) if why.to_string().starts_with("unknown variant") => {
+            ("token_wrong_algorithm", "is signed with the wrong algorithm")
+        }
         _ => ("token_malformed", "is not a Paperclip token"),
     };
     refused(code, why)

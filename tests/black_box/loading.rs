@@ -48,3 +48,23 @@ fn a_damaged_compile_cache_mends_itself() {
     mended.sort();
     assert_eq!(mended, ["manifest", "tool", "validator"]);
 }
+
+#[test]
+fn a_blank_setting_is_an_error_and_not_its_default() {
+    for setting in [
+        "policy:",
+        "workspace:",
+        "keys: { log: }",
+        "tools: { grep: { paths: } }",
+        "tools: { grep: { limits: { fuel: } } }",
+    ] {
+        let project = Project::new(ALLOW_ALL);
+        project.write("paperclip.yaml", format!("version: 1\n{setting}\n"));
+        let (code, report) = project.run(&json!([]));
+        let message = report["error"]["message"].as_str().unwrap_or_default();
+        assert!(
+            code == 2 && message.starts_with("paperclip.yaml:2:") && message.contains("blank"),
+            "{setting} {report}"
+        );
+    }
+}

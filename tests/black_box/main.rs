@@ -7,25 +7,26 @@
     reason = "a test fails by panicking, in its helpers too"
 )]
 
-mod harness;
+mod audit;
+mod cli;
 mod confinement;
 mod crashes;
 mod disk_faults;
-mod limits;
-mod loading;
-mod other_writers;
-mod reshuffle;
-mod staging;
-mod tracer;
-mod workers;
+mod docs;
 mod embedding;
 mod guarded;
+mod harness;
+mod limits;
+mod loading;
 mod mcp;
+mod other_writers;
 mod paths;
 mod plans;
 mod protected;
+mod reshuffle;
+mod staging;
 mod tokens;
+mod tracer;
 mod trust;
 mod verdicts;
-mod audit;
-mod cli;
+mod workers;

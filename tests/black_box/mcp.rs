@@ -210,3 +210,47 @@ fn standard_output_carries_the_protocol_alone() {
     assert!(output.stderr.len() < 1000, "{output:?}");
     assert_eq!(project.cli(&["mcp", "--config", "paperclip.yaml"], "").stdout, "");
 }
+
+/// Queued reads go to their worker together. None of them may fare differently for that.
+#[test]
+fn reads_sent_together_get_what_each_would_get_alone() {
+    let project = Project::new(&policy(&[
+        ALLOW_EVERYTHING,
+        "id: hide, effect: block, read: secret.txt",
+        "id: peek, effect: dry-run, tools: '*', read: draft.txt",
+    ]));
+    (0..8)
+        .for_each(|number| project.write(&format!("{number}.txt"), format!("file {number}\nsecond line\n")));
+    project.write("secret.txt", SECRET);
+    project.write("draft.txt", SECRET);
+    project.write("medium.txt", "m".repeat(60_000));
+    project.write("large.txt", "l".repeat(200_000));
+    std::fs::hard_link(project.path("secret.txt"), project.path("twin.txt")).unwrap();
+    let mut odd =
+        ["secret.txt", "twin.txt", "draft.txt", "missing.txt", "large.txt", ".", "../outside/secret.txt"]
+            .map(read)
+            .to_vec();
+    odd.extend([
+        read("medium.txt"),
+        ("read_text_file", json!({"path": "0.txt", "tail": 2})),
+        ("read_text_file", json!({})),
+    ]);
+    let plain = || (0..8).map(|number| read(&format!("{number}.txt")));
+    let calls: Vec<_> =
+        odd.iter().flat_map(|odd| plain().chain([odd.clone(), odd.clone(), odd.clone()])).collect();
+
+    let session = project.builder().open().unwrap().session().unwrap();
+    let lines: Vec<_> = (0..).zip(calls).map(|(id, call)| request(json!(id), call).to_string()).collect();
+    let alone: Vec<_> = lines.iter().map(|line| session.run(line).unwrap().reply()).collect();
+    let together: Vec<_> =
+        session.submit_all(&lines).map(|one| one.unwrap().wait().unwrap().reply()).collect();
+    assert!(together == alone && !together.concat().contains(SECRET));
+    assert_eq!([project.records("verdict").len(), project.records("outcome").len()], [2 * lines.len(); 2]);
+
+    let mut mcp = project.mcp();
+    mcp.send_line(lines.join("\n"));
+    for expected in alone {
+        assert!(mcp.receive() == serde_json::from_str::<Value>(&expected).unwrap());
+    }
+    project.assert_log_verifies();
+}

@@ -60,6 +60,8 @@ fn no_configuration_policy_or_tool_file_can_be_changed() {
         guarded.blocked(&call);
     }
     assert_immovable(&guarded, "sub");
+    guarded.blocked(&write("sub/project/policy.yaml", ALLOW_ALL));
+    guarded.done(&write("sub/policy.yaml", "no project reads this"));
     guarded.blocked(&script("script", "write new.yaml x; rename new.yaml policy.yaml"));
     assert_eq!(guarded.done(&read("policy.yaml")), ALLOW_ALL);
 

@@ -106,7 +106,7 @@ fn a_bad_token_is_refused_and_logged_without_the_token() {
                 .unwrap(),
             "token_wrong_algorithm",
         ),
-        (format!("{}.{payload}.", encode(json!({"alg": "none"}))), "token_malformed"),
+        (format!("{}.{payload}.", encode(json!({"alg": "none"}))), "token_wrong_algorithm"),
         (String::new(), "token_malformed"),
         ("not a token".into(), "token_malformed"),
         (good.repeat(100), "token_malformed"),

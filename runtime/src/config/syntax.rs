@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use paperclip_guardrails::{LoadError, Source, Spanned, parse_yaml};
+use paperclip_guardrails::{Field, LoadError, Source, Spanned, parse_yaml};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, Visitor};
 
@@ -41,8 +41,10 @@ pub(crate) struct ToolSetting {
 #[serde(deny_unknown_fields)]
 struct File {
     version: Spanned<u32>,
-    workspace: Option<Spanned<String>>,
-    policy: Option<OneOrMore>,
+    #[serde(default)]
+    workspace: Field<String>,
+    #[serde(default)]
+    policy: Field<OneOrMore>,
     #[serde(default)]
     tools: BTreeMap<String, Spanned<Tool>>,
     #[serde(default)]
@@ -51,31 +53,30 @@ struct File {
     unsafe_run_without_landlock: bool,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 struct Tool {
-    wasm: Option<String>,
-    paths: Option<BTreeMap<String, PathAccess>>,
-    #[serde(default)]
+    wasm: Field<String>,
+    paths: Field<BTreeMap<String, PathAccess>>,
     limits: ToolLimits,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 struct ToolLimits {
-    wall_time: Option<Spanned<String>>,
-    fuel: Option<u64>,
-    memory: Option<Spanned<String>>,
-    output: Option<Spanned<String>>,
-    open_files: Option<u32>,
-    bytes_written: Option<Spanned<String>>,
+    wall_time: Field<String>,
+    fuel: Field<u64>,
+    memory: Field<String>,
+    output: Field<String>,
+    open_files: Field<u32>,
+    bytes_written: Field<String>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 struct Keys {
-    log: Option<String>,
-    token: Option<String>,
+    log: Field<String>,
+    token: Field<String>,
 }
 
 struct OneOrMore(Vec<String>);
@@ -91,7 +92,8 @@ pub(super) fn parse(source: &Source, folder: &Path) -> Result<Settings, Error> {
         (Ok(rest), Some(home)) => home.join(rest),
         _ => folder.join(given),
     };
-    let workspace = match &file.workspace {
+    let given = |field: Field<String>| field.0.map(|given| path(&given.value));
+    let workspace = match &file.workspace.0 {
         Some(given) => Folder::open(&path(&given.value))
             .map_err(|error| LoadError::at(source, given, error.to_string()))?,
         None => Folder::open(folder)?,
@@ -99,26 +101,30 @@ pub(super) fn parse(source: &Source, folder: &Path) -> Result<Settings, Error> {
     let tool = |(name, tool): (String, Spanned<Tool>)| {
         let place = format!("{}:{}", source.name, tool.referenced.line());
         let Tool { wasm, paths, limits } = tool.value;
-        Ok(ToolSetting { name, wasm: wasm.as_deref().map(path), paths, limits: limits.parse(source)?, place })
+        Ok(ToolSetting {
+            name,
+            wasm: given(wasm),
+            paths: paths.0.map(|paths| paths.value),
+            limits: limits.parse(source)?,
+            place,
+        })
     };
     Ok(Settings {
         workspace,
-        policy: file
-            .policy
-            .map_or_else(|| vec![path("policy.yaml")], |all| all.0.iter().map(|one| path(one)).collect()),
+        policy: file.policy.0.map_or_else(
+            || vec![path("policy.yaml")],
+            |all| all.value.0.iter().map(|one| path(one)).collect(),
+        ),
         tools: file.tools.into_iter().map(tool).collect::<Result<_, LoadError>>()?,
-        keys: KeyFiles {
-            log: file.keys.log.as_deref().map(path),
-            token: file.keys.token.as_deref().map(path),
-        },
+        keys: KeyFiles { log: given(file.keys.log), token: given(file.keys.token) },
         without_landlock: file.unsafe_run_without_landlock,
     })
 }
 
 impl ToolLimits {
     fn parse(self, source: &Source) -> Result<Limits, LoadError> {
-        let size = |given: Option<Spanned<String>>, default| {
-            let Some(given) = given else { return Ok(default) };
+        let size = |given: Field<String>, default| {
+            let Some(given) = given.0 else { return Ok(default) };
             let size = given.value.parse::<bytesize::ByteSize>().ok().filter(|size| size.0 <= LARGEST_SIZE);
             let remedy =
                 || LoadError::at(source, &given, "write a size of at most 3GiB, such as `64MiB`".into());
@@ -132,11 +138,11 @@ impl ToolLimits {
         };
         let default = Limits::default();
         Ok(Limits {
-            wall_time: self.wall_time.map_or(Ok(default.wall_time), time)?,
-            fuel: self.fuel.unwrap_or(default.fuel),
+            wall_time: self.wall_time.0.map_or(Ok(default.wall_time), time)?,
+            fuel: self.fuel.0.map_or(default.fuel, |fuel| fuel.value),
             memory: size(self.memory, default.memory)?,
             output: size(self.output, default.output)?,
-            open_files: self.open_files.unwrap_or(default.open_files),
+            open_files: self.open_files.0.map_or(default.open_files, |files| files.value),
             bytes_written: size(self.bytes_written, default.bytes_written)?,
         })
     }

@@ -12,6 +12,7 @@ use paperclip_guardrails::{Access, Effect, Verdict, Written};
 use super::broker::Broker;
 use super::diff;
 use super::disk::Stamp;
+use super::protected::NestedProjects;
 use super::scope::{Grants, Project, built_in_block};
 use super::staging::{Node, StagedFile, Staging};
 use crate::error::{Problem, quoted};
@@ -80,6 +81,7 @@ pub(crate) fn judge(broker: Broker, keys: &SessionKeys) -> Result<Changes, Probl
         denied: &mut touched.denied,
         largest_loaded: limits.bytes_written,
         deleted_shown: 0,
+        nested: NestedProjects::default(),
         first_seen: std::mem::take(&mut staging.first_seen),
         changes: Changes::default(),
     };
@@ -95,6 +97,7 @@ struct Review<'a> {
     denied: &'a mut BTreeSet<String>,
     largest_loaded: u64,
     deleted_shown: u64,
+    nested: NestedProjects,
     first_seen: HashMap<PathBuf, Option<Stamp>>,
     changes: Changes,
 }
@@ -307,6 +310,10 @@ impl Review<'_> {
 
     fn judge_write(&mut self, path: &Path, written: &Written, top: &Path) {
         self.judge_path(path, Access::Write, top);
+        let root = self.project.disk.root_of(path).map(|(root, _)| &root.path);
+        if let Some(why) = root.and_then(|root| self.nested.against_writing(root, path)) {
+            self.tighten(built_in_block(why), Access::Write, path, top);
+        }
         let verdict = self.project.policy.judge_write(&self.grants.rules, &path.to_string_lossy(), written);
         self.tighten(verdict, Access::Write, path, top);
     }

@@ -1,11 +1,12 @@
 //! Paperclip's own files, which no policy can open up to a tool.
 
+use std::collections::HashMap;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::names::normalised;
-use crate::config::CONFIG_FILE;
+use crate::config::{CONFIG_FILE, Config};
 
 /// Starts the name of each temporary file of an apply.
 pub(super) const SLOT_PREFIX: &str = ".paperclip-apply-";
@@ -71,6 +72,26 @@ impl Protected {
             };
         }
         real
+    }
+}
+
+/// The files of other projects that a call has come across, by each one's folder.
+#[derive(Default)]
+pub(super) struct NestedProjects(HashMap<PathBuf, Protected>);
+
+impl NestedProjects {
+    /// Why a tool may not change `path`, given the projects between it and `root`.
+    pub(super) fn against_writing(&mut self, root: &Path, path: &Path) -> Option<&'static str> {
+        let load = |folder: &PathBuf| {
+            let mut protected = Protected::default();
+            // A configuration that does not load puts no policy in force.
+            let _ = Config::find(folder).and_then(|config| config.protect_own(&mut protected));
+            protected
+        };
+        let mut folders =
+            path.ancestors().skip(1).take_while(|folder| folder.starts_with(root) && *folder != root);
+        folders
+            .find_map(|folder| self.0.entry(folder.to_owned()).or_insert_with_key(load).against_writing(path))
     }
 }
 
