@@ -1,5 +1,6 @@
 //! Where a gate's workspace, policy and tools come from.
 
+mod protect;
 mod syntax;
 mod trust;
 
@@ -12,7 +13,6 @@ use paperclip_guardrails::{INIT_POLICY, Source};
 pub(crate) use syntax::ToolSetting;
 
 use crate::error::Error;
-use crate::files::protected::Protected;
 use crate::state::{KeyFiles, State};
 
 /// The name of the configuration file.
@@ -129,7 +129,7 @@ impl Config {
         Ok(Self {
             file: Some(ConfigFile { path: path.to_owned(), text: source.text, only_found }),
             project,
-            folders: vec![settings.workspace],
+            folders: vec![settings.workspace?],
             policy: PolicySource::Paths(settings.policy),
             tools: settings.tools,
             keys: settings.keys,
@@ -156,51 +156,7 @@ impl Config {
 
     /// The files of the policy. A folder stands for the YAML files directly in it, less hidden ones and tests.
     pub fn policy_files(&self) -> Result<Vec<PathBuf>, Error> {
-        let is_policy = |file: &PathBuf| {
-            let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-            let stem = name.strip_suffix(".yaml").or_else(|| name.strip_suffix(".yml"));
-            stem.is_some_and(|stem| !stem.starts_with('.') && !stem.ends_with(".test"))
-        };
-        let mut files = Vec::new();
-        for path in self.policy_paths() {
-            if !path.is_dir() {
-                files.push(path.clone());
-                continue;
-            }
-            let listed =
-                fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-            let mut inside: Vec<_> = listed.map_err(Error::io("list the policies in", path))?;
-            inside.retain(is_policy);
-            inside.sort();
-            if inside.is_empty() {
-                return Err(Error::Config(format!(
-                    "the policy folder {} holds no .yaml file",
-                    path.display()
-                )));
-            }
-            files.extend(inside);
-        }
-        Ok(files)
-    }
-
-    /// Puts the files that this configuration is made of out of the tools' hands.
-    pub(crate) fn protect(&self, protected: &mut Protected) -> Result<(), Error> {
-        // A served folder's own configuration may not be in force now, but it will be when someone runs it.
-        let has_usual_name = self.file.as_ref().is_some_and(|file| file.path.ends_with(CONFIG_FILE));
-        let others = self.folders.iter().filter(|folder| !has_usual_name || folder.real != self.project);
-        for other in others.filter_map(|folder| Self::find(&folder.real).ok()) {
-            let _ = other.protect_own(protected);
-        }
-        self.protect_own(protected)
-    }
-
-    pub(crate) fn protect_own(&self, protected: &mut Protected) -> Result<(), Error> {
-        let components = self.tools.iter().filter_map(|tool| tool.wasm.as_ref());
-        let file = self.file.iter().map(|file| &file.path);
-        file.chain(self.policy_paths()).chain(components).for_each(|path| protected.freeze(path));
-        self.keys.paths().for_each(|path| protected.hide(path));
-        self.policy_files()?.iter().for_each(|path| protected.freeze(path));
-        Ok(())
+        policy_files(self.policy_paths())
     }
 }
 
@@ -213,6 +169,30 @@ impl Folder {
         let given = std::path::absolute(path).map_err(Error::io("use the folder", path))?;
         Ok(Self { given: crate::files::names::normalised(Path::new("/"), &given), real })
     }
+}
+
+fn policy_files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
+    let is_policy = |file: &PathBuf| {
+        let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let stem = name.strip_suffix(".yaml").or_else(|| name.strip_suffix(".yml"));
+        stem.is_some_and(|stem| !stem.starts_with('.') && !stem.ends_with(".test"))
+    };
+    let mut files = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            files.push(path.clone());
+            continue;
+        }
+        let listed = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut inside: Vec<_> = listed.map_err(Error::io("list the policies in", path))?;
+        inside.retain(is_policy);
+        inside.sort();
+        if inside.is_empty() {
+            return Err(Error::Config(format!("the policy folder {} holds no .yaml file", path.display())));
+        }
+        files.extend(inside);
+    }
+    Ok(files)
 }
 
 fn read_source(path: &Path, action: &'static str) -> Result<Source, Error> {

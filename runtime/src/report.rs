@@ -104,7 +104,7 @@ pub enum Operation {
     Modify,
     /// A file, link or folder goes. What is in a folder is listed after it.
     Delete,
-    /// A file, link or folder gets another path.
+    /// A file or folder gets another path.
     Move,
 }
 

@@ -178,8 +178,6 @@ fn pipelined_calls_run_in_order_and_all_are_answered_before_the_end() {
     const STEPS: usize = 20;
     let project = project();
     project.write("count", "0");
-    // This fills the compile cache, since a call that is slow may be overtaken.
-    project.call("edit_file", edit("count", "0", "0").1);
     let step = |n: usize| request(json!(n), edit("count", &n.to_string(), &(n + 1).to_string())).to_string();
     // The last line has no line break.
     let input = (0..STEPS).map(step).collect::<Vec<_>>().join("\r\n");
@@ -253,4 +251,32 @@ fn reads_sent_together_get_what_each_would_get_alone() {
         assert!(mcp.receive() == serde_json::from_str::<Value>(&expected).unwrap());
     }
     project.assert_log_verifies();
+}
+
+#[test]
+fn a_write_never_overtakes_a_slow_call() {
+    let project = Project::new(&policy(&[ALLOW_EVERYTHING])).with_hostile(&SCRIPTS);
+    project.write("f", "old");
+    let slowly = |tool, step: Value| (tool, json!({"steps": [{"op": "sleep", "ms": 1300}, step]}));
+    let mut mcp = project.mcp();
+    mcp.send("tools/call", params(slowly("read_only_script", json!({"op": "read", "path": "f"}))));
+    mcp.send("tools/call", params(slowly("script", json!({"op": "write", "path": "f", "text": "first"}))));
+    mcp.send("tools/call", params(write("f", "second")));
+    let results = [(); 3].map(|()| mcp.receive()["result"].take());
+    assert!(results.iter().all(|result| result.get("isError").is_none()), "{results:?}");
+    assert_eq!(results[0]["structuredContent"]["results"][1]["ok"], "old");
+    assert_eq!(project.read("f"), "second");
+}
+
+#[test]
+fn a_client_that_stops_reading_stops_the_calls() {
+    let project = project();
+    project.write("large.txt", "l".repeat(500_000));
+    let mut mcp = project.mcp();
+    (0..150).for_each(|_| _ = mcp.send("tools/call", params(read("large.txt"))));
+    mcp.send("tools/call", params(write("last.txt", "x")));
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    assert!(!project.path("last.txt").exists());
+    (0..=150).for_each(|_| assert!(mcp.receive()["result"].get("isError").is_none()));
+    assert!(project.path("last.txt").exists());
 }

@@ -262,6 +262,17 @@ fn a_relative_link_is_judged_from_where_its_folder_has_been_moved() {
 }
 
 #[test]
+fn a_link_cannot_be_moved_to_put_its_folder_under_a_blocked_name() {
+    let project = Project::new(paperclip_runtime::INIT_POLICY);
+    project.write("docs/config.toml", "written by the planner");
+    project.link("latest", "docs");
+    let guarded = Guarded::open(project);
+    guarded.blocked(&write(".cargo/config.toml", "x"));
+    guarded.blocked(&rename("latest", ".cargo"));
+    guarded.blocked(&script("wasi_script", "rename latest .cargo"));
+}
+
+#[test]
 fn tools_make_no_links() {
     let guarded = Guarded::open(project());
     for step in ["symlink new ../outside", "symlink new ok.txt", "link new .env", "link new ok.txt"] {

@@ -39,7 +39,8 @@ fn copy(from: impl AsRef<std::ffi::OsStr>, to: impl AsRef<std::ffi::OsStr>) {
 #[test]
 fn no_configuration_policy_or_tool_file_can_be_changed() {
     let project = Project::new(ALLOW_ALL);
-    project.write("sub/project/paperclip.yaml", "version: 1");
+    project.write("sub/project/paperclip.yaml", "version: 1\nworkspace: moved-away");
+    project.write("sub/broken/paperclip.yaml", "version: [");
     project.link("to-policy", "policy.yaml");
     project.link("to-new", "new/paperclip.yaml");
     project.link("here", ".");
@@ -61,6 +62,7 @@ fn no_configuration_policy_or_tool_file_can_be_changed() {
     }
     assert_immovable(&guarded, "sub");
     guarded.blocked(&write("sub/project/policy.yaml", ALLOW_ALL));
+    guarded.blocked(&write("sub/broken/policy.yaml", ALLOW_ALL));
     guarded.done(&write("sub/policy.yaml", "no project reads this"));
     guarded.blocked(&script("script", "write new.yaml x; rename new.yaml policy.yaml"));
     assert_eq!(guarded.done(&read("policy.yaml")), ALLOW_ALL);
@@ -75,10 +77,10 @@ fn no_policy_can_be_added_and_no_link_or_folder_on_the_way_to_one_replaced() {
     let project = Project::empty();
     project.write("paperclip.yaml", "version: 1\npolicy: [current/rules, extra.yaml]\n");
     project.write("etc/v1/rules/all.yaml", ALLOW_ALL);
-    project.write("shared/linked.yaml", policy(&["id: a, effect: block, read: a"]));
+    project.write("team/linked.yaml", policy(&["id: a, effect: block, read: a"]));
     project.write("kept/extra.yaml", policy(&["id: b, effect: block, read: b"]));
     project.link("current", "etc/v1");
-    project.link("etc/v1/rules/linked.yaml", "../../../shared/linked.yaml");
+    project.link("etc/v1/rules/linked.yaml", "../../../team/linked.yaml");
     project.link("extra.yaml", "hop/extra.yaml");
     project.link("hop/extra.yaml", "../kept/extra.yaml");
     let guarded = Guarded::open(project);
@@ -86,14 +88,14 @@ fn no_policy_can_be_added_and_no_link_or_folder_on_the_way_to_one_replaced() {
         "current/rules/new.yaml",
         "etc/v1/rules/new.yaml",
         "etc/v1/rules/all.yaml",
-        "shared/linked.yaml",
+        "team/linked.yaml",
         "extra.yaml",
         "hop/extra.yaml",
         "kept/extra.yaml",
     ] {
         assert_unchangeable(&guarded, path);
     }
-    for folder in ["current", "etc", "etc/v1", "etc/v1/rules", "shared", "hop", "kept"] {
+    for folder in ["current", "etc", "etc/v1", "etc/v1/rules", "team", "hop", "kept"] {
         assert_immovable(&guarded, folder);
     }
     guarded.done(&write("etc/v1/rules-notes.txt", "beside the policy"));

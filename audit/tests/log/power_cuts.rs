@@ -25,7 +25,7 @@ fn assert_restored(sample: &Sample, commits: usize, whole: &[u8]) {
     drop(sample.open().unwrap());
     assert!(fs::read(sample.last_segment()).unwrap().starts_with(whole));
     assert_eq!(sample.verify().unwrap().records, commits as u64 + 1);
-    assert_eq!(sample.records().pop().unwrap().fields["action"], "commits-restored");
+    assert_eq!(sample.records().pop().unwrap().fields.get("action").unwrap(), "commits-restored");
 }
 
 #[test]

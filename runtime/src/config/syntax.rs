@@ -14,13 +14,15 @@ use crate::limits::Limits;
 use crate::state::KeyFiles;
 use crate::tools::PathAccess;
 
+pub(super) const DEFAULT_POLICY: &str = "policy.yaml";
 const VERSION: u32 = 1;
 const LONGEST_WALL_TIME: Duration = Duration::from_secs(24 * 60 * 60);
 /// A message to or from a worker has a 32-bit length, and a guest a 32-bit address space.
 const LARGEST_SIZE: u64 = 3 << 30;
 
 pub(super) struct Settings {
-    pub(super) workspace: Folder,
+    /// It may be missing while the rest is still of use.
+    pub(super) workspace: Result<Folder, Error>,
     pub(super) policy: Vec<PathBuf>,
     pub(super) tools: Vec<ToolSetting>,
     pub(super) keys: KeyFiles,
@@ -95,8 +97,8 @@ pub(super) fn parse(source: &Source, folder: &Path) -> Result<Settings, Error> {
     let given = |field: Field<String>| field.0.map(|given| path(&given.value));
     let workspace = match &file.workspace.0 {
         Some(given) => Folder::open(&path(&given.value))
-            .map_err(|error| LoadError::at(source, given, error.to_string()))?,
-        None => Folder::open(folder)?,
+            .map_err(|error| LoadError::at(source, given, error.to_string()).into()),
+        None => Folder::open(folder),
     };
     let tool = |(name, tool): (String, Spanned<Tool>)| {
         let place = format!("{}:{}", source.name, tool.referenced.line());
@@ -112,7 +114,7 @@ pub(super) fn parse(source: &Source, folder: &Path) -> Result<Settings, Error> {
     Ok(Settings {
         workspace,
         policy: file.policy.0.map_or_else(
-            || vec![path("policy.yaml")],
+            || vec![path(DEFAULT_POLICY)],
             |all| all.value.0.iter().map(|one| path(one)).collect(),
         ),
         tools: file.tools.into_iter().map(tool).collect::<Result<_, LoadError>>()?,

@@ -10,7 +10,7 @@ use paperclip_audit::SessionKeys;
 use paperclip_guardrails::{Access, Effect, Verdict, Written};
 
 use super::broker::Broker;
-use super::diff;
+use super::diff::{self, Differ};
 use super::disk::Stamp;
 use super::protected::NestedProjects;
 use super::scope::{Grants, Project, built_in_block};
@@ -81,6 +81,7 @@ pub(crate) fn judge(broker: Broker, keys: &SessionKeys) -> Result<Changes, Probl
         denied: &mut touched.denied,
         largest_loaded: limits.bytes_written,
         deleted_shown: 0,
+        differ: Differ::new(),
         nested: NestedProjects::default(),
         first_seen: std::mem::take(&mut staging.first_seen),
         changes: Changes::default(),
@@ -97,6 +98,7 @@ struct Review<'a> {
     denied: &'a mut BTreeSet<String>,
     largest_loaded: u64,
     deleted_shown: u64,
+    differ: Differ,
     nested: NestedProjects,
     first_seen: HashMap<PathBuf, Option<Stamp>>,
     changes: Changes,
@@ -191,16 +193,14 @@ impl Review<'_> {
             self.changes.takes.remove(path);
             return Ok(false);
         }
-        let hashes = (
-            old.map(|old| self.hash(old, before.as_deref())).transpose()?.flatten(),
-            self.keys.hash_content(after),
-        );
+        let old_hash = old.map(|old| self.hash(old, before.as_deref())).transpose()?.flatten();
+        let new_hash = self.keys.hash_content(after);
+        let diff = match (old, &before) {
+            (Some(old), None) => diff::left_out(old.metadata.size(), after.len()),
+            _ => self.differ.unified(&self.project.names.display(path), before.as_deref(), Some(after)),
+        };
         let listed = self.list(if old.is_some() { Operation::Modify } else { Operation::Create }, path, path);
-        (listed.before, listed.after) = (hashes.0, Some(hashes.1));
-        listed.change.diff = Some(match (old, &before) {
-            (Some(old), None) => diff::left_out(old.metadata.size()),
-            _ => diff::unified(&listed.change.path, before.as_deref(), Some(after)),
-        });
+        (listed.before, listed.after, listed.change.diff) = (old_hash, Some(new_hash), Some(diff));
         Ok(true)
     }
 
@@ -222,12 +222,14 @@ impl Review<'_> {
             let before = self.load(&found, MOST_DELETED_SHOWN.saturating_sub(self.deleted_shown))?;
             self.deleted_shown += before.as_ref().map_or(0, Vec::len) as u64;
             let hash = self.hash(&found, before.as_deref())?;
-            let listed = self.list(Operation::Delete, &found.path, &top.path);
-            listed.before = hash;
-            listed.change.diff = found.metadata.is_file().then(|| match &before {
-                Some(before) => diff::unified(&listed.change.path, Some(before), None),
-                None => diff::left_out(found.metadata.size()),
+            let diff = found.metadata.is_file().then(|| match &before {
+                Some(before) => {
+                    self.differ.unified(&self.project.names.display(&found.path), Some(before), None)
+                }
+                None => diff::left_out(found.metadata.size(), 0),
             });
+            let listed = self.list(Operation::Delete, &found.path, &top.path);
+            (listed.before, listed.change.diff) = (hash, diff);
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ use cap_std::fs::Dir;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use serde::{Deserialize, Serialize};
 
+use super::names::inside;
 use crate::sandbox::protocol::Kind;
 
 pub(crate) struct Root {
@@ -61,7 +62,7 @@ impl Disk {
 
     /// The outermost root that holds `path`, and the rest of the path.
     pub(crate) fn root_of<'p>(&self, path: &'p Path) -> Option<(&Root, &'p Path)> {
-        self.roots.iter().find_map(|root| Some((root, path.strip_prefix(&root.path).ok()?)))
+        self.roots.iter().find_map(|root| Some((root, inside(path, &root.path)?)))
     }
 
     /// Of a link itself, and `None` if nothing is there.

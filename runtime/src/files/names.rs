@@ -1,6 +1,8 @@
 //! From the text that a planner or a tool gives to one absolute path, and back. Nothing here touches the disk.
 
+use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 const LONGEST_PATH: usize = 4095;
@@ -39,10 +41,19 @@ impl Names {
 
     /// Relative to the workspace if it is inside.
     pub(crate) fn display(&self, path: &Path) -> String {
-        match path.strip_prefix(&self.workspace) {
-            Ok(inside) if inside.as_os_str().is_empty() => ".".to_owned(),
+        match inside(path, &self.workspace) {
+            Some(inside) if inside.as_os_str().is_empty() => ".".to_owned(),
             inside => inside.unwrap_or(path).to_string_lossy().into_owned(),
         }
+    }
+}
+
+/// `Path::strip_prefix` for normalised paths, which need not be taken apart.
+pub(super) fn inside<'p>(path: &'p Path, folder: &Path) -> Option<&'p Path> {
+    let folder = folder.as_os_str().as_bytes();
+    match path.as_os_str().as_bytes().strip_prefix(folder.strip_suffix(b"/").unwrap_or(folder))? {
+        rest @ [] | [b'/', rest @ ..] => Some(Path::new(OsStr::from_bytes(rest))),
+        _ => None,
     }
 }
 

@@ -84,8 +84,7 @@ impl NestedProjects {
     pub(super) fn against_writing(&mut self, root: &Path, path: &Path) -> Option<&'static str> {
         let load = |folder: &PathBuf| {
             let mut protected = Protected::default();
-            // A configuration that does not load puts no policy in force.
-            let _ = Config::find(folder).and_then(|config| config.protect_own(&mut protected));
+            Config::protect_project_in(folder, &mut protected);
             protected
         };
         let mut folders =

@@ -1,5 +1,6 @@
 //! Follows links by name, to find out what a path really leads to. It opens no file.
 
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -10,6 +11,9 @@ use super::staging::Staging;
 use crate::sandbox::protocol::Kind;
 
 const MOST_LINKS: usize = 40;
+
+/// For each folder that has been searched, the one entry that has each composed name, or `None` if several do.
+pub(super) type UnicodeNames = HashMap<PathBuf, HashMap<String, Option<(OsString, Kind)>>>;
 
 /// Where a path leads.
 pub(crate) struct Place {
@@ -78,9 +82,16 @@ fn last_first(path: &Path) -> Vec<OsString> {
 fn in_another_unicode_form(view: &Staging, missing: &Path) -> Option<(OsString, Kind)> {
     let composed =
         |name: &OsStr| name.to_str().filter(|name| !name.is_ascii()).map(|name| name.nfc().collect());
-    let wanted: String = composed(missing.file_name()?)?;
-    // Once a tool is creating files, a listing for each new name would take quadratic time.
-    let entries = view.is_empty().then(|| view.list(missing.parent()?).ok())??;
-    let mut same = entries.into_iter().filter(|(name, _)| composed(name).as_ref() == Some(&wanted));
-    same.next().filter(|_| same.next().is_none())
+    let wanted: String = composed(missing.file_name()?).filter(|_| view.is_empty())?;
+    let by_composed_name = |folder: &PathBuf| {
+        let mut names = HashMap::new();
+        for (name, kind) in view.list(folder).unwrap_or_default() {
+            if let Some(key) = composed(&name) {
+                names.entry(key).and_modify(|only| *only = None).or_insert(Some((name, kind)));
+            }
+        }
+        names
+    };
+    let mut folders = view.unicode_names.borrow_mut();
+    folders.entry(missing.parent()?.to_owned()).or_insert_with_key(by_composed_name).get(&wanted)?.clone()
 }

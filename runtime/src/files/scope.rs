@@ -1,5 +1,7 @@
 //! What a call may do with each path: the policy's verdict, within the limits that no policy can lift.
 
+use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
 use paperclip_guardrails::{Access, Effect, Policy, Selection, Verdict};
@@ -25,17 +27,15 @@ pub(crate) struct Grants {
     /// The rules that match the tool and its arguments.
     pub(crate) rules: Selection,
     /// The paths that the arguments name, or `None` for a tool that declares none and so is not narrowed.
-    pub(crate) paths: Option<Vec<NamedPath>>,
+    pub(crate) paths: Option<NamedPaths>,
     /// The verdict before the run. Stricter paths cannot be read.
     pub(crate) readable: Effect,
     pub(crate) writes: bool,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct NamedPath {
-    pub(crate) real: PathBuf,
-    pub(crate) writable: bool,
-}
+/// Where each path leads, and whether it may be changed.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct NamedPaths(BTreeMap<PathBuf, bool>);
 
 pub(crate) fn built_in_block(reason: &str) -> Verdict<'_> {
     Verdict { effect: Effect::Block, rule: None, reason: Some(reason) }
@@ -80,18 +80,37 @@ impl Project {
 impl Grants {
     /// Whether the call's arguments and its tool's manifest leave it this access.
     pub(super) fn hold(&self, real: &Path, access: Access) -> bool {
-        let holds = |named: &NamedPath| {
-            let needed_above = access == Access::CreateFolder && named.real.starts_with(real);
-            (named.writable || !writes(access)) && (real.starts_with(&named.real) || needed_above)
+        let enough = |writable: &bool| *writable || !writes(access);
+        let holds = |NamedPaths(paths): &NamedPaths| {
+            real.ancestors().any(|above| paths.get(above).is_some_and(enough))
+                || (access == Access::CreateFolder && self.named_within(real).any(enough))
         };
-        (self.writes || !writes(access)) && self.paths.as_ref().is_none_or(|paths| paths.iter().any(holds))
+        enough(&self.writes) && self.paths.as_ref().is_none_or(holds)
     }
 
     pub(super) fn name(&self, real: &Path) -> bool {
-        self.paths.iter().flatten().any(|named| named.real == real)
+        self.paths.as_ref().is_some_and(|paths| paths.0.contains_key(real))
     }
 
     pub(super) fn lead_through(&self, folder: &Path) -> bool {
-        self.paths.iter().flatten().any(|named| named.real.starts_with(folder))
+        self.named_within(folder).next().is_some()
+    }
+
+    fn named_within<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a bool> {
+        let from_folder = move |paths: &'a NamedPaths| {
+            paths.0.range::<Path, _>((Bound::Included(folder), Bound::Unbounded))
+        };
+        let within =
+            self.paths.iter().flat_map(from_folder).take_while(move |(path, _)| path.starts_with(folder));
+        within.map(|(_, writable)| writable)
+    }
+}
+
+impl FromIterator<(PathBuf, bool)> for NamedPaths {
+    /// A path that is named twice has the greater access.
+    fn from_iter<I: IntoIterator<Item = (PathBuf, bool)>>(named: I) -> Self {
+        let mut paths = BTreeMap::new();
+        named.into_iter().for_each(|(path, writable)| *paths.entry(path).or_default() |= writable);
+        Self(paths)
     }
 }

@@ -3,6 +3,7 @@
 //! Every path here has been resolved and judged already.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::fs::{self, Metadata};
@@ -12,6 +13,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::disk::{Disk, Stamp, kind_of, present};
+use super::resolve::UnicodeNames;
 use crate::sandbox::protocol::Kind;
 
 pub(crate) struct Staging<'d> {
@@ -20,6 +22,7 @@ pub(crate) struct Staging<'d> {
     pub(super) nodes: BTreeMap<PathBuf, Node>,
     /// The state of each path on the disk when the call first depended on it.
     pub(super) first_seen: HashMap<PathBuf, Option<Stamp>>,
+    pub(super) unicode_names: RefCell<UnicodeNames>,
 }
 
 /// Takes the place of whatever is at its path, and of everything inside that.
@@ -53,7 +56,7 @@ pub(super) enum Location<'a> {
 
 impl<'d> Staging<'d> {
     pub(crate) fn new(disk: &'d Disk) -> Self {
-        Self { disk, nodes: BTreeMap::new(), first_seen: HashMap::new() }
+        Self { disk, nodes: BTreeMap::new(), first_seen: HashMap::new(), unicode_names: RefCell::default() }
     }
 
     pub(crate) fn is_empty(&self) -> bool {

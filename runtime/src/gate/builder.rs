@@ -73,7 +73,7 @@ impl Builder {
 
         let engine = Validator::engine()?;
         let cache = Cache::open(&cache_folder.map_or_else(Cache::default_folder, Ok)?, &engine)?;
-        let protected = protected(&config, &state, &cache, &launcher.program)?;
+        let protected = protected(&config, &state, &cache, &launcher.program);
         let project = project(&config, &sources, protected, trusted)?;
         let validator = Validator::load(&engine, Some(&cache))?;
 
@@ -130,21 +130,16 @@ fn launcher(config: &Config, program: Option<PathBuf>, pool: &Arc<Pool>) -> Resu
     Ok(Launcher { keeper, program, layers })
 }
 
-fn protected(
-    config: &Config,
-    state: &State,
-    cache: &Cache,
-    worker_program: &Path,
-) -> Result<Protected, Error> {
+fn protected(config: &Config, state: &State, cache: &Cache, worker_program: &Path) -> Protected {
     let mut protected = Protected::default();
-    config.protect(&mut protected)?;
+    config.protect(&mut protected);
     protected.hide(state.folder());
     protected.hide(cache.folder());
     // Other projects keep their keys and native code in the default places, wherever this one does.
     State::all_projects().iter().chain(&Cache::usual_folder()).for_each(|folder| protected.hide(folder));
     protected.freeze(worker_program);
     protected.freeze(Path::new("/proc/self/exe"));
-    Ok(protected)
+    protected
 }
 
 fn project(

@@ -12,7 +12,7 @@ use crate::error::{Problem, quoted};
 use crate::files::changes::NOTHING_WRITTEN;
 use crate::files::hard_links::{RestrictedFiles, has_several_names};
 use crate::files::resolve::{LastLink, Place, resolve};
-use crate::files::scope::{Grants, NamedPath, Project, built_in_block};
+use crate::files::scope::{Grants, Project, built_in_block};
 use crate::files::staging::Staging;
 use crate::judgement::{Judgement, accessing, accessing_target};
 use crate::limits::Limits;
@@ -225,13 +225,10 @@ fn judge_unbrokered(project: &Project, grants: &Grants, named: &[Named], judgeme
 }
 
 /// Where the path leads, and if it is a link that may be moved or deleted, the link itself.
-fn held(project: &Project, path: &Named) -> impl Iterator<Item = NamedPath> + use<> {
+fn held(project: &Project, path: &Named) -> impl Iterator<Item = (PathBuf, bool)> + use<> {
     let writable = path.access != PathAccess::Read;
     let link = (writable && *path.real() != path.absolute)
         .then(|| resolve(&Staging::new(&project.disk), &path.absolute, LastLink::Keep).ok())
         .flatten();
-    [path.real().clone()]
-        .into_iter()
-        .chain(link.map(|link| link.real))
-        .map(move |real| NamedPath { real, writable })
+    [path.real().clone()].into_iter().chain(link.map(|link| link.real)).map(move |real| (real, writable))
 }

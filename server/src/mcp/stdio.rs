@@ -23,6 +23,7 @@ use super::protocol::{self, Call, Message, Response};
 const HOLD_ANSWERS_FOR: Duration = Duration::from_micros(300);
 const WATCH_INTERVAL: Duration = Duration::from_millis(10);
 const MOST_READS_TOGETHER: usize = 16;
+const MOST_ANSWERS_HELD: usize = 40;
 const MOST_THREADS: usize = 16;
 const PIPE_BYTES: usize = 1 << 20;
 
@@ -95,7 +96,14 @@ pub fn serve_stdio(gate: &Gate, session: Session) -> Result<(), Error> {
     match server.watch() {
         // A client that has gone away has no more need of the server.
         Err(Error::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result,
+        Err(error) => Err(error),
+        Ok(()) => {
+            // The threads are on their way out. The log is closed when the caller drops what is then the last gate.
+            while Arc::strong_count(&server) > 1 {
+                std::thread::yield_now();
+            }
+            Ok(())
+        }
     }
 }
 
@@ -157,12 +165,13 @@ impl Server {
             match self.take_message(&mut input)? {
                 None => break,
                 Some(Message::Ignored) => {}
-                Some(Message::Answered(answer)) => self.hold(Response::Ready(answer)),
+                Some(Message::Answered(answer)) => self.hold(Response::Ready(answer))?,
                 Some(Message::Call(first)) => {
-                    let _turn = self.order.wait_for_turn(&first.tool);
+                    let turn = self.order.join(&first.tool);
                     let calls = self.with_like_reads(first, &mut input)?;
                     drop(input);
-                    protocol::submit(&self.session, &calls).for_each(|answer| self.hold(answer));
+                    turn.wait();
+                    protocol::submit(&self.session, &calls).try_for_each(|answer| self.hold(answer))?;
                     if calls.len() > MOST_READS_TOGETHER / 2 {
                         self.hand_over(&mut self.state.lock());
                     }
@@ -215,16 +224,22 @@ impl Server {
             return Ok(());
         }
         drop(state);
-        self.send_answers()
+        self.send_answers().inspect(|()| self.gate.prepare())
     }
 
-    fn hold(&self, answer: Response) {
+    /// A client that has stopped reading stops the calls too, so that its answers cannot fill the memory.
+    fn hold(&self, answer: Response) -> io::Result<()> {
         let mut state = self.state.lock();
         state.answers.push(answer);
         state.holding_since.get_or_insert_with(Instant::now);
+        if state.answers.len() >= MOST_ANSWERS_HELD {
+            drop(state);
+            return self.send_answers();
+        }
         if state.has_held_for_long() {
             self.hand_over(&mut state);
         }
+        Ok(())
     }
 
     fn hand_over(&self, state: &mut State) {

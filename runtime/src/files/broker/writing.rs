@@ -8,6 +8,7 @@ use paperclip_guardrails::Access;
 use super::{Broker, Purpose, Refusal, for_tool};
 use crate::files::disk::not_a_file;
 use crate::files::resolve::{LastLink, Place};
+use crate::files::scope::built_in_block;
 use crate::judgement::accessing;
 use crate::limits::Overrun;
 use crate::sandbox::protocol::{FileChange, FileResult, Kind};
@@ -102,7 +103,11 @@ impl Broker<'_> {
 
     fn source_of_move(&mut self, given: &str) -> Result<Place, Refusal> {
         let place = self.admit_to_displace(given)?;
-        place.kind.ok_or(io::ErrorKind::NotFound)?;
+        // At a new name it would put its target's files there, without their having been judged under that name.
+        if place.kind.ok_or(io::ErrorKind::NotFound)? == Kind::Link {
+            let block = built_in_block("Moving a link would make a new one, which tools cannot do.");
+            self.enforce(block, Access::Write, Purpose::Use, &place.real, accessing)?;
+        }
         Ok(place)
     }
 

@@ -1,0 +1,40 @@
+//! Puts the files that a configuration is made of out of the tools' hands.
+
+use std::path::{Path, PathBuf};
+
+use super::syntax::{self, DEFAULT_POLICY};
+use super::{CONFIG_FILE, Config, ToolSetting, policy_files, read_source};
+use crate::files::protected::Protected;
+use crate::state::KeyFiles;
+
+impl Config {
+    pub(crate) fn protect(&self, protected: &mut Protected) {
+        // A served folder's own configuration may not be in force now, but it will be when someone runs it.
+        let has_usual_name = self.file.as_ref().is_some_and(|file| file.path.ends_with(CONFIG_FILE));
+        let others = self.folders.iter().filter(|folder| !has_usual_name || folder.real != self.project);
+        others.for_each(|folder| Self::protect_project_in(&folder.real, protected));
+        self.file.iter().for_each(|file| protected.freeze(&file.path));
+        protect_named(self.policy_paths(), &self.tools, &self.keys, protected);
+    }
+
+    /// It need not be able to run now: a tool could have seen to that, and could undo it afterwards.
+    pub(crate) fn protect_project_in(folder: &Path, protected: &mut Protected) {
+        let file = folder.join(CONFIG_FILE);
+        if file.symlink_metadata().is_err() {
+            return;
+        }
+        protected.freeze(&file);
+        match read_source(&file, "read").and_then(|source| syntax::parse(&source, folder)) {
+            Ok(settings) => protect_named(&settings.policy, &settings.tools, &settings.keys, protected),
+            Err(_) => protected.freeze(&folder.join(DEFAULT_POLICY)),
+        }
+    }
+}
+
+fn protect_named(policy: &[PathBuf], tools: &[ToolSetting], keys: &KeyFiles, protected: &mut Protected) {
+    // The files in a policy folder may be links that lead out of it.
+    let files = policy.chunks(1).flat_map(|path| policy_files(path).unwrap_or_default());
+    let components = tools.iter().filter_map(|tool| tool.wasm.clone());
+    policy.iter().cloned().chain(files).chain(components).for_each(|path| protected.freeze(&path));
+    keys.paths().for_each(|path| protected.hide(path));
+}
