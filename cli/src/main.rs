@@ -22,6 +22,10 @@ use exit::{Exit, Failure};
 use output::Output;
 use project::Project;
 
+/// A call makes hundreds of small allocations, and another thread frees many of them.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     paperclip_runtime::worker_entry();
 

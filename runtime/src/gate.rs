@@ -86,11 +86,6 @@ impl Gate {
         self.0.created_keys
     }
 
-    /// Does now what the next call would otherwise wait for, which is a few microseconds' work. It is never needed.
-    pub fn prepare(&self) {
-        self.0.validator.prepare();
-    }
-
     /// Runs `job` on a new thread that is under Landlock at the policy's ceiling.
     ///
     /// Each call of a Wasm tool is handed to such a thread. A server that makes its calls from one spares that

@@ -30,8 +30,6 @@ const WALL_TIME: Duration = Duration::from_secs(10);
 /// The guest hands control back this often, so that the clock can be checked without a thread to watch it.
 const FUEL_BETWEEN_CHECKS: u64 = 10_000_000;
 const INSTANCES: u32 = 8;
-/// The standby keeps its memory until it is next prepared.
-const LARGEST_FOR_STANDBY: usize = 64 << 10;
 
 const COMPONENT: &[u8] = include_bytes!("../components/validator.wasm");
 
@@ -83,14 +81,6 @@ pub struct Validator {
     component: bindings::ValidatorPre<MemoryBudget>,
     free_instances: Mutex<u32>,
     instance_freed: Condvar,
-    standby: Mutex<Option<Standby>>,
-}
-
-/// An instance that was made, and will be wiped, while nobody was waiting.
-struct Standby {
-    store: Store<MemoryBudget>,
-    /// Taken by the one input that it serves.
-    unused: Option<bindings::Validator>,
 }
 
 impl Validator {
@@ -102,18 +92,13 @@ impl Validator {
     }
 
     pub(crate) fn engine() -> Result<Engine, Error> {
-        engine::for_validator(INSTANCES + 1).map_err(cannot_load)
+        engine::for_validator(INSTANCES).map_err(cannot_load)
     }
 
     pub(crate) fn load(engine: &Engine, cache: Option<&Cache>) -> Result<Self, Error> {
         let link = |component| bindings::ValidatorPre::new(Linker::new(engine).instantiate_pre(&component)?);
         let component = compiled(engine, cache).and_then(link).map_err(cannot_load)?;
-        Ok(Self {
-            component,
-            free_instances: Mutex::new(INSTANCES),
-            instance_freed: Condvar::new(),
-            standby: Mutex::default(),
-        })
+        Ok(Self { component, free_instances: Mutex::new(INSTANCES), instance_freed: Condvar::new() })
     }
 
     /// Recognises the format and reads the calls, in a fresh instance that is bounded in fuel, time and memory.
@@ -150,39 +135,13 @@ impl Validator {
         })
     }
 
-    pub(crate) fn prepare(&self) {
-        if let Some(mut standby) = self.standby.try_lock()
-            && standby.as_ref().is_none_or(|standby| standby.unused.is_none())
-        {
-            *standby = None;
-            let fresh = within(WALL_TIME, self.instantiate()).ok();
-            *standby = fresh.map(|(store, instance)| Standby { store, unused: Some(instance) });
-        }
-    }
-
     async fn run(&self, input: &[u8]) -> wasmtime::Result<Result<bindings::Plan, bindings::Refusal>> {
-        let parse = async |store: &mut Store<MemoryBudget>, instance: bindings::Validator| {
-            store.set_fuel(BASE_FUEL + FUEL_PER_BYTE * input.len() as u64)?;
-            instance.call_parse(store, input, LIMITS).await
-        };
-        let mut standby = self.standby.try_lock().filter(|_| input.len() <= LARGEST_FOR_STANDBY);
-        if let Some(Standby { store, unused }) = standby.as_deref_mut().and_then(Option::as_mut)
-            && let Some(instance) = unused.take()
-        {
-            return parse(store, instance).await;
-        }
-        drop(standby);
-        let (mut store, instance) = self.instantiate().await?;
-        parse(&mut store, instance).await
-    }
-
-    async fn instantiate(&self) -> wasmtime::Result<(Store<MemoryBudget>, bindings::Validator)> {
         let mut store = Store::new(self.component.engine(), MemoryBudget(MEMORY));
         store.limiter(|budget| budget);
-        store.set_fuel(BASE_FUEL)?;
+        store.set_fuel(BASE_FUEL + FUEL_PER_BYTE * input.len() as u64)?;
         store.fuel_async_yield_interval(Some(FUEL_BETWEEN_CHECKS))?;
         let instance = self.component.instantiate_async(&mut store).await?;
-        Ok((store, instance))
+        instance.call_parse(&mut store, input, LIMITS).await
     }
 
     fn with_free_instance<T>(&self, work: impl FnOnce() -> T) -> T {

@@ -33,6 +33,7 @@ pub(super) fn confine(layers: Layers, guest_memory: u64) -> io::Result<()> {
             "a thread was started before `worker_entry()`, which must come first in `main`",
         ));
     }
+    let reserved = data_reserved()?;
     if let Some(abi) = layers.landlock {
         landlock::deny_everything(abi).map_err(io::Error::other)?;
     }
@@ -43,12 +44,20 @@ pub(super) fn confine(layers: Layers, guest_memory: u64) -> io::Result<()> {
         lower(Resource::RLIMIT_MEMLOCK, 0)?;
         // Descriptor 0 stays taken, so none can be opened. With a limit of 0, `ppoll` would refuse the channel.
         lower(Resource::RLIMIT_NOFILE, 1)?;
-        lower(Resource::RLIMIT_DATA, guest_memory.saturating_mul(2).saturating_add(HOST_MEMORY))?;
+        lower(Resource::RLIMIT_DATA, guest_memory.saturating_mul(2).saturating_add(HOST_MEMORY + reserved))?;
     }
     if layers.seccomp {
         seccomp::restrict().map_err(|error| io::Error::other(format!("seccomp: {error}")))?;
     }
     Ok(())
+}
+
+/// Some allocators reserve a large arena at the start, which counts towards the limit on data.
+fn data_reserved() -> io::Result<u64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmData:")?.trim().strip_suffix(" kB"));
+    let kibibytes: u64 = line.and_then(|number| number.parse().ok()).ok_or(io::ErrorKind::InvalidData)?;
+    Ok(kibibytes << 10)
 }
 
 fn lower(resource: Resource, limit: u64) -> nix::Result<()> {

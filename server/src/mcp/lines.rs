@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
 use paperclip_runtime::MAX_INPUT;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -30,6 +31,18 @@ impl<R: Read + AsFd> Lines<R> {
             }
         }
         Ok(memchr::memchr(b'\n', self.0.buffer()).is_some())
+    }
+
+    /// The same, after waiting for a time that is too short to sleep for.
+    pub(super) fn has_line_within(&mut self, patience: Duration) -> io::Result<bool> {
+        let started = Instant::now();
+        while !self.has_line()? {
+            if started.elapsed() >= patience {
+                return Ok(false);
+            }
+            std::thread::yield_now();
+        }
+        Ok(true)
     }
 
     /// Reads a line, or one byte more of it than the gate accepts. It is empty at the end of the input.

@@ -22,7 +22,10 @@ use super::protocol::{self, Call, Message, Response};
 /// How long an answer may be held back while later requests run. The client can work on it meanwhile.
 const HOLD_ANSWERS_FOR: Duration = Duration::from_micros(300);
 const WATCH_INTERVAL: Duration = Duration::from_millis(10);
-const MOST_READS_TOGETHER: usize = 16;
+/// Few enough that a busy client has one batch being run, one being synced and one being read, all at once.
+const MOST_READS_TOGETHER: usize = 11;
+/// A client that is in the middle of a burst sends its next request within this.
+const GAP_IN_A_BURST: Duration = Duration::from_micros(30);
 const MOST_ANSWERS_HELD: usize = 40;
 const MOST_THREADS: usize = 16;
 const PIPE_BYTES: usize = 1 << 20;
@@ -204,7 +207,11 @@ impl Server {
     fn with_like_reads(&self, first: Call, input: &mut Input) -> io::Result<Vec<Call>> {
         let most = if self.order.only_reads(&first.tool) { MOST_READS_TOGETHER } else { 1 };
         let mut calls = vec![first];
-        while calls.len() < most && input.put_back.is_none() && input.lines.has_line()? {
+        let patience = |taken| if taken > 1 { GAP_IN_A_BURST } else { Duration::ZERO };
+        while calls.len() < most
+            && input.put_back.is_none()
+            && input.lines.has_line_within(patience(calls.len()))?
+        {
             match input.next(&self.session)? {
                 Some(Message::Call(call)) if calls.iter().all(|other| other.tool == call.tool) => {
                     calls.push(call)
@@ -224,7 +231,7 @@ impl Server {
             return Ok(());
         }
         drop(state);
-        self.send_answers().inspect(|()| self.gate.prepare())
+        self.send_answers()
     }
 
     /// A client that has stopped reading stops the calls too, so that its answers cannot fill the memory.
