@@ -14,8 +14,8 @@ const HEADER: usize = size_of::<u32>();
 const READ_AHEAD: usize = 16 << 10;
 /// A buffer that one huge message has grown past this is not kept.
 const KEEP_BUFFER: usize = 4 << 20;
-/// Waking a sleeping core takes longer than most answers do, so a wait starts by yielding for this long.
-const YIELD_FOR: Duration = Duration::from_micros(400);
+/// Waking a sleeping core takes longer than most answers do. This covers a sync of the log between two calls.
+pub(crate) const STAY_AWAKE: Duration = Duration::from_micros(400);
 
 pub(crate) struct Channel {
     socket: Box<dyn AsFd + Send>,
@@ -27,12 +27,22 @@ pub(crate) struct Channel {
     pub(crate) deadline: Option<Instant>,
     /// A longer message fails with `FileTooLarge` before any of it is stored.
     pub(crate) largest_message: usize,
+    /// How long a wait yields the core before it sleeps.
+    pub(crate) stay_awake: Duration,
 }
 
 impl Channel {
     pub(crate) fn new(socket: impl AsFd + Send + 'static) -> Self {
         let (socket, incoming, outgoing) = (Box::new(socket), Vec::new(), Vec::new());
-        Self { socket, incoming, handed_out: 0, outgoing, deadline: None, largest_message: usize::MAX }
+        Self {
+            socket,
+            incoming,
+            handed_out: 0,
+            outgoing,
+            deadline: None,
+            largest_message: usize::MAX,
+            stay_awake: STAY_AWAKE,
+        }
     }
 
     pub(crate) fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
@@ -46,9 +56,10 @@ impl Channel {
         let mut rest = frame.as_slice();
         while !rest.is_empty() {
             let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-            let sent = when_ready(self.socket.as_fd(), PollFlags::OUT, self.deadline, || {
-                send(&self.socket, rest, flags)
-            })?;
+            let sent =
+                when_ready(self.socket.as_fd(), PollFlags::OUT, self.deadline, self.stay_awake, || {
+                    send(&self.socket, rest, flags)
+                })?;
             rest = rest.get(sent..).unwrap_or_default();
         }
         if frame.capacity() <= KEEP_BUFFER {
@@ -83,9 +94,10 @@ impl Channel {
     fn fill(&mut self, wanted: usize) -> io::Result<()> {
         while self.incoming.len() < wanted {
             self.incoming.reserve((wanted - self.incoming.len()).max(READ_AHEAD));
-            let (received, _) = when_ready(self.socket.as_fd(), PollFlags::IN, self.deadline, || {
-                recv(&self.socket, spare_capacity(&mut self.incoming), RecvFlags::DONTWAIT)
-            })?;
+            let (received, _) =
+                when_ready(self.socket.as_fd(), PollFlags::IN, self.deadline, self.stay_awake, || {
+                    recv(&self.socket, spare_capacity(&mut self.incoming), RecvFlags::DONTWAIT)
+                })?;
             if received == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
@@ -98,6 +110,7 @@ fn when_ready<T>(
     socket: BorrowedFd,
     events: PollFlags,
     deadline: Option<Instant>,
+    stay_awake: Duration,
     mut attempt: impl FnMut() -> rustix::io::Result<T>,
 ) -> io::Result<T> {
     let mut first_miss = None;
@@ -107,7 +120,7 @@ fn when_ready<T>(
             result => return Ok(result?),
         }
         let now = Instant::now();
-        if now - *first_miss.get_or_insert(now) < YIELD_FOR {
+        if now - *first_miss.get_or_insert(now) < stay_awake {
             std::thread::yield_now();
             continue;
         }

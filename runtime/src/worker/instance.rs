@@ -1,6 +1,7 @@
 //! Runs each order in a fresh instance of the worker's component.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use wasmtime::component::{Component, HasSelf, Linker, ResourceTable, ResourceTableError};
 use wasmtime::{Store, Trap};
@@ -11,7 +12,7 @@ use super::bindings::{self, Tool, ToolPre, paperclip::tool::files};
 use super::files::Files;
 use super::wasi_filesystem;
 use crate::limits::{Limits, Overrun};
-use crate::sandbox::channel::Channel;
+use crate::sandbox::channel::{Channel, STAY_AWAKE};
 use crate::sandbox::engine::MemoryBudget;
 use crate::sandbox::protocol::{Failure, FromWorker, Order, Output};
 
@@ -22,6 +23,8 @@ const MOST_RANDOM_BYTES: u64 = 1 << 20;
 /// An open file may have streams, and each of those a pollable.
 const HANDLES_PER_FILE: usize = 8;
 const OTHER_HANDLES: usize = 1024;
+/// When orders come in batches the cores are all needed, and one that this process spins on looks taken.
+const STAY_AWAKE_IN_A_BATCH: Duration = Duration::from_micros(25);
 
 /// What belongs to one instance.
 pub(super) struct Guest {
@@ -58,13 +61,17 @@ pub(super) async fn serve(
         // The instance is made while the supervisor is still busy with the last result.
         let mut store = new_store(tool, files.clone(), Arc::clone(&folders), &limits)?;
         let instance = tool.instantiate_async(&mut store).await;
-        let call = match files.channel().receive()? {
-            Order::Describe => None,
+        let (call, stay_awake) = match files.channel().receive()? {
+            Order::Describe => (None, STAY_AWAKE),
             Order::Call { tool, args, files: sent, may_ask } => {
                 files.set_call(sent, may_ask);
-                Some((tool.to_owned(), args.to_owned()))
+                (
+                    Some((tool.to_owned(), args.to_owned())),
+                    if may_ask { STAY_AWAKE } else { STAY_AWAKE_IN_A_BATCH },
+                )
             }
         };
+        files.channel().stay_awake = stay_awake;
         let result = match instance {
             Ok(instance) => run(&instance, &mut store, call).await,
             Err(error) => Err(error),

@@ -20,10 +20,10 @@ use super::order::Order;
 use super::protocol::{self, Call, Message, Response};
 
 /// How long an answer may be held back while later requests run. The client can work on it meanwhile.
-const HOLD_ANSWERS_FOR: Duration = Duration::from_micros(300);
+const HOLD_ANSWERS_FOR: Duration = Duration::from_micros(500);
 const WATCH_INTERVAL: Duration = Duration::from_millis(10);
-/// Few enough that a busy client has one batch being run, one being synced and one being read, all at once.
-const MOST_READS_TOGETHER: usize = 11;
+/// Few enough that a busy client has one batch being run while another is synced and read.
+const MOST_READS_TOGETHER: usize = 16;
 /// A client that is in the middle of a burst sends its next request within this.
 const GAP_IN_A_BURST: Duration = Duration::from_micros(30);
 const MOST_ANSWERS_HELD: usize = 40;
