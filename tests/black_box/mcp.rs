@@ -247,9 +247,10 @@ fn reads_sent_together_get_what_each_would_get_alone() {
 
     let mut mcp = project.mcp();
     mcp.send_line(lines.join("\n"));
-    for expected in alone {
-        assert!(mcp.receive() == serde_json::from_str::<Value>(&expected).unwrap());
-    }
+    // Reads may be answered in any order.
+    let mut answers: Vec<_> = lines.iter().map(|_| mcp.receive()).collect();
+    answers.sort_by_key(|answer| answer["id"].as_u64());
+    assert!(answers.into_iter().eq(alone.iter().map(|reply| reply.parse::<Value>().unwrap())));
     project.assert_log_verifies();
 }
 
