@@ -24,6 +24,7 @@ fn strict(algorithm: Algorithm, audience: &str) -> Validation {
 }
 
 fn refusal(error: &JwtError) -> Problem {
+    let wrong_algorithm = ("token_wrong_algorithm", "is signed with the wrong algorithm");
     let (code, why) = match error.kind() {
         ErrorKind::ExpiredSignature => return expired(),
         ErrorKind::ImmatureSignature => ("token_not_yet_valid", "is not valid yet; check the clock"),
@@ -32,12 +33,10 @@ fn refusal(error: &JwtError) -> Problem {
             ("token_wrong_audience", "was issued for another project or purpose")
         }
         ErrorKind::InvalidAlgorithm | ErrorKind::InvalidAlgorithmName | ErrorKind::UnsupportedAlgorithm => {
-            ("token_wrong_algorithm", "is signed with the wrong algorithm")
+            wrong_algorithm
         }
         // The library has no name for an algorithm that it does not know, such as `none`.
-        ErrorKind::Json(why) if why.to_string().starts_with("unknown variant") => {
-            ("token_wrong_algorithm", "is signed with the wrong algorithm")
-        }
+        ErrorKind::Json(why) if why.to_string().starts_with("unknown variant") => wrong_algorithm,
         _ => ("token_malformed", "is not a Paperclip token"),
     };
     refused(code, why)

@@ -6,6 +6,7 @@ mod schema;
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -120,13 +121,15 @@ fn configure(
         tool.apply(setting);
         return tool.manifest.check().map_err(Error::Config);
     };
-    if !loaded.contains_key(file) {
-        let bytes = config::read_file(file, LARGEST_COMPONENT).map_err(Error::io("read", file))?;
-        let component = Arc::new(Component { digest: digest::sha256(&bytes), bytes: bytes.into() });
-        let manifests = manifest::parse(&sandbox.describe(&component)?).map_err(Error::Config)?;
-        loaded.insert(file.clone(), (component, manifests));
-    }
-    let (component, manifests) = loaded.get(file).ok_or_else(|| Error::Config("it did not load".into()))?;
+    let (component, manifests) = match loaded.entry(file.clone()) {
+        Entry::Occupied(entry) => entry.into_mut(),
+        Entry::Vacant(entry) => {
+            let bytes = config::read_file(file, LARGEST_COMPONENT).map_err(Error::io("read", file))?;
+            let component = Arc::new(Component { digest: digest::sha256(&bytes), bytes: bytes.into() });
+            let manifests = manifest::parse(&sandbox.describe(&component)?).map_err(Error::Config)?;
+            entry.insert((component, manifests))
+        }
+    };
     let manifest = match manifests.as_slice() {
         [only] => only,
         all => all.iter().find(|manifest| manifest.name == setting.name).ok_or_else(|| {

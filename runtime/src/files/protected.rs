@@ -6,11 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::names::normalised;
+use super::resolve::MOST_LINKS;
 use crate::config::{CONFIG_FILE, Config};
 
 /// Starts the name of each temporary file of an apply.
 pub(super) const SLOT_PREFIX: &str = ".paperclip-apply-";
-const MOST_LINKS: usize = 40;
 
 #[derive(Default)]
 pub(crate) struct Protected {

@@ -159,12 +159,15 @@ impl Session {
 
     /// Takes the plans that the pipeline answers off the front. Whatever stops it, the ordinary way will meet too.
     fn pass_leading_reads(&self, plans: &mut VecDeque<Result<Plan, Error>>) -> Vec<Result<Submitted, Error>> {
+        if plans.len() < 2 {
+            return Vec::new();
+        }
         let (caller, identity) = (Arc::clone(&self.0), Arc::clone(&self.0.identity.lock()));
         let single_call = |plan: &Result<Plan, Error>| match plan.as_ref().ok()?.calls.as_slice() {
             [call] => Some(call.clone()),
             _ => None,
         };
-        if plans.len() < 2 || identity.check_current().is_err() {
+        if identity.check_current().is_err() {
             return Vec::new();
         }
         let calls = plans.iter().map_while(single_call).collect();
