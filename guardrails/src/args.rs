@@ -2,15 +2,18 @@
 
 use std::cmp::Ordering;
 use std::mem::discriminant;
+use std::sync::Arc;
 
 use serde_json::{Number, Value};
 use serde_saphyr::Spanned;
 
 use crate::error::Fault;
 use crate::glob::{self, Part, Walk, fold};
+use crate::names::{Names, reference};
 use crate::paths::{PathSet, Subject};
 use crate::regexp::Regexp;
-use crate::syntax::{self, MatcherSyntax, Shorthand, TestsSyntax};
+use crate::shapes::{self, Shorthand};
+use crate::syntax::{MatcherSyntax, TestsSyntax};
 use crate::yaml::BLANK;
 use crate::{Anchors, Effect};
 
@@ -33,7 +36,7 @@ pub(crate) struct ArgMatcher {
 
 #[derive(Debug)]
 pub(crate) enum Test {
-    OneOf(Vec<Choice>),
+    OneOf(Choices),
     Matches {
         exact: Regexp,
         folded: Option<Regexp>,
@@ -42,6 +45,13 @@ pub(crate) enum Test {
     /// Passed by a number that compares with the limit in one of these ways.
     Bound(Number, &'static [Ordering]),
     Not(Vec<Test>),
+}
+
+/// The values written in a matcher, and the named lists among them.
+#[derive(Debug, Default)]
+pub(crate) struct Choices {
+    pub own: Vec<Choice>,
+    pub lists: Vec<(Spanned<String>, Arc<[Choice]>)>,
 }
 
 #[derive(Debug)]
@@ -63,13 +73,17 @@ pub(crate) struct Globs {
 
 /// A test's answer. A restricting rule matches on `Doubt` and an `allow` does not, even under `not`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Truth {
+pub(crate) enum Truth {
     No,
     Doubt,
     Yes,
 }
 
 impl Truth {
+    pub fn satisfies(self, effect: Effect) -> bool {
+        self >= if effect == Effect::Allow { Truth::Yes } else { Truth::Doubt }
+    }
+
     fn of(surely: bool, perhaps: impl FnOnce() -> bool) -> Truth {
         match surely {
             true => Truth::Yes,
@@ -84,12 +98,10 @@ impl ArgMatcher {
         name: Spanned<String>,
         matcher: Spanned<MatcherSyntax>,
         effect: Effect,
-        anchors: &Anchors,
+        names: &Names,
     ) -> Result<ArgMatcher, Fault> {
-        if name.value.split('.').any(str::is_empty) {
-            return Err(Fault::at(&name, "this is not an argument's name; write `name` or `outer.inner`"));
-        }
-        Ok(ArgMatcher { name, tests: compile_tests(matcher, effect, anchors)?, effect })
+        check_name(&name)?;
+        Ok(ArgMatcher { name, tests: compile_tests(matcher, effect, names)?, effect })
     }
 
     pub fn matches(&self, args: &Value, paths: &[PathArg], anchors: &Anchors) -> bool {
@@ -100,7 +112,7 @@ impl ArgMatcher {
             })),
             None => self.within(args, Some(&self.name.value)),
         };
-        truth >= if self.effect == Effect::Allow { Truth::Yes } else { Truth::Doubt }
+        truth.satisfies(self.effect)
     }
 
     /// Tests what the dotted `name` leads to in `value`.
@@ -120,6 +132,13 @@ impl ArgMatcher {
     fn over_list(&self, truths: impl Iterator<Item = Truth>) -> Truth {
         if self.effect == Effect::Allow { truths.min() } else { truths.max() }.unwrap_or(Truth::No)
     }
+}
+
+pub(crate) fn check_name(name: &Spanned<String>) -> Result<(), Fault> {
+    if name.value.split('.').any(str::is_empty) {
+        return Err(Fault::at(name, "this is not an argument's name; write `name` or `outer.inner`"));
+    }
+    Ok(())
 }
 
 /// Each way to split a dotted name into a key and the rest, since a key may itself hold dots.
@@ -146,7 +165,13 @@ impl Test {
             (Test::OneOf(choices), _) => {
                 let mut expected = choices.iter().map(|choice| &choice.written.value);
                 Truth::of(expected.clone().any(|expected| equal(expected, value)), || {
-                    expected.all(|expected| discriminant(expected) != discriminant(value))
+                    // `1.10` without quotes has become a number, but may have been meant as this text.
+                    let spells = |expected: &Value| {
+                        expected.is_number()
+                            && value.as_str().and_then(|text| text.parse().ok()) == expected.as_f64()
+                    };
+                    expected.clone().all(|expected| discriminant(expected) != discriminant(value))
+                        || expected.any(spells)
                 })
             }
             (Test::Matches { exact, .. }, Value::String(text)) => {
@@ -182,7 +207,7 @@ impl Test {
             }
             Test::Matches { exact, folded } => {
                 let absolute = if path.exact().is_empty() { "/" } else { path.exact() };
-                let relative = || anchors.below(absolute).map(|rest| rest.strip_prefix('/').unwrap_or("."));
+                let relative = || anchors.relative(absolute);
                 // The names above a workspace may match by chance, which must not permit anything.
                 let meant = (exact.is_absolute() || relative().next().is_none()).then_some(absolute);
                 Truth::of(relative().chain(meant).any(|text| exact.is_match(text) == Some(true)), || {
@@ -218,29 +243,24 @@ fn compare(a: &Number, b: &Number) -> Option<Ordering> {
     Some(rough_a.partial_cmp(&rough_b)?.then(whole(a, rough_a).cmp(&whole(b, rough_b))))
 }
 
-fn compile_tests(
-    matcher: Spanned<MatcherSyntax>,
-    effect: Effect,
-    anchors: &Anchors,
-) -> Result<Vec<Test>, Fault> {
+fn compile_tests(matcher: Spanned<MatcherSyntax>, effect: Effect, names: &Names) -> Result<Vec<Test>, Fault> {
     let place = Spanned::new((), matcher.referenced, matcher.defined);
     let written = match matcher.value {
-        Shorthand::One(value) => {
-            return Ok(vec![one_of(
-                vec![Spanned::new(value, place.referenced, place.defined)],
-                &place,
-                anchors,
-            )?]);
-        }
-        Shorthand::List(values) => return Ok(vec![one_of(values, &place, anchors)?]),
         Shorthand::Map(written) => *written,
+        values => return Ok(vec![one_of(Spanned::new(values, place.referenced, place.defined), names)?]),
     };
     let mut tests = compile_bounds(&written)?;
-    if let Some(value) = written.equals.0 {
-        tests.push(one_of(vec![value], &place, anchors)?);
+    if let Some(Spanned { value, referenced, defined }) = written.equals.0 {
+        tests.push(one_of::<()>(Spanned::new(Shorthand::One(value), referenced, defined), names)?);
     }
-    if let Some(values) = written.one_of.0 {
-        tests.push(one_of(values.value, &place, anchors)?);
+    for values in [written.one_of.0, written.r#in.0].into_iter().flatten() {
+        if matches!(&values.value, Shorthand::One(one) if one.as_str().and_then(reference).is_none()) {
+            return Err(Fault::at(
+                &values,
+                "expected a list or a `$name`; put `[` and `]` around the values",
+            ));
+        }
+        tests.push(one_of(values, names)?);
     }
     if let Some(pattern) = written.matches.0 {
         let exact = Regexp::for_text(&pattern)?;
@@ -248,10 +268,10 @@ fn compile_tests(
         tests.push(Test::Matches { exact, folded });
     }
     if let Some(globs) = written.glob.0 {
-        tests.push(compile_globs(&syntax::items(globs)?, effect, anchors)?);
+        tests.push(compile_globs(&shapes::items(globs)?, effect, &names.anchors)?);
     }
     if let Some(inner) = written.not.0 {
-        tests.push(Test::Not(compile_tests(inner, effect, anchors)?));
+        tests.push(Test::Not(compile_tests(inner, effect, names)?));
     }
     if tests.is_empty() {
         return Err(Fault::at(
@@ -262,20 +282,48 @@ fn compile_tests(
     Ok(tests)
 }
 
-fn one_of(values: Vec<Spanned<Value>>, place: &Spanned<()>, anchors: &Anchors) -> Result<Test, Fault> {
-    if values.is_empty() {
-        return Err(Fault::at(place, syntax::EMPTY_LIST));
-    }
-    let choice = |written: Spanned<Value>| match &written.value {
-        Value::Null => Err(Fault::at(&written, BLANK)),
-        Value::Array(_) | Value::Object(_) => Err(Fault::at(
-            &written,
-            "expected text, a number or a boolean; use `one_of` for several, and a dotted name for a nested one",
-        )),
-        Value::String(text) => Ok(Choice { paths: anchors.resolve(text).unwrap_or_default(), written }),
-        Value::Bool(_) | Value::Number(_) => Ok(Choice { paths: Vec::new(), written }),
+fn one_of<M>(written: Spanned<Shorthand<Value, M>>, names: &Names) -> Result<Test, Fault> {
+    let values = match written.value {
+        Shorthand::One(value) => vec![Spanned::new(value, written.referenced, written.defined)],
+        Shorthand::List(values) if !values.is_empty() => values,
+        _ => return Err(Fault::at(&written, shapes::EMPTY_LIST)),
     };
-    values.into_iter().map(choice).collect::<Result<_, _>>().map(Test::OneOf)
+    let mut choices = Choices::default();
+    for value in values {
+        let Some(name) = value.value.as_str().and_then(reference) else {
+            choices.own.push(Choice::compile(value, &names.anchors)?);
+            continue;
+        };
+        let unknown = |problem| Fault::at(&value, format!("{problem} (`$${name}` is the text itself)"));
+        let list = names.choices(name).map_err(unknown)?;
+        choices.lists.push((Spanned::new(format!("${name}"), value.referenced, value.defined), list));
+    }
+    Ok(Test::OneOf(choices))
+}
+
+impl Choices {
+    pub fn iter(&self) -> impl Iterator<Item = &Choice> + Clone {
+        self.own.iter().chain(self.lists.iter().flat_map(|(_, list)| list.iter()))
+    }
+}
+
+impl Choice {
+    pub fn compile(mut written: Spanned<Value>, anchors: &Anchors) -> Result<Choice, Fault> {
+        match &mut written.value {
+            Value::Null => Err(Fault::at(&written, BLANK)),
+            Value::Array(_) | Value::Object(_) => Err(Fault::at(
+                &written,
+                "expected text, a number or a boolean; use `one_of` for several, and a dotted name for a nested one",
+            )),
+            Value::String(text) => {
+                if text.strip_prefix('$').and_then(reference).is_some() {
+                    text.remove(0);
+                }
+                Ok(Choice { paths: anchors.resolve(text).unwrap_or_default(), written })
+            }
+            Value::Bool(_) | Value::Number(_) => Ok(Choice { paths: Vec::new(), written }),
+        }
+    }
 }
 
 fn compile_bounds(written: &TestsSyntax) -> Result<Vec<Test>, Fault> {
@@ -307,13 +355,17 @@ fn compile_globs(globs: &[Spanned<String>], effect: Effect, anchors: &Anchors) -
         let invalid = |problem: String| Fault::at(written, glob::invalid(&written.value, &problem));
         if written.value.starts_with('!') {
             return Err(invalid("`!` does not exclude here; write `not: { glob: ... }`".into()));
+        } else if reference(&written.value).is_some() {
+            return Err(invalid(
+                "`glob` takes no names; use `read` or `write`, or write `[$]` for the character".into(),
+            ));
         }
         for choice in glob::alternatives(&written.value).map_err(invalid)? {
             let parts = Part::parse_all(choice.split('/')).map_err(invalid)?;
             text.push((parts, Part::parse(&choice.replace("**", "*")).map_err(invalid)?));
         }
     }
-    let as_paths = |effect| PathSet::compile(globs, effect, anchors).ok();
+    let as_paths = |effect| PathSet::of_globs(globs, effect, false, anchors).ok();
     let blocked_paths = if effect == Effect::Block { as_paths(effect) } else { None };
     Ok(Test::Glob(Box::new(Globs { text, paths: as_paths(Effect::Allow), blocked_paths })))
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use crate::paths::Subject;
 use crate::rule::Rule;
-use crate::{Effect, Policy, Selection};
+use crate::{Effect, History, Policy, Request, Selection};
 
 /// What a call does with a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,12 +38,12 @@ pub struct Verdict<'p> {
     pub effect: Effect,
     /// The rule's id, or `None` for a block because no rule permits it.
     pub rule: Option<&'p str>,
-    /// The rule's own `reason`.
+    /// The rule's own `reason`, or one made from its session fields.
     pub reason: Option<&'p str>,
 }
 
 impl<'p> Verdict<'p> {
-    fn by(rule: Option<&'p Rule>) -> Self {
+    pub(crate) fn by(rule: Option<&'p Rule>) -> Self {
         Verdict {
             effect: rule.map_or(Effect::Block, |rule| rule.effect),
             rule: rule.map(|rule| rule.id.value.as_str()),
@@ -53,8 +53,30 @@ impl<'p> Verdict<'p> {
 }
 
 impl Policy {
+    /// The strictest of the verdicts on a call and on all that it touches, and the touch that decided, if one did.
+    pub fn judge(&self, request: &Request, history: &History) -> (Verdict<'_>, Option<usize>) {
+        let rules = self.select(request, history);
+        let (mut verdict, mut deciding) = (self.judge_call(&rules), None);
+        for (index, touch) in request.touches.iter().enumerate() {
+            if verdict.effect == Effect::Block {
+                break;
+            }
+            let on_path = self.judge_path(&rules, touch.path, touch.access);
+            let on_contents = touch.written.map(|written| self.judge_write(&rules, touch.path, &written));
+            let next = on_contents.filter(|next| next.effect >= on_path.effect).unwrap_or(on_path);
+            // Among equals, a verdict on a path says more than one on the call.
+            if next.effect > verdict.effect || (next.effect == verdict.effect && deciding.is_none()) {
+                (verdict, deciding) = (next, Some(index));
+            }
+        }
+        (verdict, deciding)
+    }
+
     /// Judges the call itself. Its final verdict is the strictest of this and those on its paths.
     pub fn judge_call(&self, rules: &Selection) -> Verdict<'_> {
+        if let Some(failed) = self.failed(rules) {
+            return Verdict { effect: Effect::Block, rule: Some(&failed.id.value), reason: None };
+        }
         let rules = self.selected(rules);
         let direct =
             strictest(rules.clone().filter(|rule| rule.effect == Effect::Allow || !rule.needs_access()));
@@ -71,7 +93,7 @@ impl Policy {
         let direct = match access {
             Access::Read | Access::List => strictest(rules.clone().filter(|rule| rule.reads(path))),
             Access::Write | Access::CreateFolder => {
-                strictest(rules.clone().filter(|rule| governs_write(rule, path)))
+                strictest(rules.clone().filter(|rule| rule.governs_write(path)))
             }
         };
         let granting = |with_content: bool| {
@@ -106,7 +128,7 @@ impl Policy {
                     .unwrap_or(rule.effect != Effect::Allow)
         };
         let mut granted = false;
-        let matching = self.selected(rules).filter(|rule| governs_write(rule, path) || brings_in(rule));
+        let matching = self.selected(rules).filter(|rule| rule.governs_write(path) || brings_in(rule));
         let deciding = strictest(matching.inspect(|rule| granted |= rule.write.is_some()));
         // A content rule without paths restricts, but never grants.
         Verdict::by(deciding.filter(|rule| granted || !rule.permits()))
@@ -117,11 +139,6 @@ impl Policy {
         Subject::new(path, &self.anchors)
             .is_some_and(|path| self.selected(rules).any(|rule| rule.content_at(&path).is_some()))
     }
-}
-
-/// Whether a rule matches a write to `path`, whatever is written.
-fn governs_write(rule: &Rule, path: &Subject) -> bool {
-    rule.content.is_none() && (rule.writes(path) || (!rule.permits() && rule.reads(path)))
 }
 
 fn strictest<'p>(rules: impl Iterator<Item = &'p Rule>) -> Option<&'p Rule> {

@@ -1,12 +1,14 @@
 //! The `read` and `write` lists: globs tied to folders, and the paths that they cover.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde_saphyr::Spanned;
 
 use crate::Effect;
 use crate::error::Fault;
 use crate::glob::{self, Part, Walk, fold};
+use crate::names::{Names, reference};
 
 /// The folders that globs start from, absolute and normalised. Glob characters in them are literal.
 #[derive(Clone, Debug, Default)]
@@ -62,6 +64,16 @@ impl Anchors {
     pub(crate) fn below<'a>(&self, path: &'a str) -> impl Iterator<Item = &'a str> {
         self.workspaces.iter().filter_map(move |workspace| below(workspace.trim_end_matches('/'), path))
     }
+
+    /// `path` relative to each workspace that holds it, or else as it is.
+    pub(crate) fn shortest_names<'a>(&self, path: &'a str) -> impl Iterator<Item = &'a str> {
+        self.relative(path).chain(self.below(path).next().is_none().then_some(path))
+    }
+
+    /// `path` relative to each workspace that holds it.
+    pub(crate) fn relative<'a>(&self, path: &'a str) -> impl Iterator<Item = &'a str> {
+        self.below(path).map(|rest| rest.strip_prefix('/').unwrap_or("."))
+    }
 }
 
 /// A path, prepared once for all the globs that it meets.
@@ -106,41 +118,61 @@ impl<'a> Subject<'a> {
     }
 }
 
-/// A list of globs, less its `!` exclusions.
+/// A list of globs and named sets, less its `!` exclusions.
 #[derive(Debug, Default)]
 pub(crate) struct PathSet {
     included: Vec<PathGlob>,
     excluded: Vec<PathGlob>,
+    pub included_sets: Vec<Arc<PathSet>>,
+    pub excluded_sets: Vec<Arc<PathSet>>,
 }
 
 impl PathSet {
-    /// Compiles globs as a rule with this `effect` reads them.
-    pub fn compile(globs: &[Spanned<String>], effect: Effect, anchors: &Anchors) -> Result<PathSet, Fault> {
+    /// Compiles globs and `$names` as a rule with this `effect` reads them.
+    pub fn compile(globs: &[Spanned<String>], effect: Effect, names: &Names) -> Result<PathSet, Fault> {
         let mut set = PathSet::default();
         for glob in globs {
-            set.add(&glob.value, effect, anchors)
-                .map_err(|problem| Fault::at(glob, glob::invalid(&glob.value, &problem)))?;
+            let (excludes, text) = glob::split_exclusion(&glob.value);
+            let Some(name) = reference(text) else {
+                set.add(glob, effect, false, &names.anchors)?;
+                continue;
+            };
+            let named = names.paths(name, effect, excludes).map_err(|problem| Fault::at(glob, problem))?;
+            if excludes { &mut set.excluded_sets } else { &mut set.included_sets }.push(named);
         }
-        match globs.first() {
-            Some(first) if globs.iter().all(|glob| glob.value.starts_with('!')) => {
-                Err(Fault::at(first, format!("{}, such as \"**\"", glob::ONLY_EXCLUSIONS)))
-            }
-            _ => Ok(set),
-        }
+        refuse_only_exclusions(globs).map(|()| set)
+    }
+
+    /// As [`PathSet::compile`] without names. With `inverse`, the rule excludes the whole set.
+    pub fn of_globs(
+        globs: &[Spanned<String>],
+        effect: Effect,
+        inverse: bool,
+        anchors: &Anchors,
+    ) -> Result<PathSet, Fault> {
+        let mut set = PathSet::default();
+        globs.iter().try_for_each(|glob| set.add(glob, effect, inverse, anchors))?;
+        refuse_only_exclusions(globs).map(|()| set)
     }
 
     pub fn covers(&self, path: &Subject) -> bool {
-        self.included.iter().any(|glob| glob.covers(path))
-            && !self.excluded.iter().any(|glob| glob.covers(path))
+        let any = |globs: &[PathGlob], sets: &[Arc<PathSet>]| {
+            globs.iter().any(|glob| glob.covers(path)) || sets.iter().any(|set| set.covers(path))
+        };
+        any(&self.included, &self.included_sets) && !any(&self.excluded, &self.excluded_sets)
     }
 
     /// Whether something inside `folder` could be covered.
     pub fn lies_beneath(&self, folder: &Subject) -> bool {
-        self.included.iter().any(|glob| glob.lies_beneath(folder))
-            && !self.excluded.iter().any(|glob| glob.with_contents && glob.covers(folder))
+        let all_within =
+            |globs: &[PathGlob]| globs.iter().any(|glob| glob.with_contents && glob.covers(folder));
+        (self.included.iter().any(|glob| glob.lies_beneath(folder))
+            || self.included_sets.iter().any(|set| set.lies_beneath(folder)))
+            && !all_within(&self.excluded)
+            && !self.excluded_sets.iter().any(|set| set.covers(folder) && all_within(&set.included))
     }
 
-    /// The literal folder above each glob.
+    /// The literal folder above each of its own globs, leaving aside the named sets.
     pub fn folders(&self) -> impl Iterator<Item = &str> {
         self.included.iter().map(|glob| {
             let is_one_path = glob.parts.is_empty() && !glob.with_contents;
@@ -149,12 +181,31 @@ impl PathSet {
         })
     }
 
-    fn add(&mut self, glob: &str, effect: Effect, anchors: &Anchors) -> Result<(), String> {
-        let (excludes, glob) = glob::split_exclusion(glob);
+    fn add(
+        &mut self,
+        glob: &Spanned<String>,
+        effect: Effect,
+        inverse: bool,
+        anchors: &Anchors,
+    ) -> Result<(), Fault> {
+        let added = self.add_text(&glob.value, effect, inverse, anchors);
+        added.map_err(|problem| Fault::at(glob, glob::invalid(&glob.value, &problem)))
+    }
+
+    fn add_text(
+        &mut self,
+        glob: &str,
+        effect: Effect,
+        inverse: bool,
+        anchors: &Anchors,
+    ) -> Result<(), String> {
+        let (is_exclusion, glob) = glob::split_exclusion(glob);
+        // An exclusion from a set that is itself excluded puts paths back.
+        let excludes = is_exclusion != inverse;
         let blocks = effect == Effect::Block && !excludes;
         // What a rule forbids, it forbids inside that folder too.
         let forbids = blocks || (effect == Effect::Allow && excludes);
-        let list = if excludes { &mut self.excluded } else { &mut self.included };
+        let list = if is_exclusion { &mut self.excluded } else { &mut self.included };
         for text in glob::alternatives(glob)? {
             let (literal, wild) = split_literal(&text)?;
             let (start, bases) = match (literal.is_empty() && wild.starts_with("**"), blocks, excludes) {
@@ -174,6 +225,15 @@ impl PathSet {
             }
         }
         Ok(())
+    }
+}
+
+fn refuse_only_exclusions(globs: &[Spanned<String>]) -> Result<(), Fault> {
+    match globs.first() {
+        Some(first) if globs.iter().all(|glob| glob.value.starts_with('!')) => {
+            Err(Fault::at(first, format!("{}, such as \"**\"", glob::ONLY_EXCLUSIONS)))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -1,16 +1,18 @@
 //! Loading a policy, and picking the rules that concern a call.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use tinyvec::TinyVec;
 
+use crate::names::Names;
 use crate::rule::Rule;
-use crate::syntax::{FileSyntax, RESERVED};
+use crate::session::Watchers;
+use crate::syntax::{FileSyntax, RESERVED, RuleSyntax};
+use crate::tools::ToolIndex;
 use crate::yaml::parse_reserving;
-use crate::{Anchors, LoadError, PathArg, Source};
+use crate::{Anchors, Effect, History, LoadError, Request, Source};
 
 /// A loaded policy.
 #[derive(Debug)]
@@ -18,16 +20,27 @@ pub struct Policy {
     /// Sorted by id, so that nothing depends on the order in which they were written.
     pub(crate) rules: Vec<Rule>,
     pub(crate) anchors: Anchors,
-    /// The rules that list only tool names, under each name.
-    by_tool: HashMap<String, Vec<u32>>,
-    /// The other rules.
-    by_glob: Vec<u32>,
+    pub(crate) watchers: Watchers,
+    by_tool: ToolIndex,
+    can_ask: bool,
 }
 
-/// The rules whose `tools` and `args` match one call. It has meaning only for the policy that made it.
+/// The rules that match one call, leaving aside what it touches. It has meaning only for the policy that made it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Selection(TinyVec<[u32; 14]>);
+pub struct Selection {
+    rules: TinyVec<[u32; 14]>,
+    /// The rule whose `when` failed, and why. No rule is then selected, which blocks.
+    #[serde(skip)]
+    failure: Option<Box<(u32, String)>>,
+}
+
+impl Selection {
+    /// A sentence that says why a `when` failed, if one did. It quotes nothing but the condition.
+    pub fn failure(&self) -> Option<&str> {
+        self.failure.as_deref().map(|(_, sentence)| sentence.as_str())
+    }
+}
 
 /// A folder within which a policy permits some access.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,9 +54,15 @@ pub struct Grant {
 impl Policy {
     /// Loads the rules of all `sources` as one policy. With no rules, it blocks everything.
     pub fn load(sources: &[Source], anchors: &Anchors) -> Result<Policy, LoadError> {
-        let mut rules = Vec::new();
-        for source in sources {
-            rules.append(&mut load_rules(source, anchors)?);
+        let mut names = Names::new(anchors);
+        let files =
+            sources.iter().map(|source| read_file(source, &mut names)).collect::<Result<Vec<_>, _>>()?;
+        let mut rules = Vec::with_capacity(files.iter().map(Vec::len).sum());
+        for (source, written) in sources.iter().zip(files) {
+            let shared = Arc::new(source.clone());
+            for rule in written {
+                rules.push(Rule::compile(rule, &shared, &names).map_err(|fault| fault.within(source))?);
+            }
         }
         rules.sort_by(|a, b| a.id.value.cmp(&b.id.value));
         if let Some([first, second]) = rules.array_windows().find(|[a, b]| a.id.value == b.id.value) {
@@ -51,27 +70,51 @@ impl Policy {
             let message = format!("the id `{id}` is already used at {file}:{line}; give each rule its own");
             return Err(LoadError::at(&second.source, &second.id, message));
         }
-        let (mut by_tool, mut by_glob) = (HashMap::<_, Vec<_>>::new(), Vec::new());
-        for (index, rule) in (0..).zip(&rules) {
-            match rule.tools.names() {
-                Some(names) => names.for_each(|name| by_tool.entry(name.to_owned()).or_default().push(index)),
-                None => by_glob.push(index),
-            }
-        }
-        Ok(Policy { rules, anchors: anchors.clone(), by_tool, by_glob })
+        Ok(Policy {
+            anchors: names.anchors,
+            watchers: Watchers::new(&rules),
+            by_tool: ToolIndex::new((0..).zip(rules.iter().map(|rule| &rule.tools))),
+            can_ask: rules.iter().any(|rule| rule.effect == Effect::Ask),
+            rules,
+        })
     }
 
-    /// Picks the rules for a call. `args` must have had the schema's defaults filled in.
-    pub fn select(&self, tool: &str, args: &Value, paths: &[PathArg]) -> Selection {
-        let matches = |rule: &Rule| rule.args.iter().all(|arg| arg.matches(args, paths, &self.anchors));
-        Selection(self.naming(tool).filter(|(_, rule)| matches(rule)).map(|(index, _)| index).collect())
+    /// Picks the rules for a call.
+    pub fn select(&self, request: &Request, history: &History) -> Selection {
+        let mut selection = Selection::default();
+        for (index, rule) in self.naming(request.tool) {
+            if rule
+                .session
+                .as_ref()
+                .is_some_and(|fields| !fields.matches(rule, request, history, &self.anchors))
+            {
+                continue;
+            }
+            match rule.accepts(request, history, &self.anchors) {
+                Ok(true) => selection.rules.push(index),
+                Ok(false) => {}
+                Err(cause) => {
+                    let failure = Box::new((index, format!("Its condition failed, because {cause}.")));
+                    return Selection { rules: TinyVec::new(), failure: Some(failure) };
+                }
+            }
+        }
+        selection
     }
 
     /// Whether `tool` belongs in a tool list: some rule permits it, and none blocks all its calls.
     pub fn could_permit(&self, tool: &str) -> bool {
-        let always_blocks = |rule: &Rule| !rule.permits() && rule.args.is_empty() && !rule.needs_access();
+        let is_conditional = |rule: &Rule| {
+            !rule.args.is_empty() || rule.when.is_some() || rule.session.is_some() || rule.result.is_some()
+        };
+        let always_blocks = |rule: &Rule| !rule.permits() && !rule.needs_access() && !is_conditional(rule);
         self.naming(tool).any(|(_, rule)| rule.permits())
             && !self.naming(tool).any(|(_, rule)| always_blocks(rule))
+    }
+
+    /// Whether any rule has the effect `ask`.
+    pub fn can_ask(&self) -> bool {
+        self.can_ask
     }
 
     /// The literal folder above each granting glob (the parent of one without wildcards), sorted, each once.
@@ -84,36 +127,50 @@ impl Policy {
         grants(self.selected(rules))
     }
 
-    /// The selected rules. If any index is out of range there are none, which blocks.
+    /// The selected rules that judge a call and its paths.
     pub(crate) fn selected<'p>(&'p self, selection: &Selection) -> impl Iterator<Item = &'p Rule> + Clone {
-        let in_range = selection.0.iter().all(|&index| (index as usize) < self.rules.len());
-        let indices = if in_range { selection.0.as_slice() } else { &[] };
+        self.all_selected(selection).filter(|rule| rule.result.is_none())
+    }
+
+    /// Those, and the rules on its result. If any index is out of range there are none, which blocks.
+    pub(crate) fn all_selected<'p>(
+        &'p self,
+        selection: &Selection,
+    ) -> impl Iterator<Item = &'p Rule> + Clone {
+        let in_range = selection.rules.iter().all(|&index| (index as usize) < self.rules.len());
+        let indices = if in_range { selection.rules.as_slice() } else { &[] };
         indices.iter().filter_map(|&index| self.rules.get(index as usize))
     }
 
+    /// The rule whose `when` failed.
+    pub(crate) fn failed(&self, selection: &Selection) -> Option<&Rule> {
+        self.rules.get(selection.failure.as_ref()?.0 as usize)
+    }
+
     fn naming(&self, tool: &str) -> impl Iterator<Item = (u32, &Rule)> {
-        let rule = |&index: &u32| Some((index, self.rules.get(index as usize)?));
-        let by_name = self.by_tool.get(tool).into_iter().flatten().filter_map(rule);
-        by_name.chain(self.by_glob.iter().filter_map(rule).filter(move |(_, rule)| rule.tools.covers(tool)))
+        self.by_tool.find(tool).filter_map(|index| Some((index, self.rules.get(index as usize)?)))
     }
 }
 
-fn load_rules(source: &Source, anchors: &Anchors) -> Result<Vec<Rule>, LoadError> {
+/// Adds what a file defines to `names`, and gives its rules, which may use the names of any file.
+fn read_file(source: &Source, names: &mut Names) -> Result<Vec<RuleSyntax>, LoadError> {
     let Some(file) = parse_reserving::<Option<FileSyntax>>(source, RESERVED)? else { return Ok(Vec::new()) };
     if file.version.value != 1 {
         let message = format!("policy version {} is not supported; write `version: 1`", file.version.value);
         return Err(LoadError::at(source, &file.version, message));
     }
-    let shared = Arc::new(source.clone());
-    let compile = |rule| Rule::compile(rule, &shared, anchors).map_err(|fault| fault.within(source));
-    file.rules.into_iter().flatten().map(compile).collect()
+    file.lists.map(|lists| names.add_lists(lists, source)).transpose()?;
+    file.paths.map(|sets| names.add_paths(sets, source)).transpose()?;
+    Ok(file.rules.unwrap_or_default())
 }
 
 fn grants<'p>(rules: impl Iterator<Item = &'p Rule>) -> Vec<Grant> {
-    let mut folders = BTreeMap::<&str, bool>::new();
+    let (mut folders, mut seen) = (BTreeMap::<&str, bool>::new(), HashSet::new());
     for rule in rules.filter(|rule| rule.permits()) {
         for (set, write) in [(&rule.read, false), (&rule.write, true)] {
-            for folder in set.iter().flat_map(|set| set.folders()) {
+            let Some(set) = set else { continue };
+            let named = set.included_sets.iter().filter(|named| seen.insert((Arc::as_ptr(named), write)));
+            for folder in set.folders().chain(named.flat_map(|named| named.folders())) {
                 *folders.entry(folder).or_default() |= write;
             }
         }

@@ -1,6 +1,7 @@
 //! Regular expressions that are checked at load, and compiled when first used.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use regex::bytes::{Regex, RegexBuilder};
@@ -30,7 +31,7 @@ impl Regexp {
         Regexp::check(format!("(?i){}", written.value.nfc()), written).map(|(regexp, _)| regexp)
     }
 
-    /// For a file, where `^` and `$` are the ends of a line.
+    /// For a file or a result, where `^` and `$` are the ends of a line.
     pub fn for_content(written: &Spanned<String>) -> Result<Regexp, Fault> {
         let (regexp, syntax) = Regexp::check(format!("(?mR){}", written.value), written)?;
         if syntax.properties().minimum_len() == Some(0) {
@@ -50,6 +51,11 @@ impl Regexp {
     /// `None` if it could not be compiled after all.
     pub fn is_match(&self, text: &str) -> Option<bool> {
         Some(self.compiled()?.is_match(text.as_bytes()))
+    }
+
+    /// Where it matches. `None` as for `is_match`.
+    pub fn find_all(&self, text: &[u8]) -> Option<impl Iterator<Item = Range<usize>>> {
+        Some(self.compiled()?.find_iter(text).map(|found| found.range()))
     }
 
     /// Whether some match occurs more often in `after` than in `before`. `None` as for `is_match`.

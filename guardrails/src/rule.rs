@@ -7,13 +7,18 @@ use serde::{Deserialize, Serialize};
 use serde_saphyr::Spanned;
 
 use crate::args::ArgMatcher;
+use crate::condition::Condition;
 use crate::error::Fault;
+use crate::names::Names;
 use crate::paths::{PathSet, Subject};
 use crate::regexp::Regexp;
-use crate::syntax::{self, Field, RuleSyntax, Texts};
+use crate::screen::Screen;
+use crate::session::SessionFields;
+use crate::shapes::{self, Field, Texts};
+use crate::syntax::{EffectSyntax, RuleSyntax};
 use crate::tools::ToolSet;
 use crate::yaml::BLANK;
-use crate::{Anchors, Source};
+use crate::{Access, Anchors, History, Request, Source, Touch};
 
 /// What a rule does with what it matches. The stricter effect is the greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -21,6 +26,8 @@ use crate::{Anchors, Source};
 pub enum Effect {
     /// Run it, and apply its changes.
     Allow,
+    /// Hold it until a person approves.
+    Ask,
     /// Run it, list its changes and discard them.
     DryRun,
     /// Refuse it.
@@ -32,6 +39,7 @@ impl Effect {
     pub fn as_str(self) -> &'static str {
         match self {
             Effect::Allow => "allow",
+            Effect::Ask => "ask",
             Effect::DryRun => "dry-run",
             Effect::Block => "block",
         }
@@ -44,48 +52,116 @@ impl fmt::Display for Effect {
     }
 }
 
+impl From<EffectSyntax> for Effect {
+    fn from(written: EffectSyntax) -> Effect {
+        match written {
+            EffectSyntax::Allow => Effect::Allow,
+            EffectSyntax::Ask => Effect::Ask,
+            EffectSyntax::DryRun => Effect::DryRun,
+            EffectSyntax::Block | EffectSyntax::Redact => Effect::Block,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Rule {
     pub id: Spanned<String>,
+    /// `Block` for `redact` too, which matches a call as a block does.
     pub effect: Effect,
-    pub tools: ToolSet,
+    pub tools: Arc<ToolSet>,
     pub read: Option<PathSet>,
     pub write: Option<PathSet>,
     pub args: Vec<ArgMatcher>,
+    pub when: Option<Box<Condition>>,
+    pub session: Option<Box<SessionFields>>,
     pub content: Option<Regexp>,
+    /// A rule that has this takes no part in the verdicts on a call or its paths.
+    pub result: Option<Box<Screen>>,
     pub reason: Option<String>,
     pub source: Arc<Source>,
 }
 
 impl Rule {
-    pub fn compile(written: RuleSyntax, source: &Arc<Source>, anchors: &Anchors) -> Result<Rule, Fault> {
+    pub fn compile(written: RuleSyntax, source: &Arc<Source>, names: &Names) -> Result<Rule, Fault> {
         check_fields(&written)?;
-        let effect = written.effect.value;
+        check_result_and_session_fields(&written)?;
+        Rule::build(written, source, names)
+    }
+
+    /// As [`Rule::compile`], whatever the combination of fields.
+    pub fn build(mut written: RuleSyntax, source: &Arc<Source>, names: &Names) -> Result<Rule, Fault> {
+        let effect = Effect::from(written.effect.value);
+        let session = SessionFields::compile(&mut written, source, names)?;
         let paths = |field: Field<Texts>| {
-            field.0.map(|globs| PathSet::compile(&syntax::items(globs)?, effect, anchors)).transpose()
+            field.0.map(|globs| PathSet::compile(&shapes::items(globs)?, effect, names)).transpose()
         };
+        if let Some(args) = written.args.0.as_ref().filter(|args| args.value.0.is_empty()) {
+            return Err(Fault::at(args, "`args` is empty; name an argument, or remove it"));
+        }
+        let tools = written.tools.0.map(shapes::items).transpose()?.unwrap_or_default();
         let args = written.args.0.into_iter().flat_map(|entries| entries.value.0);
+        let redacts = written.effect.value == EffectSyntax::Redact;
+        let reason = written.reason.0.map(|reason| reason.value.trim().to_owned());
         Ok(Rule {
             id: written.id,
             effect,
-            tools: ToolSet::compile(&written.tools.0.map(syntax::items).transpose()?.unwrap_or_default())?,
+            tools: Arc::new(ToolSet::compile(&tools, names)?),
             read: paths(written.read)?,
             write: paths(written.write)?,
             args: args
-                .map(|(name, matcher)| ArgMatcher::compile(name, matcher, effect, anchors))
+                .map(|(name, matcher)| ArgMatcher::compile(name, matcher, effect, names))
                 .collect::<Result<_, _>>()?,
+            when: written.when.0.map(|text| Condition::compile(text, names).map(Box::new)).transpose()?,
             content: written
                 .content
                 .0
                 .map(|content| Regexp::for_content(&content.value.matches))
                 .transpose()?,
-            reason: written
-                .reason
+            result: written
+                .result
                 .0
-                .map(|reason| reason.value.trim().to_owned())
-                .filter(|text| !text.is_empty()),
+                .map(|result| Screen::compile(result, redacts).map(Box::new))
+                .transpose()?,
+            reason: reason.filter(|text| !text.is_empty()).or_else(|| session.as_ref()?.reason(effect)),
+            session,
             source: Arc::clone(source),
         })
+    }
+
+    /// The rule itself, and the calls that its `after` and `until` describe.
+    pub fn with_earlier_calls(&self) -> impl Iterator<Item = &Rule> {
+        std::iter::once(self).chain(self.session.iter().flat_map(|fields| fields.earlier_calls()))
+    }
+
+    /// Whether its `args` and `when` match. An error says why `when` failed.
+    #[inline]
+    pub fn accepts(&self, request: &Request, history: &History, anchors: &Anchors) -> Result<bool, String> {
+        if !self.args.iter().all(|arg| arg.matches(request.args, request.paths, anchors)) {
+            return Ok(false);
+        }
+        let Some(condition) = &self.when else { return Ok(true) };
+        Ok(condition.test(request, history, anchors)?.satisfies(self.effect))
+    }
+
+    /// Whether its `read` or `write`, if it has any, matches an access.
+    pub fn concerns(&self, touch: &Touch, anchors: &Anchors) -> bool {
+        if !self.needs_access() {
+            return true;
+        }
+        let Some(path) = &Subject::new(touch.path, anchors) else { return self.effect != Effect::Allow };
+        match touch.access {
+            Access::Read => self.reads(path),
+            Access::Write => self.governs_write(path),
+            // Passing through a folder unlocks nothing.
+            Access::List | Access::CreateFolder if self.effect == Effect::Allow => false,
+            Access::List => self.reads(path),
+            Access::CreateFolder => self.governs_write(path),
+        }
+    }
+
+    /// Whether it matches a write to `path`, whatever is written.
+    pub fn governs_write(&self, path: &Subject) -> bool {
+        self.content.is_none() && (self.writes(path) || (!self.permits() && self.reads(path)))
     }
 
     pub fn permits(&self) -> bool {
@@ -113,7 +189,7 @@ impl Rule {
 
 /// Refuses the combinations of fields that would not do what they seem to say.
 fn check_fields(rule: &RuleSyntax) -> Result<(), Fault> {
-    let effect = rule.effect.value;
+    let effect = Effect::from(rule.effect.value);
     if rule.id.value.trim().is_empty() {
         return Err(Fault::at(&rule.id, BLANK));
     }
@@ -128,9 +204,6 @@ fn check_fields(rule: &RuleSyntax) -> Result<(), Fault> {
             format!("a rule with effect `{effect}` must name its tools; add `tools`, with \"*\" for all");
         return Err(Fault::at(&rule.effect, message));
     }
-    if let Some(args) = rule.args.0.as_ref().filter(|args| args.value.0.is_empty()) {
-        return Err(Fault::at(args, "`args` is empty; name an argument, or remove it"));
-    }
     match (&rule.content.0, &rule.read.0, &rule.write.0) {
         (Some(_), Some(read), _) => Err(Fault::at(
             read,
@@ -141,4 +214,38 @@ fn check_fields(rule: &RuleSyntax) -> Result<(), Fault> {
         }
         _ => Ok(()),
     }
+}
+
+fn check_result_and_session_fields(rule: &RuleSyntax) -> Result<(), Fault> {
+    let effect = rule.effect.value;
+    let has_files = rule.read.0.is_some() || rule.write.0.is_some() || rule.content.0.is_some();
+    match &rule.result.0 {
+        None if effect == EffectSyntax::Redact => {
+            return Err(Fault::at(&rule.effect, "`redact` must say what to hide; add `result`"));
+        }
+        Some(_) if !matches!(effect, EffectSyntax::Redact | EffectSyntax::Block) => {
+            return Err(Fault::at(
+                &rule.effect,
+                "a rule on `result` permits nothing; use `redact` or `block`",
+            ));
+        }
+        Some(result) if has_files => {
+            let message = "`result` cannot be combined with `read`, `write` or `content`; \
+                           narrow it with `tools`, `args` or `when`";
+            return Err(Fault::at(result, message));
+        }
+        _ => {}
+    }
+    let Some(field) = rule.session_field() else { return Ok(()) };
+    let name = field.value;
+    let message = if rule.result.0.is_some() || rule.content.0.is_some() {
+        format!("`{name}` cannot be combined with `content` or `result`; write two rules")
+    } else if effect == EffectSyntax::Allow && name != "after" {
+        format!(
+            "`{name}` says when to restrict, so it cannot be in an `allow`; move it to a `block` or an `ask`"
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Fault::at(&field, message))
 }

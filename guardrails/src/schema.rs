@@ -1,13 +1,17 @@
 //! Checking rules against the tools that exist, so that a slip cannot leave one matching nothing.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use serde_json::Value;
+use serde_saphyr::Spanned;
 
-use crate::args::{ArgMatcher, Test, equal, readings};
+use crate::args::{Choice, Test, equal, readings};
+use crate::condition::Condition;
 use crate::error::{Fault, nearest, suggest};
 use crate::glob::is_literal;
 use crate::rule::Rule;
+use crate::tools::{ToolList, ToolSet};
 use crate::{Effect, LoadError, Policy};
 
 /// What a policy needs to know of a tool.
@@ -24,91 +28,157 @@ impl Policy {
     ///
     /// An `allow` rule may name a tool that is not installed, unless the name is close to one that is.
     pub fn check_against(&self, tools: &[ToolShape]) -> Result<(), LoadError> {
-        let names: Vec<_> = tools.iter().map(|tool| tool.name).collect();
+        let names = tools.iter().map(|tool| tool.name).collect();
+        let mut check = Check { tools, names, tool_lists: HashSet::new(), value_lists: HashSet::new() };
         self.rules.iter().try_for_each(|rule| {
-            check_tools(rule, &names)
-                .and_then(|()| rule.args.iter().try_for_each(|arg| check_argument(rule, arg, tools)))
-                .map_err(|fault| fault.within(&rule.source))
+            let restricts = rule.effect != Effect::Allow;
+            let checked = rule.with_earlier_calls().try_for_each(|call| check.call(call, restricts));
+            checked.map_err(|fault| fault.within(&rule.source))
         })
     }
 }
 
-fn check_tools(rule: &Rule, names: &[&str]) -> Result<(), Fault> {
-    for entry in rule.tools.entries.iter().filter(|entry| !names.iter().any(|name| entry.part.matches(name)))
-    {
-        let name = &entry.text.value;
-        let restricts = rule.effect != Effect::Allow && !entry.excludes;
-        if restricts || (is_literal(name) && nearest(name, names.iter().copied()).is_some()) {
-            return Err(Fault::at(
-                &entry.text,
-                format!("no tool matches `{name}`; {}", suggest(name, names)),
-            ));
-        }
-    }
-    Ok(())
+struct Check<'a> {
+    tools: &'a [ToolShape<'a>],
+    names: Vec<&'a str>,
+    /// The uses of named lists that have passed, so that many rules do not each go through a long list.
+    tool_lists: HashSet<(*const ToolList, bool)>,
+    value_lists: HashSet<(*const Choice, Vec<*const Value>)>,
 }
 
-fn check_argument(rule: &Rule, arg: &ArgMatcher, tools: &[ToolShape]) -> Result<(), Fault> {
-    let name = &arg.name.value;
-    let mut tools = tools.iter().filter(|tool| rule.tools.covers(tool.name)).peekable();
-    if tools.peek().is_none() {
-        return Ok(());
-    }
-    let mut search = Search::default();
-    tools.for_each(|tool| search.descend(tool.input_schema, tool.input_schema, "", name));
-    if !search.found.is_empty() {
-        return check_tests(arg, &arg.tests, &search.found);
-    }
-    search.others.sort();
-    search.others.dedup();
-    let others: Vec<_> = search.others.iter().map(String::as_str).collect();
-    if search.open && nearest(name, others.iter().copied()).is_none() {
-        return Ok(());
-    }
-    Err(Fault::at(
-        &arg.name,
-        format!("no tool of this rule has an argument `{name}`; {}", suggest(name, &others)),
-    ))
-}
-
-fn check_tests(arg: &ArgMatcher, tests: &[Test], schemas: &[&Value]) -> Result<(), Fault> {
-    let name = &arg.name.value;
-    let require = |kind: &str, remedy: &str| {
-        if schemas.iter().any(|schema| admits(schema, kind)) {
-            return Ok(());
-        }
-        let mut actual: Vec<_> = schemas.iter().flat_map(|schema| types(schema)).collect();
-        actual.sort_unstable();
-        actual.dedup();
-        let problem = format!("`{name}` has type {}, but is tested as a {kind}", actual.join(" or "));
-        Err(Fault::at(&arg.name, format!("{problem}; {remedy}")))
-    };
-    tests.iter().try_for_each(|test| match test {
-        Test::Not(inner) => check_tests(arg, inner, schemas),
-        Test::Bound(..) => require("number", "bounds apply only to numbers"),
-        Test::Matches { .. } | Test::Glob(_) => {
-            require("string", "`matches` and `glob` apply only to strings")
-        }
-        Test::OneOf(choices) => choices.iter().try_for_each(|choice| {
-            const QUOTE: &str = "put quotes around a value that is meant as text";
-            let value = &choice.written.value;
-            let (kind, remedy) = match value {
-                Value::Bool(_) => ("boolean", QUOTE),
-                Value::Number(_) => ("number", QUOTE),
-                _ => ("string", "write numbers, `true` and `false` without quotes"),
-            };
-            require(kind, remedy)?;
-            match listed_values(schemas, kind) {
-                Some(listed) if !listed.iter().any(|listed| equal(listed, value)) => {
-                    let word =
-                        |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-                    let words: Vec<_> = listed.into_iter().map(word).collect();
-                    let remedy = suggest(&word(value), &words.iter().map(String::as_str).collect::<Vec<_>>());
-                    Err(Fault::at(&choice.written, format!("`{name}` is never `{}`; {remedy}", word(value))))
-                }
-                _ => Ok(()),
+impl<'a> Check<'a> {
+    /// Checks a rule, or a call in its `after` or `until`.
+    fn call(&mut self, call: &Rule, restricts: bool) -> Result<(), Fault> {
+        self.tool_set(&call.tools, restricts)?;
+        for arg in &call.args {
+            let schemas = self.argument(call, &arg.name)?;
+            if !schemas.is_empty() {
+                self.tests(&arg.name, &arg.tests, &schemas)?;
             }
-        }),
+        }
+        let budget = call.session.as_ref().and_then(|fields| fields.budget.as_ref());
+        for name in budget.into_iter().flat_map(|budget| budget.summed()) {
+            require(name, &self.argument(call, name)?, "number", "`sum` applies only to numbers")?;
+        }
+        call.when.iter().try_for_each(|condition| self.condition(call, condition, restricts))
+    }
+
+    fn tool_set(&mut self, set: &ToolSet, restricts: bool) -> Result<(), Fault> {
+        for entry in
+            set.entries.iter().filter(|entry| !self.names.iter().any(|name| entry.part.matches(name)))
+        {
+            self.unknown_tool(&entry.text, restricts && !entry.excludes)?;
+        }
+        for entry in &set.lists {
+            let restricts = restricts && !entry.excludes;
+            if self.tool_lists.insert((Arc::as_ptr(&entry.list), restricts)) {
+                self.tool_set(&entry.list.set, restricts).map_err(|fault| in_list(&entry.text, fault))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn unknown_tool(&self, tool: &Spanned<String>, restricts: bool) -> Result<(), Fault> {
+        let name = &tool.value;
+        if restricts || (is_literal(name) && nearest(name, self.names.iter().copied()).is_some()) {
+            return Err(Fault::at(tool, format!("no tool matches `{name}`; {}", suggest(name, &self.names))));
+        }
+        Ok(())
+    }
+
+    fn condition(&self, call: &Rule, condition: &Condition, restricts: bool) -> Result<(), Fault> {
+        let named = |name| Spanned::new(name, condition.text.referenced, condition.text.defined);
+        for fields in condition.expression.fields_of(&["args"]).iter().filter(|fields| !fields.is_empty()) {
+            self.argument(call, &named(fields.join(".")))?;
+        }
+        let counted =
+            condition.expression.fields_of(&["session", "tools"]).into_iter().filter_map(<[_]>::first);
+        let mut unknown = counted.filter(|tool| !self.names.contains(&tool.as_str()));
+        unknown.try_for_each(|tool| self.unknown_tool(&named(tool.clone()), restricts))
+    }
+
+    /// The schemas that an argument may have. There are none if nothing is known of it.
+    fn argument(&self, call: &Rule, argument: &Spanned<String>) -> Result<Vec<&'a Value>, Fault> {
+        let name = &argument.value;
+        let mut tools = self.tools.iter().filter(|tool| call.tools.covers(tool.name)).peekable();
+        if tools.peek().is_none() {
+            return Ok(Vec::new());
+        }
+        let mut search = Search::default();
+        tools.for_each(|tool| search.descend(tool.input_schema, tool.input_schema, "", name));
+        if !search.found.is_empty() {
+            return Ok(search.found);
+        }
+        search.others.sort();
+        search.others.dedup();
+        let others: Vec<_> = search.others.iter().map(String::as_str).collect();
+        if search.open && nearest(name, others.iter().copied()).is_none() {
+            return Ok(Vec::new());
+        }
+        Err(Fault::at(
+            argument,
+            format!("no tool of this rule has an argument `{name}`; {}", suggest(name, &others)),
+        ))
+    }
+
+    fn tests(&mut self, name: &Spanned<String>, tests: &[Test], schemas: &[&Value]) -> Result<(), Fault> {
+        tests.iter().try_for_each(|test| match test {
+            Test::Not(inner) => self.tests(name, inner, schemas),
+            Test::Bound(..) => require(name, schemas, "number", "bounds apply only to numbers"),
+            Test::Matches { .. } | Test::Glob(_) => {
+                require(name, schemas, "string", "`matches` and `glob` apply only to strings")
+            }
+            Test::OneOf(choices) => {
+                for (reference, list) in &choices.lists {
+                    let against = schemas.iter().map(|&schema| std::ptr::from_ref(schema)).collect();
+                    if self.value_lists.insert((list.as_ptr(), against)) {
+                        check_choices(name, list, schemas).map_err(|fault| in_list(reference, fault))?;
+                    }
+                }
+                check_choices(name, &choices.own, schemas)
+            }
+        })
+    }
+}
+
+/// Moves a fault to where the list is used, as the list itself may be in another file.
+fn in_list(reference: &Spanned<String>, fault: Fault) -> Fault {
+    Fault::at(reference, format!("in `{}`, {}", reference.value, fault.message))
+}
+
+fn require(name: &Spanned<String>, schemas: &[&Value], kind: &str, remedy: &str) -> Result<(), Fault> {
+    if schemas.is_empty() || schemas.iter().any(|schema| admits(schema, kind)) {
+        return Ok(());
+    }
+    let mut actual: Vec<_> = schemas.iter().flat_map(|schema| types(schema)).collect();
+    actual.sort_unstable();
+    actual.dedup();
+    let problem = format!("`{}` has type {}, but is tested as a {kind}", name.value, actual.join(" or "));
+    Err(Fault::at(name, format!("{problem}; {remedy}")))
+}
+
+fn check_choices(name: &Spanned<String>, choices: &[Choice], schemas: &[&Value]) -> Result<(), Fault> {
+    choices.iter().try_for_each(|choice| {
+        const QUOTE: &str = "put quotes around a value that is meant as text";
+        let value = &choice.written.value;
+        let (kind, remedy) = match value {
+            Value::Bool(_) => ("boolean", QUOTE),
+            Value::Number(_) => ("number", QUOTE),
+            _ => ("string", "write numbers, `true` and `false` without quotes"),
+        };
+        require(name, schemas, kind, remedy)?;
+        match listed_values(schemas, kind) {
+            Some(listed) if !listed.iter().any(|listed| equal(listed, value)) => {
+                let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+                let words: Vec<_> = listed.into_iter().map(word).collect();
+                let remedy = suggest(&word(value), &words.iter().map(String::as_str).collect::<Vec<_>>());
+                Err(Fault::at(
+                    &choice.written,
+                    format!("`{}` is never `{}`; {remedy}", name.value, word(value)),
+                ))
+            }
+            _ => Ok(()),
+        }
     })
 }
 

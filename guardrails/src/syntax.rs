@@ -1,178 +1,239 @@
-//! A policy file as it is written.
+//! A policy file as it is written. The doc comments here are what editors show, through the JSON Schema.
 
-use std::fmt;
-use std::marker::PhantomData;
+use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
 use serde::Deserialize;
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{Deserializer, Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Number, Value};
 use serde_saphyr::Spanned;
 
-use crate::Effect;
-use crate::error::Fault;
-use crate::yaml::BLANK;
+use crate::shapes::{Entries, Field, NoMap, Shorthand, Texts};
+use described::{Matcher, OneOrList, Scalar, TextOrList};
 
 /// Words of the language that this version refuses, rather than ignores.
-pub(crate) const RESERVED: &[&str] = &["when", "ask", "http"];
+pub(crate) const RESERVED: &[&str] = &["http"];
 
-#[derive(Deserialize)]
+/// The JSON Schema of a policy file.
+pub fn policy_schema() -> Value {
+    SchemaSettings::draft07().into_generator().into_root_schema_for::<FileSyntax>().to_value()
+}
+
+/// What an agent may do. Nothing runs unless a rule permits it.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "Paperclip policy")]
 pub(crate) struct FileSyntax {
+    /// The version of the language.
+    #[schemars(with = "u32", extend("const" = 1))]
     pub version: Spanned<u32>,
+    /// Named values: `$name` in `tools` and `args`, and `lists.name` in `when`.
+    #[schemars(with = "Option<BTreeMap<String, Vec<Scalar>>>")]
+    pub lists: Option<Entries<Vec<Spanned<Value>>>>,
+    /// Named sets of globs: `$name` in `read` and `write`.
+    #[schemars(with = "Option<BTreeMap<String, TextOrList>>")]
+    pub paths: Option<Entries<Texts>>,
+    /// The strictest rule that matches wins, so their order never matters.
     pub rules: Option<Vec<RuleSyntax>>,
 }
 
-#[derive(Deserialize)]
+/// A rule matches a call if all of its fields do.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Rule")]
 pub(crate) struct RuleSyntax {
+    /// Unique in the policy. Verdicts and the log name it.
+    #[schemars(with = "String")]
     pub id: Spanned<String>,
-    pub effect: Spanned<Effect>,
+    /// What the rule does with what it matches.
+    #[schemars(with = "EffectSyntax")]
+    pub effect: Spanned<EffectSyntax>,
+    /// Names, globs or `$lists`, with `!` to exclude.
     #[serde(default)]
+    #[schemars(with = "TextOrList")]
     pub tools: Field<Texts>,
+    /// Globs or `$paths` that may be read, or that the rule restricts.
     #[serde(default)]
+    #[schemars(with = "TextOrList")]
     pub read: Field<Texts>,
+    /// Globs or `$paths` that may be written, or that the rule restricts.
     #[serde(default)]
+    #[schemars(with = "TextOrList")]
     pub write: Field<Texts>,
+    /// A matcher for each argument.
     #[serde(default)]
-    pub args: Field<Entries>,
+    #[schemars(with = "BTreeMap<String, Matcher>")]
+    pub args: Field<Entries<MatcherSyntax>>,
+    /// A CEL condition over `tool`, `args`, `caller`, `session`, `now` and `lists`.
+    #[serde(default)]
+    pub when: Field<String>,
+    /// Matches what a change brings into a file.
     #[serde(default)]
     pub content: Field<ContentSyntax>,
+    /// Matches what a tool returns.
+    #[serde(default)]
+    pub result: Field<Box<ResultSyntax>>,
+    /// Matches a call that would take a total past its limit.
+    #[serde(default)]
+    pub budget: Field<Box<BudgetSyntax>>,
+    /// Matches once the same call has been made this many times in a row.
+    #[serde(default)]
+    pub repeats: Field<u32>,
+    /// Matches once the session has made such a call.
+    #[serde(default)]
+    pub after: Field<Box<EarlierSyntax>>,
+    /// Matches until such a call has succeeded in the session.
+    #[serde(default)]
+    pub until: Field<Box<EarlierSyntax>>,
+    /// What the planner is told. Say what it should do instead.
     #[serde(default)]
     pub reason: Field<String>,
 }
 
-#[derive(Deserialize)]
+impl RuleSyntax {
+    /// The first of its fields that depends on earlier calls. `after` comes last, as only it suits an `allow`.
+    pub fn session_field(&self) -> Option<Spanned<&'static str>> {
+        fn named<T>(name: &'static str, field: &Field<T>) -> Option<Spanned<&'static str>> {
+            field.0.as_ref().map(|field| Spanned::new(name, field.referenced, field.defined))
+        }
+        named("budget", &self.budget)
+            .or_else(|| named("repeats", &self.repeats))
+            .or_else(|| named("until", &self.until))
+            .or_else(|| named("after", &self.after))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[schemars(rename = "Effect")]
+pub(crate) enum EffectSyntax {
+    Allow,
+    Ask,
+    DryRun,
+    Block,
+    Redact,
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Content")]
 pub(crate) struct ContentSyntax {
+    /// A regular expression.
+    #[schemars(with = "String")]
     pub matches: Spanned<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Result")]
+pub(crate) struct ResultSyntax {
+    /// Private keys, well-known tokens, and passwords in URLs.
+    pub secrets: Field<bool>,
+    /// A regular expression.
+    pub matches: Field<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Budget")]
+pub(crate) struct BudgetSyntax {
+    /// How many calls may run.
+    pub calls: Field<u64>,
+    /// How much they may write, such as 10MiB.
+    #[schemars(extend("type" = ["string", "integer"]))]
+    pub bytes_written: Field<String>,
+    /// What each of these arguments may add up to.
+    #[schemars(with = "BTreeMap<String, Number>")]
+    pub sum: Field<Entries<Number>>,
+    /// A sliding window, such as 30s, 15m, 24h or 7d. Without it, the whole session.
+    pub per: Field<String>,
+}
+
+/// An earlier call in the session.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "EarlierCall")]
+pub(crate) struct EarlierSyntax {
+    /// Its tool.
+    #[schemars(with = "TextOrList")]
+    pub tools: Field<Texts>,
+    /// Its arguments.
+    #[schemars(with = "BTreeMap<String, Matcher>")]
+    pub args: Field<Entries<MatcherSyntax>>,
+    /// What it read.
+    #[schemars(with = "TextOrList")]
+    pub read: Field<Texts>,
+    /// What it wrote.
+    #[schemars(with = "TextOrList")]
+    pub write: Field<Texts>,
+    /// A CEL condition on it.
+    pub when: Field<String>,
 }
 
 /// One value, a list of values, or a map of tests.
 pub(crate) type MatcherSyntax = Shorthand<Value, Box<TestsSyntax>>;
 
-#[derive(Default, Deserialize)]
+/// Tests that must all pass.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Tests")]
 pub(crate) struct TestsSyntax {
+    /// This value.
+    #[schemars(with = "Scalar")]
     pub equals: Field<Value>,
-    pub one_of: Field<Vec<Spanned<Value>>>,
+    /// Any of these values, or of those in a `$list`.
+    #[schemars(with = "OneOrList<Scalar>")]
+    pub one_of: Field<Values>,
+    /// The same as `one_of`.
+    #[schemars(with = "OneOrList<Scalar>")]
+    pub r#in: Field<Values>,
+    /// Text with a match of this regular expression anywhere.
     pub matches: Field<String>,
+    /// Text or a path that matches a glob.
+    #[schemars(with = "TextOrList")]
     pub glob: Field<Texts>,
+    /// At least this.
     pub min: Field<Number>,
+    /// At most this.
     pub max: Field<Number>,
+    /// More than this.
     pub above: Field<Number>,
+    /// Less than this.
     pub below: Field<Number>,
+    /// What this matcher does not pass.
+    #[schemars(with = "Matcher")]
     pub not: Field<MatcherSyntax>,
 }
 
-/// A field that may be left out but not left blank, which `Option` would read as left out.
-pub struct Field<T>(pub Option<Spanned<T>>);
+/// One value, or a list of them.
+pub(crate) type Values = Shorthand<Value, NoMap>;
 
-impl<T> Default for Field<T> {
-    fn default() -> Self {
-        Field(None)
-    }
-}
+/// How the schema describes each kind of [`Shorthand`].
+#[expect(dead_code, reason = "only their schemas are used")]
+mod described {
+    use super::{JsonSchema, Number, TestsSyntax};
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Field<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Spanned { value, referenced, defined } = Spanned::<Option<T>>::deserialize(deserializer)?;
-        let value = value.ok_or_else(|| D::Error::custom(BLANK))?;
-        Ok(Field(Some(Spanned::new(value, referenced, defined))))
-    }
-}
+    pub(super) type TextOrList = OneOrList<String>;
 
-/// One text, or a list of them.
-pub(crate) type Texts = Shorthand<String, NoMap>;
-
-/// The items of a list that must have some.
-pub(crate) fn items(texts: Spanned<Texts>) -> Result<Vec<Spanned<String>>, Fault> {
-    match texts.value {
-        Shorthand::One(ref text) if text.contains(", ") => {
-            Err(Fault::at(&texts, format!("`{text}` is read as one item; put `[` and `]` around a list")))
-        }
-        Shorthand::One(text) => Ok(vec![Spanned::new(text, texts.referenced, texts.defined)]),
-        Shorthand::List(list) if !list.is_empty() => Ok(list),
-        _ => Err(Fault::at(&texts, EMPTY_LIST)),
-    }
-}
-
-pub(crate) const EMPTY_LIST: &str = "an empty list matches nothing; add an item, or remove the rule";
-
-/// A value in any of YAML's three shapes. Serde's untagged enums would lose the locations.
-pub(crate) enum Shorthand<T, M> {
-    One(T),
-    List(Vec<Spanned<T>>),
-    Map(M),
-}
-
-/// Refuses the map shape of a [`Shorthand`].
-pub(crate) enum NoMap {}
-
-impl<'de> Deserialize<'de> for NoMap {
-    fn deserialize<D: Deserializer<'de>>(_: D) -> Result<Self, D::Error> {
-        Err(D::Error::custom("expected text or a list; put quotes around text that starts with `{`"))
-    }
-}
-
-impl<'de, T: Deserialize<'de>, M: Deserialize<'de>> Deserialize<'de> for Shorthand<T, M> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(ShorthandVisitor(PhantomData))
-    }
-}
-
-struct ShorthandVisitor<T, M>(PhantomData<(T, M)>);
-
-macro_rules! visit_scalars {
-    ($($method:ident: $scalar:ty),*) => {$(
-        fn $method<E: Error>(self, value: $scalar) -> Result<Self::Value, E> {
-            T::deserialize(value.into_deserializer()).map(Shorthand::One)
-        }
-    )*};
-}
-
-impl<'de, T: Deserialize<'de>, M: Deserialize<'de>> Visitor<'de> for ShorthandVisitor<T, M> {
-    type Value = Shorthand<T, M>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a value or a list")
+    #[derive(JsonSchema)]
+    #[schemars(untagged, inline)]
+    pub(super) enum OneOrList<T> {
+        One(T),
+        List(#[schemars(length(min = 1))] Vec<T>),
     }
 
-    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
-
-    fn visit_unit<E: Error>(self) -> Result<Self::Value, E> {
-        Err(E::custom(BLANK))
+    #[derive(JsonSchema)]
+    #[schemars(untagged)]
+    pub(super) enum Scalar {
+        Text(String),
+        Number(Number),
+        Boolean(bool),
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
-        Vec::deserialize(SeqAccessDeserializer::new(list)).map(Shorthand::List)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
-        M::deserialize(MapAccessDeserializer::new(map)).map(Shorthand::Map)
-    }
-}
-
-/// The entries of `args`, in the order written.
-pub(crate) struct Entries(pub Vec<(Spanned<String>, Spanned<MatcherSyntax>)>);
-
-impl<'de> Deserialize<'de> for Entries {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Entries(Vec::new()))
-    }
-}
-
-impl<'de> Visitor<'de> for Entries {
-    type Value = Entries;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a map from argument names to matchers")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Entries, A::Error> {
-        while let Some(entry) = map.next_entry()? {
-            self.0.push(entry);
-        }
-        Ok(self)
+    #[derive(JsonSchema)]
+    #[schemars(untagged)]
+    pub(super) enum Matcher {
+        Values(OneOrList<Scalar>),
+        Tests(Box<TestsSyntax>),
     }
 }

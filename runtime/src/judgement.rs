@@ -48,7 +48,7 @@ impl Judgement {
         let rule = self.rule.as_deref().unwrap_or_default();
         let mut reason = match (self.effect, &self.rule, &self.note) {
             (Effect::Allow, ..) => format!("Rule `{rule}` allows this call."),
-            (Effect::DryRun, ..) => format!("Rule `{rule}` makes {subject} a dry run."),
+            (Effect::Ask | Effect::DryRun, ..) => format!("Rule `{rule}` makes {subject} a dry run."),
             (Effect::Block, Some(_), _) => format!("Rule `{rule}` blocks {subject}."),
             (Effect::Block, None, Some(_)) => format!("Paperclip blocks {subject}."),
             (Effect::Block, None, None) => format!("No rule permits {subject}."),

@@ -17,7 +17,7 @@ use Matched::{Both, Neither, OnlyBlock};
 fn matched(matchers: &str, args: &Value, paths: &[PathArg]) -> Matched {
     let matches = |effect| {
         let policy = policy(&[&format!("id: it, effect: {effect}, tools: tool, args: {{{matchers}}}")]);
-        policy.judge_call(&policy.select("tool", args, paths)).rule.is_some()
+        policy.judge_call(&rules_for(&policy, "tool", args, paths)).rule.is_some()
     };
     match (matches("allow"), matches("block")) {
         (true, true) => Both,

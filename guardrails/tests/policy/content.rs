@@ -7,7 +7,7 @@ use crate::*;
 
 pub fn write(policy: &Policy, path: &str, before: &str, after: &str, moved_from: Option<&str>) -> String {
     let written = Written { before: before.as_bytes(), after: after.as_bytes(), moved_from };
-    brief(policy.judge_write(&policy.select("tool", &json!({}), &[]), &absolute(path), &written))
+    brief(policy.judge_write(&rules_for(&policy, "tool", &json!({}), &[]), &absolute(path), &written))
 }
 
 #[test]
@@ -25,7 +25,7 @@ fn only_a_match_that_the_change_brings_in_counts() {
     assert_paths(&policy, &[(Write, "a", "allow all")]);
     let binary = Written { before: b"", after: b"\xff\0\nKEY1", moved_from: None };
     assert_eq!(
-        brief(policy.judge_write(&policy.select("tool", &json!({}), &[]), "/a", &binary)),
+        brief(policy.judge_write(&rules_for(&policy, "tool", &json!({}), &[]), "/a", &binary)),
         "block key"
     );
 }
@@ -36,7 +36,7 @@ fn a_move_brings_a_match_in_only_from_outside_the_rule() {
     assert_eq!(write(&policy, "public/a", "", "KEY", Some("/tmp/ws/private/a")), "block key");
     assert_eq!(write(&policy, "public/a", "", "KEY", Some("/tmp/ws/public/b")), "allow all");
     assert_eq!(write(&policy, "private/a", "", "KEY", None), "allow all");
-    let rules = policy.select("tool", &json!({}), &[]);
+    let rules = rules_for(&policy, "tool", &json!({}), &[]);
     assert_eq!(
         ["/tmp/ws/public/a", "/tmp/ws/a"].map(|path| policy.reads_content(&rules, path)),
         [true, false]

@@ -62,8 +62,8 @@ fn faults_in_a_rule() {
     let table = [
         ("id: a, effect: blokc", "p.yaml:3:19: unknown value `blokc`; did you mean `block`?"),
         ("id: a, effect: dry_run", "did you mean `dry-run`?"),
-        ("id: a, effect: deny", "expected one of `allow`, `dry-run`, `block`"),
-        ("id: a, effect: ask", "p.yaml:3:19: `ask` is not supported by this version"),
+        ("id: a, effect: deny", "expected one of `allow`, `ask`, `dry-run`, `block`, `redact`"),
+        ("id: a, effect: ask", "a rule with effect `ask` must name its tools"),
         ("id: a, effect: allow", "p.yaml:3:19: a rule with effect `allow` must name its tools"),
         ("id: '', effect: block", "this value is blank"),
         ("id: a, effect: allow, tools: '*', content: {matches: a}", "`content` alone grants no files"),
@@ -79,7 +79,7 @@ fn faults_in_a_rule() {
 fn faults_in_a_field() {
     let table = [
         ("raed: a", "p.yaml:5:3: unknown field `raed`; did you mean `read`?"),
-        ("when:", "p.yaml:5:3: `when` is not supported by this version"),
+        ("when:", "p.yaml:5:7: this value is blank"),
         ("http: [a]", "`http` is not supported by this version"),
         ("effect: allow", "duplicate mapping key `effect`"),
         ("read:", "p.yaml:5:7: this value is blank"),

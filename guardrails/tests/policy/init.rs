@@ -26,7 +26,7 @@ fn ordinary_work_is_allowed_inside_the_workspace_only() {
 #[test]
 fn secrets_are_hidden_and_files_that_run_are_read_only() {
     let policy = init("/tmp/ws");
-    let rules = policy.select("tool", &json!({}), &[]);
+    let rules = rules_for(&policy, "tool", &json!({}), &[]);
     let explained = |path, access| {
         let verdict = policy.judge_path(&rules, &absolute(path), access);
         brief(verdict).starts_with("block") && verdict.reason.is_some()
@@ -62,6 +62,7 @@ fn keys_are_kept_out_of_files() {
 #[test]
 fn a_recursive_delete_is_previewed() {
     let policy = init("/tmp/ws");
-    let delete = |all| brief(policy.judge_call(&policy.select("delete", &json!({ "recursive": all }), &[])));
+    let delete =
+        |all| brief(policy.judge_call(&rules_for(&policy, "delete", &json!({ "recursive": all }), &[])));
     assert_eq!([true, false].map(delete), ["dry-run preview-recursive-deletes", ALLOWED]);
 }

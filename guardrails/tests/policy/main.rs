@@ -9,8 +9,12 @@ mod paths;
 mod properties;
 mod verdicts;
 
-use paperclip_guardrails::{Access, Anchors, LoadError, Policy, Source, Verdict};
-use serde_json::json;
+use std::sync::LazyLock;
+
+use paperclip_guardrails::{
+    Access, Anchors, Caller, History, LoadError, PathArg, Policy, Request, Selection, Source, Verdict,
+};
+use serde_json::{Value, json};
 
 fn anchors() -> Anchors {
     Anchors { workspaces: vec!["/tmp/ws".into()], home: Some("/home/me".into()), real_path: None }
@@ -35,13 +39,24 @@ fn absolute(path: &str) -> String {
     if path.starts_with('/') { path.into() } else { format!("/tmp/ws/{path}") }
 }
 
+/// A call by nobody in particular, at the start of 1970.
+fn request<'a>(tool: &'a str, args: &'a Value) -> Request<'a> {
+    static CALLER: LazyLock<Caller> = LazyLock::new(Caller::default);
+    let now = jiff::Timestamp::UNIX_EPOCH;
+    Request { tool, args, paths: &[], caller: &CALLER, session: "s", now, touches: &[] }
+}
+
+fn rules_for(policy: &Policy, tool: &str, args: &Value, paths: &[PathArg]) -> Selection {
+    policy.select(&Request { paths, ..request(tool, args) }, &History::default())
+}
+
 /// A verdict as `effect rule`.
 fn brief(verdict: Verdict) -> String {
     format!("{} {}", verdict.effect, verdict.rule.unwrap_or("-"))
 }
 
 fn judge(policy: &Policy, path: &str, access: Access) -> String {
-    brief(policy.judge_path(&policy.select("tool", &json!({}), &[]), &absolute(path), access))
+    brief(policy.judge_path(&rules_for(&policy, "tool", &json!({}), &[]), &absolute(path), access))
 }
 
 #[track_caller]

@@ -87,7 +87,7 @@ fn the_root_can_be_a_workspace() {
 #[test]
 fn a_path_that_is_not_normalised_is_blocked() {
     let policy = policy(&[ALLOW_ALL]);
-    let rules = policy.select("tool", &json!({}), &[]);
+    let rules = rules_for(&policy, "tool", &json!({}), &[]);
     for path in ["", "a", "/a/../b", "/a/./b", "/a//b", "/a/"] {
         assert_eq!(brief(policy.judge_path(&rules, path, Read)), "block -", "{path}");
     }

@@ -39,7 +39,7 @@ fn verdicts(rules: &[String]) -> Vec<(Effect, Option<String>)> {
     let policy = policy(&rules.iter().map(String::as_str).collect::<Vec<_>>());
     let mut verdicts = Vec::new();
     for (tool, n) in [("one", json!(0)), ("one", json!([0, 2])), ("two", json!(2)), ("three", json!("2"))] {
-        let rules = policy.select(tool, &json!({ "n": n }), &[]);
+        let rules = rules_for(&policy, tool, &json!({ "n": n }), &[]);
         verdicts.push(policy.judge_call(&rules));
         for path in ["/tmp", "/tmp/ws", "/etc/b", "a", "A", "a/b", "a/b/c", "c/b"].map(absolute) {
             verdicts.extend(

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::*;
 
 fn call(policy: &Policy, tool: &str) -> String {
-    brief(policy.judge_call(&policy.select(tool, &json!({}), &[])))
+    brief(policy.judge_call(&rules_for(&policy, tool, &json!({}), &[])))
 }
 
 #[test]
@@ -131,13 +131,13 @@ fn grants_are_the_literal_folders() {
         grant("/tmp/ws/src", true),
     ];
     assert_eq!(policy.grants(), all);
-    assert_eq!(policy.grants_of(&policy.select("tool", &json!({}), &[])), all[1..]);
+    assert_eq!(policy.grants_of(&rules_for(&policy, "tool", &json!({}), &[])), all[1..]);
 }
 
 #[test]
 fn a_selection_travels_and_a_foreign_one_blocks() {
     let policy = policy(&[ALLOW_ALL]);
-    let selection = policy.select("tool", &json!({}), &[]);
+    let selection = rules_for(&policy, "tool", &json!({}), &[]);
     assert_eq!(serde_json::from_value::<Selection>(json!(selection)).unwrap(), selection);
     for foreign in [serde_json::from_value(json!([0, 1])).unwrap(), Selection::default()] {
         assert_eq!(brief(policy.judge_call(&foreign)), "block -");
@@ -151,7 +151,7 @@ fn a_block_in_one_file_holds_against_another() {
     let source = |rule| Source { name: "p.yaml".into(), text: file(&[rule]) };
     let sources = [source("id: no, effect: block, read: a, reason: Ask first."), source(ALLOW_ALL)];
     let policy = Policy::load(&sources, &anchors()).unwrap();
-    let verdict = policy.judge_path(&policy.select("tool", &json!({}), &[]), "/tmp/ws/a", Read);
+    let verdict = policy.judge_path(&rules_for(&policy, "tool", &json!({}), &[]), "/tmp/ws/a", Read);
     assert_eq!((verdict.rule, verdict.reason), (Some("no"), Some("Ask first.")));
 }
 

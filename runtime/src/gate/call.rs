@@ -121,7 +121,7 @@ impl<'a> Passage<'a> {
             (Effect::Block, _) => Ending::blocked(self.judgement.as_problem()),
             (_, Err(failure)) => Ending::failed(failure),
             _ if self.mode == Mode::Check => Ending::new(Status::Previewed),
-            (Effect::DryRun, Ok((_, changes))) => {
+            (Effect::Ask | Effect::DryRun, Ok((_, changes))) => {
                 Ending { changes: changes.listed, ..Ending::new(Status::Previewed) }
             }
             (Effect::Allow, Ok((output, changes))) if changes.is_empty() => Ending::done(output),

@@ -167,7 +167,16 @@ fn select(project: &Project, call: &Call, named: &[Named]) -> Selection {
         .iter()
         .map(|(name, paths)| PathArg { name, paths: paths.iter().map(String::as_str).collect() })
         .collect();
-    project.policy.select(&call.tool, &call.args, &path_args)
+    let request = paperclip_guardrails::Request {
+        tool: &call.tool,
+        args: &call.args,
+        paths: &path_args,
+        caller: &Default::default(),
+        session: "",
+        now: jiff::Timestamp::now(),
+        touches: &[],
+    };
+    project.policy.select(&request, &Default::default())
 }
 
 fn judge_named(project: &Project, rules: &Selection, path: &Named, judgement: &mut Judgement) {
