@@ -18,6 +18,7 @@ use crate::yaml::BLANK;
 
 const MAX_BYTES: usize = 4096;
 const MAX_NESTING: u16 = 32;
+const TOO_DEEP: &str = "this condition is nested too deeply; split it into several rules";
 
 const VARIABLES: [&str; 6] = ["tool", "args", "caller", "session", "now", "lists"];
 const TYPES: [&str; 10] =
@@ -68,6 +69,9 @@ fn parse(text: &str) -> Result<IdedExpr, String> {
     }
     Parser::new().max_recursion_depth(MAX_NESTING).error_recovery_limit(1).parse(text).map_err(|errors| {
         let Some(error) = errors.errors.first() else { return "this condition is not valid CEL".into() };
+        if error.msg.to_lowercase().contains("recursion") {
+            return TOO_DEEP.into();
+        }
         let problem = error.msg.split(" expecting ").next().unwrap_or_default();
         let (line, column) = error.pos;
         let remedy = "write CEL, with `==`, `&&`, `||`, `!` and straight quotes";
@@ -85,11 +89,15 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// Walks an expression whose value is used, and so is charged for if it comes from a variable.
+    /// Walks an expression whose value is used, and so is charged for if it may be large.
     fn value(&mut self, node: &mut IdedExpr) -> Result<Expression, String> {
-        let is_reference = match &node.expr {
+        let may_be_large = match &node.expr {
             Expr::Ident(name) => !name.starts_with('@'),
             Expr::Select(select) => !select.test,
+            // The library adds to a macro's result in place, but only if it finds that `+` untouched.
+            Expr::Call(call) if call.func_name == operators::ADD => {
+                !matches!(call.args.first(), Some(IdedExpr { expr: Expr::Ident(name), .. }) if name.starts_with('@'))
+            }
             Expr::Call(call) => call.func_name == operators::INDEX,
             _ => false,
         };
@@ -100,7 +108,7 @@ impl Walk<'_> {
         {
             return Err(format!("`{group}` is not a value; name one of its fields, as in `{group}.NAME`"));
         }
-        if is_reference {
+        if may_be_large {
             meter(node);
         }
         Ok(expression)
@@ -110,7 +118,7 @@ impl Walk<'_> {
     fn place(&mut self, node: &mut IdedExpr) -> Result<Expression, String> {
         self.depth += 1;
         if self.depth > 2 * MAX_NESTING {
-            return Err("this condition is nested too deeply; split it into several rules".into());
+            return Err(TOO_DEEP.into());
         }
         let expression = match &mut node.expr {
             Expr::Literal(literal) => {

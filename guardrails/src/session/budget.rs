@@ -65,6 +65,9 @@ impl Budget {
             let unit = if size.value.ends_with(char::is_numeric) { " bytes" } else { "" };
             words.push(format!("{}{unit} written", size.value));
         }
+        if let Some(empty) = sum.0.as_ref().filter(|sums| sums.value.0.is_empty()) {
+            return Err(Fault::at(empty, "`sum` is empty; name an argument, or remove it"));
+        }
         for (name, most) in sum.0.into_iter().flat_map(|sums| sums.value.0) {
             check_name(&name)?;
             let limit = Amount::of(&most.value).filter(|limit| *limit < Amount::TOO_LARGE);

@@ -7,7 +7,7 @@ use crate::*;
 
 pub fn write(policy: &Policy, path: &str, before: &str, after: &str, moved_from: Option<&str>) -> String {
     let written = Written { before: before.as_bytes(), after: after.as_bytes(), moved_from };
-    brief(policy.judge_write(&rules_for(&policy, "tool", &json!({}), &[]), &absolute(path), &written))
+    brief(policy.judge_write(&rules_for(policy, "tool", &json!({}), &[]), &absolute(path), &written))
 }
 
 #[test]

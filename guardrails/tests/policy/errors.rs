@@ -2,9 +2,11 @@
 
 use miette::Diagnostic;
 use paperclip_guardrails::Access::Read;
-use paperclip_guardrails::{ToolShape, nearest};
+use paperclip_guardrails::{ToolShape, nearest, policy_schema};
 
 use crate::*;
+
+const MANUAL: &str = include_str!("../../../docs/policy.md");
 
 fn check(text: &str) -> Result<(), LoadError> {
     let delete = json!({ "type": "object", "properties": {
@@ -169,11 +171,147 @@ fn unknown_tools() {
 }
 
 #[test]
+fn faults_in_a_condition() {
+    let table = [
+        ("''", "p.yaml:5:9: this value is blank"),
+        ("args.path = 'a'", "p.yaml:5:9: invalid condition, at its line 1, column 11"),
+        ("tool == 'a' and true", "write CEL, with `==`, `&&`"),
+        ("tool == “a”", "straight quotes"),
+        ("!has(args.path)", "put quotes around"),
+        (r#"'"tool == 1"'"#, "remove the spare quotes"),
+        ("arg.path == ''", "unknown variable `arg`; did you mean `args`?"),
+        ("args.steps.all(s, true) && s", "unknown variable `s`"),
+        ("args.steps.all(args, true)", "`args` is already a variable"),
+        ("tool.startswith('a')", "unknown function `startswith`; did you mean `startsWith`?"),
+        ("len(tool) > 1", "unknown function `len`"),
+        ("contains(tool, 'a')", "`contains` is not called in this way"),
+        ("args.steps.all(true)", "`all` is not called in this way"),
+        ("has(caller.claim)", "`caller` has no field `claim`; did you mean `claims`?"),
+        ("session['call'] > 1", "did you mean `calls`?"),
+        ("session[tool] > 1", "cannot be computed"),
+        ("size(caller) > 1", "`caller` is not a value"),
+        ("tool in lists.a", "`a` is not defined under `lists`; define it there"),
+        ("tool.matches(args.path)", "`matches` needs its pattern spelt out"),
+        ("tool.matches('(')", "invalid regular expression `(`"),
+        ("size(a.B{}) > 1", "cannot build a message"),
+        (&format!("tool == '{}'", "a".repeat(4096)), "longer than 4096 bytes"),
+        (&format!("{}true{}", "(".repeat(40), ")".repeat(40)), "nested too deeply"),
+        (&format!("1{} > 0", " + 1".repeat(99)), "nested too deeply"),
+        ("has(args.recursve)", "p.yaml:5:9: no tool of this rule has an argument `recursve`; did you mean"),
+        ("args['pth'] == ''", "did you mean `path`?"),
+        ("true && 'pth' in args", "did you mean `path`?"),
+        ("args.steps[0].cuont > 1", "did you mean `steps.count`?"),
+        ("args.steps.exists(step, has(step.cuont))", "did you mean `steps.count`?"),
+        ("session.tools.delte > 1", "no tool matches `delte`; did you mean `delete`?"),
+        ("args.labels.team == 'a' && args.labels.all(key, args.labels[key].any == key)", "accepted"),
+    ];
+    assert_refusals(&table, |condition| block(&format!("when: {condition}")));
+}
+
+#[test]
+fn faults_in_a_session_or_result_rule() {
+    let table = [
+        (
+            "allow, tools: '*', budget: {calls: 1}",
+            "`budget` says when to restrict, so it cannot be in an `allow`; move",
+        ),
+        ("allow, tools: '*', repeats: 1", "`repeats` says when to restrict"),
+        ("allow, tools: '*', after: {read: a}, until: {read: b}", "`until` says when to restrict"),
+        ("block, repeats: 1, content: {matches: a}", "cannot be combined with `content` or `result`"),
+        (
+            "redact, after: {read: a}, result: {secrets: true}",
+            "cannot be combined with `content` or `result`",
+        ),
+        ("block, repeats: 0", "would match every call"),
+        ("block, repeats: -1", "expected a number"),
+        ("block, budget: {per: 1m}", "this budget limits nothing"),
+        ("block, budget: {call: 1}", "did you mean `calls`?"),
+        ("block, budget: {calls: 1, per: }", "this value is blank"),
+        ("block, budget: {calls: 1, per: 60}", "this is not a period; write 30s"),
+        ("block, budget: {calls: 1, per: 0s}", "this is not a period"),
+        ("block, budget: {bytes_written: lots}", "this is not a size"),
+        ("block, budget: {calls: 1, sum: {}}", "`sum` is empty"),
+        ("block, budget: {sum: {steps.count: -1}}", "out of range"),
+        ("block, budget: {sum: {steps.count: 1e30}}", "out of range"),
+        ("block, budget: {sum: {steps.cuont: 1}}", "did you mean `steps.count`?"),
+        ("block, budget: {sum: {path: 1}}", "`sum` applies only to numbers"),
+        ("block, budget: {sum: {steps.count: 1}, bytes_written: 4096}", "accepted"),
+        ("block, after: {}", "this describes no call"),
+        ("block, after: {args: {}}", "`args` is empty"),
+        ("block, after: {tool: delete}", "did you mean `tools`?"),
+        ("block, after: {tools: remove}", "no tool matches `remove`"),
+        ("block, until: {tools: remove}", "no tool matches `remove`"),
+        ("block, tools: delete, until: {tools: deploy, args: {path: a}}", "has an argument `path`"),
+        ("allow, tools: '*', after: {when: has(args.pth)}", "did you mean `path`?"),
+        ("ask, tools: remove", "no tool matches `remove`"),
+        ("redact", "`redact` must say what to hide"),
+        ("redact, tools: remove, result: {secrets: true}", "no tool matches `remove`"),
+        ("ask, tools: '*', result: {secrets: true}", "use `redact` or `block`"),
+        ("redact, read: a, result: {secrets: true}", "`result` cannot be combined with `read`"),
+        ("redact, result: {secrets: false}", "this looks for nothing"),
+        ("redact, result: {secrets: yes}", "true"),
+        ("redact, result: {matches: 'a?'}", "can match empty text"),
+    ];
+    assert_refusals(&table, |rule| file(&[&format!("id: a, effect: {rule}")]));
+}
+
+#[test]
+fn faults_in_names() {
+    let definitions = [
+        ("lists: {a: []}", "p.yaml:2:12: an empty list"),
+        ("lists: {a: }", "expected a list"),
+        ("lists: {a: b}", "expected a list"),
+        ("lists: {a: [b, ~]}", "this value is blank"),
+        ("lists: {a: [1.9.1, 1.10]}", "p.yaml:2:20: this list mixes types"),
+        ("lists: {$a: [b]}", "`$a` cannot be a name"),
+        ("lists: {a: [b], c: [$a]}", "one name cannot hold another"),
+        ("paths: {a: ['b**']}", "p.yaml:2:13: invalid glob"),
+        ("paths: {a: ['!b']}", "only `!` exclusions"),
+        ("paths: {a: [b], c: [d, '!$a']}", "one name cannot hold another"),
+        ("lists:\npaths:\nrules:", "accepted"),
+    ];
+    assert_refusals(&definitions, |names| format!("version: 1\n{names}"));
+    let uses = [
+        ("tools: $tols", "p.yaml:5:10: `tols` is not defined under `lists`; did you mean `tools`?"),
+        ("tools: $tools", "p.yaml:5:10: in `$tools`, no tool matches `delte`; did you mean `delete`?"),
+        ("tools: $versions", "in `$versions` (p.yaml:6), `1.1` is not text; put quotes"),
+        ("read: $tools", "`read` and `write` take names from `paths`"),
+        (
+            "args: {path: $versions}",
+            "in `$versions`, `path` has type string, but is tested as a number; put quotes",
+        ),
+        ("args: {stage: $tools}", "`stage` is never `delte`"),
+        ("args: {path: $HOME}", "`$$HOME` is the text itself"),
+        ("args: {path: {in: a}}", "expected a list or a `$name`"),
+        ("args: {path: {glob: $tools}}", "`glob` takes no names"),
+    ];
+    assert_refusals(&uses, |field| block(field) + "lists: {tools: [delte], versions: [1.10]}");
+}
+
+#[test]
+fn the_manual_covers_every_field_of_the_schema() {
+    let schema = policy_schema();
+    let definitions = schema["definitions"].as_object().unwrap().values().chain([&schema]);
+    let fields: Vec<_> =
+        definitions.filter_map(|schema| schema["properties"].as_object()).flatten().collect();
+    assert!(fields.len() > 35);
+    for (field, schema) in fields {
+        assert!(
+            MANUAL.contains(&format!("`{field}`")) || MANUAL.contains(&format!("`{{ {field}: ")),
+            "{field}"
+        );
+        assert!(schema["description"].is_string(), "{field}");
+    }
+    assert_eq!(schema["definitions"]["Rule"]["required"], json!(["id", "effect"]));
+}
+
+#[test]
 fn the_manual_shows_policies_that_load() {
-    let examples: Vec<_> = include_str!("../../../docs/policy.md").split("```yaml\n").skip(1).collect();
+    let examples: Vec<_> = MANUAL.split("```yaml\n").skip(1).collect();
     assert!(!examples.is_empty());
     for example in examples {
-        load_file(example.split("```").next().unwrap(), &anchors()).unwrap();
+        let example = example.split("```").next().unwrap().trim_start_matches("version: 1");
+        load_file(&format!("version: 1\n{example}"), &anchors()).unwrap();
     }
 }
 
@@ -186,6 +324,25 @@ fn files_as_editors_save_them() {
         &policy,
         &[(Read, "1.10", "allow no"), (Read, "no", "allow 1.10"), (Read, "1.1", "block -")],
     );
+}
+
+#[test]
+fn conditions_and_names_as_editors_save_them() {
+    let text = "\u{feff}version: 1\nlists:\n  countries: &countries # é\n    - no\n    - '1.10'\n  again: *countries\n\
+                paths:\n  versions: [1.10, no]\nrules:\n- id: a\n  effect: allow\n  tools: tool\n  read: $versions\n  \
+                when: true\n- id: b\n  effect: ask\n  tools: pay\n  when: >\n    args.to in lists.again\n    \
+                && args.n > 1\n- id: c\n  effect: dry-run\n  tools: pay\n  when: |\n    // why\n    args.n == 0\n";
+    for text in [text.to_owned(), text.replace('\n', "\r\n")] {
+        let policy = load_file(&text, &anchors()).unwrap();
+        assert_paths(
+            &policy,
+            &[(Read, "1.10", "allow a"), (Read, "no", "allow a"), (Read, "1.1", "block -")],
+        );
+        let pay =
+            |to, n| brief(policy.judge_call(&rules_for(&policy, "pay", &json!({ "to": to, "n": n }), &[])));
+        let verdicts = [pay("no", 2), pay("1.10", 2), pay("1.1", 2), pay("no", 1), pay("no", 0)];
+        assert_eq!(verdicts, ["ask b", "ask b", "block -", "block -", "dry-run c"]);
+    }
 }
 
 #[test]

@@ -2,11 +2,15 @@
 #![cfg(test)]
 
 mod args;
+mod conditions;
 mod content;
 mod errors;
 mod init;
+mod names;
 mod paths;
 mod properties;
+mod results;
+mod sessions;
 mod verdicts;
 
 use std::sync::LazyLock;
@@ -56,7 +60,7 @@ fn brief(verdict: Verdict) -> String {
 }
 
 fn judge(policy: &Policy, path: &str, access: Access) -> String {
-    brief(policy.judge_path(&rules_for(&policy, "tool", &json!({}), &[]), &absolute(path), access))
+    brief(policy.judge_path(&rules_for(policy, "tool", &json!({}), &[]), &absolute(path), access))
 }
 
 #[track_caller]

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::*;
 
 fn call(policy: &Policy, tool: &str) -> String {
-    brief(policy.judge_call(&rules_for(&policy, tool, &json!({}), &[])))
+    brief(policy.judge_call(&rules_for(policy, tool, &json!({}), &[])))
 }
 
 #[test]
@@ -162,4 +162,54 @@ fn policies_and_errors_cross_threads() {
     }
     size_if_shared::<Policy>();
     assert_eq!(size_if_shared::<LoadError>(), size_of::<usize>());
+}
+
+#[test]
+fn ask_lies_between_allow_and_dry_run() {
+    let rules = [
+        ALLOW_ALL,
+        "id: a, effect: ask, tools: '*', write: [a, b]",
+        "id: d, effect: dry-run, tools: '*', write: b",
+    ];
+    assert_paths(
+        &policy(&rules),
+        &[(Write, "a", "ask a"), (Write, "b", "dry-run d"), (Read, "a", "allow all")],
+    );
+    assert_paths(&policy(&rules[1..]), &[(Read, "a", "ask a"), (Read, "c", "block -")]);
+    assert!(policy(&rules).can_ask() && !policy(&[ALLOW_ALL]).can_ask());
+}
+
+#[test]
+fn the_strictest_touch_decides_the_call() {
+    let policy = policy(&[
+        ALLOW_ALL,
+        "id: a, effect: ask, tools: '*', write: a",
+        "id: b, effect: block, content: { matches: bad }",
+        "id: c, effect: block, tools: never",
+    ]);
+    let touch = |path, after| {
+        let written = Some(paperclip_guardrails::Written { before: b"", after, moved_from: None });
+        paperclip_guardrails::Touch { path, access: Write, written }
+    };
+    let touches =
+        [touch("/tmp/ws/b", b""), touch("/tmp/ws/a", b""), touch("/tmp/ws/a", b""), touch("/c", b"bad")];
+    let judged = |tool, count| {
+        let args = json!({});
+        let request = Request { touches: &touches[..count], ..request(tool, &args) };
+        let (verdict, deciding) = policy.judge(&request, &History::default());
+        (brief(verdict), deciding)
+    };
+    assert_eq!(judged("tool", 0), ("allow all".into(), None));
+    assert_eq!(judged("tool", 3), ("ask a".into(), Some(1)));
+    assert_eq!(judged("tool", 4), ("block b".into(), Some(3)));
+    assert_eq!(judged("never", 4), ("block c".into(), None));
+}
+
+#[test]
+fn a_tool_is_listed_if_a_block_only_sometimes_matches() {
+    for field in
+        ["when: tool == 'a'", "budget: { calls: 1 }", "until: { tools: b }", "result: { secrets: true }"]
+    {
+        assert!(policy(&[ALLOW_ALL, &format!("id: b, effect: block, {field}")]).could_permit("a"), "{field}");
+    }
 }
