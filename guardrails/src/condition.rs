@@ -3,6 +3,7 @@
 mod inputs;
 mod library;
 mod prepare;
+mod time;
 
 use cel::common::types::CelBool;
 use cel::{Context, Deadline, ExecutionError, IdedExpr};

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use cel::ExecutionError;
-use cel::common::types::{CelInt, CelString, CelTimestamp};
+use cel::common::types::{CelInt, CelString};
 use cel::common::value::{CowVal, Val};
 use cel::context::VariableResolver;
 use serde_json::{Map, Value};
 
 use super::library::{self, Constant};
+use super::time::Time;
 use crate::{Anchors, History, Request};
 
 /// Each reading is one more evaluation.
@@ -113,7 +114,7 @@ pub(super) fn bind<'v>(
             Input::CallsByTool => {
                 library::map(history.calls.iter().map(|(tool, calls)| (tool.as_str(), count(*calls))))
             }
-            Input::Now => timestamp(request.now),
+            Input::Now => Ok(Box::new(Time::At(request.now)) as _),
         };
         Ok((name.as_str(), CowVal::Owned(value?)))
     };
@@ -138,9 +139,4 @@ fn text<'v>(text: &'v str) -> Converted<'v> {
 
 fn count<'v>(calls: u64) -> Converted<'v> {
     Ok(Box::new(CelInt::from(i64::try_from(calls).unwrap_or(i64::MAX))))
-}
-
-fn timestamp<'v>(now: jiff::Timestamp) -> Converted<'v> {
-    let time = chrono::DateTime::from_timestamp_micros(now.as_microsecond());
-    Ok(Box::new(CelTimestamp::from(time.ok_or(ExecutionError::MissingArgumentOrTarget)?.fixed_offset())))
 }

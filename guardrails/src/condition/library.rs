@@ -28,10 +28,9 @@ pub(super) const METER: &str = "@meter";
 pub(super) const EQUALS: &str = "@equals";
 pub(super) const DIFFERS: &str = "@differs";
 pub(super) const AMONG: &str = "@among";
-pub(super) const MATCHES: &str = "@matches";
 pub(super) const COUNT: &str = "@count";
 
-type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
+pub(super) type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 
 thread_local! {
     /// `None` once spent. It is here because the library gives a function nothing but its arguments.
@@ -44,10 +43,11 @@ pub(super) fn environment() -> Result<Arc<Env>, ExecutionError> {
         env.set_options(RuntimeOptions::default().with_max_iterations(MAX_ITERATIONS));
         env.add_overload(METER, METER, vec![DYN_TYPE], meter).ok()?;
         let binary: [(&str, Function); 5] =
-            [(EQUALS, equals), (DIFFERS, differs), (AMONG, among), (MATCHES, matches), (COUNT, count)];
+            [(EQUALS, equals), (DIFFERS, differs), (AMONG, among), ("@matches", matches), (COUNT, count)];
         for (name, function) in binary {
             env.add_overload(name, name, vec![DYN_TYPE, DYN_TYPE], function).ok()?;
         }
+        super::time::add_to(&mut env).ok()?;
         Some(Arc::new(env))
     });
     SHARED.clone().ok_or(ExecutionError::MissingArgumentOrTarget)
@@ -219,6 +219,6 @@ fn are_alike(left: &dyn Val, right: &dyn Val) -> bool {
     use Kind::{Double, Int, NullType, UInt};
     match (left.get_type().kind(), right.get_type().kind()) {
         (NullType, _) | (_, NullType) | (Int | UInt | Double, Int | UInt | Double) => true,
-        (left, right) => left == right,
+        _ => left.get_type().name() == right.get_type().name(),
     }
 }

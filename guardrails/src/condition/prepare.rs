@@ -250,7 +250,7 @@ impl Walk<'_> {
         let function = call.func_name.clone();
         // Operators have names such as `_+_`.
         if function.chars().all(is_word_character) {
-            check_function(call)?;
+            resolve_function(call)?;
         }
         let operands = call.target.iter_mut().map(|target| &mut **target).chain(&mut call.args);
         let operands = operands.map(|operand| self.value(operand)).collect::<Result<Vec<_>, _>>()?;
@@ -279,9 +279,7 @@ impl Walk<'_> {
         let variable = format!("@pattern{}", self.inputs.len());
         self.need(&variable, Input::Constant(Constant::pattern(regexp)));
         call.args.pop();
-        call.args.extend(call.target.take().map(|target| *target));
         call.args.push(IdedExpr { id: 0, expr: Expr::Ident(variable) });
-        call.func_name = library::MATCHES.into();
         Ok(())
     }
 
@@ -317,18 +315,24 @@ fn is_word_character(c: char) -> bool {
     c.is_alphanumeric() || matches!(c, '_' | '.')
 }
 
-fn check_function(call: &CallExpr) -> Result<(), String> {
-    let (name, is_method) = (call.func_name.as_str(), call.target.is_some());
-    let known: &[&str] = if is_method { &METHODS } else { &FUNCTIONS };
-    if !known.contains(&name) && !METHODS.contains(&name) {
-        return Err(format!("unknown function `{name}`; {}", suggest(name, known)));
+/// Checks a call's name and form, and points it at the function that replaces the library's, if one does.
+fn resolve_function(call: &mut CallExpr) -> Result<(), String> {
+    let (name, is_method) = (call.func_name.clone(), call.target.is_some());
+    let (known, others): (&[&str], &[&str]) =
+        if is_method { (&METHODS, &FUNCTIONS) } else { (&FUNCTIONS, &METHODS) };
+    if others.contains(&name.as_str()) && !known.contains(&name.as_str()) {
+        return Err(wrong_call(&name));
+    } else if !known.contains(&name.as_str()) {
+        return Err(format!("unknown function `{name}`; {}", suggest(&name, known)));
     }
-    let operands = call.args.len() + usize::from(is_method);
     let library = library::environment().map_err(|error| error.to_string())?;
-    let mut overloads = library.function(name).into_iter().flat_map(|function| function.overloads());
-    let fits =
-        overloads.any(|form| form.is_member_function() == is_method && form.arg_types().len() == operands);
-    if fits || name == "matches" { Ok(()) } else { Err(wrong_call(name)) }
+    if let Some(replacement) = library.function(&format!("@{name}")) {
+        call.func_name.clone_from(&replacement.name);
+        call.args.splice(..0, call.target.take().map(|target| *target));
+    }
+    let operands = call.args.len() + usize::from(call.target.is_some());
+    let mut forms = library.function(&call.func_name).into_iter().flat_map(|function| function.overloads());
+    if forms.any(|form| form.arg_types().len() == operands) { Ok(()) } else { Err(wrong_call(&name)) }
 }
 
 fn wrong_call(function: &str) -> String {
