@@ -1,5 +1,5 @@
 # What an agent may do here. Nothing runs unless a rule permits it, and the strictest rule
-# that matches wins (block, then dry-run, then allow), so the order of rules never matters.
+# that matches wins (block, dry-run, ask, allow), so the order of rules never matters.
 #
 # Globs are relative to the workspace. `*` stays within one name, `**` crosses folders,
 # `{a,b}` is either, and `!` excludes. A block also covers all that lies inside a folder.
@@ -12,12 +12,12 @@ rules:
     read: ["**"]
     write: ["**"]
 
-  # A dry run lists the changes and applies none.
-  - id: preview-recursive-deletes
-    effect: dry-run
+  # `ask` holds the changes until a person answers: see `paperclip approvals list`.
+  - id: ask-before-recursive-deletes
+    effect: ask
     tools: [delete]
     args: { recursive: true }
-    reason: A recursive delete is only previewed. Delete files one by one, or ask the user to remove the folder.
+    reason: A recursive delete takes everything in the folder.
 
   # Blocking `read` blocks every access, and hides the file from listings and searches.
   - id: hide-env-files

@@ -105,9 +105,46 @@ pub enum Event<'a> {
         /// The output's keyed hash.
         #[serde(skip_serializing_if = "Option::is_none")]
         output: Option<Cow<'a, str>>,
-        /// What a preview would have changed.
+        /// The rules that redacted some of the result.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        redacted: Vec<String>,
+        /// What a call that was previewed, held or blocked would have changed.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         changes: Vec<ChangeRecord>,
+    },
+    /// A person answered a call that was held. Its `pending` outcome, under the same call id, has the changes.
+    Approval {
+        /// Whether it was a yes. The reason for a no is in the contents.
+        approved: bool,
+        /// The approver's name.
+        by: Cow<'a, str>,
+        /// How that name is known, such as `user` or `token`.
+        via: Cow<'a, str>,
+        /// The id of the approver's token, if there was one.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        token: Option<Cow<'a, str>>,
+    },
+    /// The operator began to revert a call. An intent and an outcome follow, under this record's call id.
+    Undo {
+        /// The id of the call to be reverted.
+        of: Cow<'a, str>,
+    },
+    /// The policy's files changed while a process ran.
+    Reload {
+        /// Whether the new policy is in force. If not, the error is in the contents.
+        loaded: bool,
+        /// The digest of the policy that is in force now. A new one's text is in the contents.
+        policy: Cow<'a, str>,
+    },
+    /// The shadow policy would have given a call another verdict.
+    Shadow {
+        /// The shadow policy's digest.
+        policy: Cow<'a, str>,
+        /// Its verdict.
+        effect: Cow<'a, str>,
+        /// Its deciding rule.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        rule: Option<Cow<'a, str>>,
     },
     /// Something interrupted was put in order.
     Recovery {

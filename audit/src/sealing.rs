@@ -61,22 +61,40 @@ impl SessionKeys {
         Ok(hex::encode(context.sign()))
     }
 
-    /// Returns the nonce, the ciphertext and the tag.
+    /// Seals a value that is kept outside the log under the content key, so that it is erased with that key.
+    /// It opens only under the same `name`.
+    pub fn seal_aside(&self, name: &str, plain: &[u8]) -> Result<Vec<u8>, Error> {
+        self.seal_as(Payload::Contents, &format!("aside {name}"), plain, Nonces::new()?.next())
+    }
+
+    /// Opens what [`seal_aside`](Self::seal_aside) gave.
+    pub fn unseal_aside(&self, name: &str, sealed: Vec<u8>) -> Result<Vec<u8>, Error> {
+        self.unseal_as(Payload::Contents, &format!("aside {name}"), sealed)
+    }
+
     pub(crate) fn seal(&self, kind: Payload, plain: &[u8], nonces: &Nonces) -> Result<Vec<u8>, Error> {
-        let nonce = nonces.next();
+        self.seal_as(kind, kind.name(), plain, nonces.next())
+    }
+
+    pub(crate) fn unseal(&self, kind: Payload, sealed: Vec<u8>) -> Result<Vec<u8>, Error> {
+        self.unseal_as(kind, kind.name(), sealed)
+    }
+
+    /// Returns the nonce, the ciphertext and the tag.
+    fn seal_as(&self, kind: Payload, name: &str, plain: &[u8], nonce: Nonce) -> Result<Vec<u8>, Error> {
         let mut sealed = Vec::with_capacity(NONCE_LEN + plain.len() + MAX_TAG_LEN);
         sealed.extend_from_slice(nonce.as_ref());
         sealed.extend_from_slice(plain);
         let (_, text) = sealed.split_at_mut(NONCE_LEN);
-        let tag = self.key(kind)?.sealing.seal_in_place_separate_tag(nonce, Aad::from(kind.name()), text);
+        let tag = self.key(kind)?.sealing.seal_in_place_separate_tag(nonce, Aad::from(name), text);
         sealed.extend_from_slice(tag.map_err(|_| Error::Internal("seal a payload"))?.as_ref());
         Ok(sealed)
     }
 
-    pub(crate) fn unseal(&self, kind: Payload, mut sealed: Vec<u8>) -> Result<Vec<u8>, Error> {
+    fn unseal_as(&self, kind: Payload, name: &str, mut sealed: Vec<u8>) -> Result<Vec<u8>, Error> {
         let key = &self.key(kind)?.sealing;
         let nonce = Nonce::assume_unique_for_key(*sealed.first_chunk().ok_or(Error::Unseal(kind.name()))?);
-        let plain = key.open_within(nonce, Aad::from(kind.name()), &mut sealed, NONCE_LEN..);
+        let plain = key.open_within(nonce, Aad::from(name), &mut sealed, NONCE_LEN..);
         let length = plain.map_err(|_| Error::Unseal(kind.name()))?.len();
         sealed.truncate(length);
         Ok(sealed)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
-use jiff::{Span, SpanRelativeTo};
+use paperclip_guardrails::parse_duration;
 use paperclip_runtime::Format;
 use serde_json::json;
 
@@ -239,8 +239,7 @@ pub fn completions(shell: Shell, out: &mut Output) -> Exit {
 }
 
 fn lifetime(text: &str) -> Result<Duration, &'static str> {
-    let time = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    time.and_then(Duration::try_from).map_err(|_| "write a time with its unit, such as 90s, 15m, 8h or 7d")
+    parse_duration(text).ok_or("write a time with its unit, such as 90s, 15m, 8h or 7d")
 }
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ pub enum Exit {
     Failed = 1,
     Invalid = 2,
     Blocked = 3,
+    Pending = 4,
 }
 
 /// Why a command has no result.
@@ -71,8 +72,10 @@ impl Failure {
 
     fn exit(&self) -> Exit {
         match self {
-            Self::Runtime(Error::Refused(_) | Error::Sandbox(_) | Error::Log(_)) => Exit::Blocked,
-            Self::Runtime(Error::Conflict(_) | Error::Unconfirmed { .. })
+            Self::Runtime(Error::Refused(_) | Error::Sandbox(_) | Error::Log(_) | Error::Store(_)) => {
+                Exit::Blocked
+            }
+            Self::Runtime(Error::Conflict(_) | Error::NotFound(_) | Error::Unconfirmed { .. })
             | Self::Reading(_)
             | Self::NotFound(_)
             | Self::Connection(_) => Exit::Failed,

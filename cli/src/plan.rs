@@ -73,6 +73,7 @@ pub fn run(
     let exit = |call: &CallReport| match call.status {
         Status::Done | Status::Previewed => Exit::Done,
         Status::Failed => Exit::Failed,
+        Status::Pending => Exit::Pending,
         _ => Exit::Blocked,
     };
     Ok(report.calls.iter().map(exit).max().unwrap_or(Exit::Done))

@@ -22,7 +22,6 @@ pub struct Policy {
     pub(crate) anchors: Anchors,
     pub(crate) watchers: Watchers,
     by_tool: ToolIndex,
-    can_ask: bool,
 }
 
 /// The rules that match one call, leaving aside what it touches. It has meaning only for the policy that made it.
@@ -74,7 +73,6 @@ impl Policy {
             anchors: names.anchors,
             watchers: Watchers::new(&rules),
             by_tool: ToolIndex::new((0..).zip(rules.iter().map(|rule| &rule.tools))),
-            can_ask: rules.iter().any(|rule| rule.effect == Effect::Ask),
             rules,
         })
     }
@@ -112,9 +110,9 @@ impl Policy {
             && !self.naming(tool).any(|(_, rule)| always_blocks(rule))
     }
 
-    /// Whether any rule has the effect `ask`.
-    pub fn can_ask(&self) -> bool {
-        self.can_ask
+    /// Whether any rule for `tool` has the effect `ask`.
+    pub fn can_ask(&self, tool: &str) -> bool {
+        self.naming(tool).any(|(_, rule)| rule.effect == Effect::Ask)
     }
 
     /// The literal folder above each granting glob (the parent of one without wildcards), sorted, each once.

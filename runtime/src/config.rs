@@ -1,6 +1,7 @@
 //! Where a gate's workspace, policy and tools come from.
 
 mod protect;
+mod provenance;
 mod syntax;
 mod trust;
 
@@ -10,10 +11,12 @@ use std::path::{Path, PathBuf};
 
 use paperclip_guardrails::{INIT_POLICY, Source};
 
-pub(crate) use syntax::ToolSetting;
+pub(crate) use provenance::Provenance;
+pub(crate) use syntax::{ApprovalSettings, ToolSetting};
 
 use crate::error::Error;
 use crate::state::{KeyFiles, State};
+use crate::store::UndoLimits;
 
 /// The name of the configuration file.
 pub const CONFIG_FILE: &str = "paperclip.yaml";
@@ -36,6 +39,11 @@ pub struct Config {
     /// The workspace, and any further folders that relative globs apply to.
     pub(crate) folders: Vec<Folder>,
     policy: PolicySource,
+    own_policy: bool,
+    /// Empty if there is no shadow policy.
+    shadow: Vec<PathBuf>,
+    pub(crate) approvals: ApprovalSettings,
+    pub(crate) undo: UndoLimits,
     pub(crate) tools: Vec<ToolSetting>,
     keys: KeyFiles,
     state_folder: Option<PathBuf>,
@@ -82,6 +90,10 @@ impl Config {
             file: None,
             folders,
             policy: PolicySource::Text(Source { name: "the init policy".into(), text: INIT_POLICY.into() }),
+            own_policy: false,
+            shadow: Vec::new(),
+            approvals: ApprovalSettings::default(),
+            undo: syntax::DEFAULT_UNDO,
             tools: Vec::new(),
             keys: KeyFiles::default(),
             state_folder: None,
@@ -92,7 +104,17 @@ impl Config {
     /// Uses this policy instead. `name` is what errors call it.
     #[must_use]
     pub fn with_policy(self, name: impl Into<String>, yaml: impl Into<String>) -> Self {
-        Self { policy: PolicySource::Text(Source { name: name.into(), text: yaml.into() }), ..self }
+        Self {
+            policy: PolicySource::Text(Source { name: name.into(), text: yaml.into() }),
+            own_policy: true,
+            ..self
+        }
+    }
+
+    /// Uses the policy in these files and folders instead, which are watched for changes as the usual ones are.
+    #[must_use]
+    pub fn with_policy_paths(self, paths: Vec<PathBuf>) -> Self {
+        Self { policy: PolicySource::Paths(paths), own_policy: true, ..self }
     }
 
     /// Keeps the keys and the log here, rather than in `$PAPERCLIP_STATE` or the XDG state folder.
@@ -131,6 +153,10 @@ impl Config {
             project,
             folders: vec![settings.workspace?],
             policy: PolicySource::Paths(settings.policy),
+            own_policy: false,
+            shadow: settings.shadow,
+            approvals: settings.approvals,
+            undo: settings.undo,
             tools: settings.tools,
             keys: settings.keys,
             state_folder: None,
@@ -141,10 +167,34 @@ impl Config {
     pub(crate) fn policy_sources(&self) -> Result<Vec<Source>, Error> {
         match &self.policy {
             PolicySource::Text(source) => Ok(vec![source.clone()]),
-            PolicySource::Paths(_) => {
-                self.policy_files()?.iter().map(|file| read_source(file, "read the policy")).collect()
-            }
+            PolicySource::Paths(paths) => read_policy(paths),
         }
+    }
+
+    /// Empty if there is no shadow policy.
+    pub(crate) fn shadow_sources(&self) -> Result<Vec<Source>, Error> {
+        read_policy(&self.shadow)
+    }
+
+    /// The files and folders whose change may change the policy or its shadow.
+    pub(crate) fn watched(&self) -> Vec<PathBuf> {
+        with_their_files(&[self.policy_paths(), &self.shadow].concat())
+    }
+
+    /// Makes the paths that are read again later, and `also`, independent of the current folder.
+    pub(crate) fn anchor<'a>(&'a mut self, also: impl Iterator<Item = &'a mut PathBuf>) -> Result<(), Error> {
+        let policy = if let PolicySource::Paths(paths) = &mut self.policy { &mut paths[..] } else { &mut [] };
+        let components = self.tools.iter_mut().filter_map(|tool| tool.wasm.as_mut());
+        let others = self
+            .file
+            .iter_mut()
+            .map(|file| &mut file.path)
+            .chain(&mut self.keys.log)
+            .chain(&mut self.keys.token);
+        for path in policy.iter_mut().chain(&mut self.shadow).chain(components).chain(others).chain(also) {
+            *path = std::path::absolute(&*path).map_err(Error::io("use", path))?;
+        }
+        Ok(())
     }
 
     fn policy_paths(&self) -> &[PathBuf] {
@@ -169,6 +219,16 @@ impl Folder {
         let given = std::path::absolute(path).map_err(Error::io("use the folder", path))?;
         Ok(Self { given: crate::files::names::normalised(Path::new("/"), &given), real })
     }
+}
+
+fn read_policy(paths: &[PathBuf]) -> Result<Vec<Source>, Error> {
+    policy_files(paths)?.iter().map(|file| read_source(file, "read the policy")).collect()
+}
+
+/// The paths, and the policy files in those that are folders.
+fn with_their_files(paths: &[PathBuf]) -> Vec<PathBuf> {
+    let inside = paths.chunks(1).flat_map(|path| policy_files(path).unwrap_or_default());
+    paths.iter().cloned().chain(inside.filter(|file| !paths.contains(file))).collect()
 }
 
 fn policy_files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use paperclip_guardrails::LoadError;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Why there is no report. What happens to a single call is in its [`CallReport`](crate::CallReport) instead.
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +33,12 @@ pub enum Error {
     /// The log cannot be written, so nothing runs.
     #[error(transparent)]
     Log(#[from] paperclip_audit::Error),
+    /// The database of sessions' histories, approvals and undo data cannot be used.
+    #[error("{0}")]
+    Store(String),
+    /// There is no such approval, or no such call to undo.
+    #[error("{0}")]
+    NotFound(String),
     /// An interrupted change cannot be undone without overwriting someone's later edit.
     #[error("{0}")]
     Conflict(String),
@@ -68,6 +74,8 @@ impl Error {
             Self::Untrusted { .. } => "untrusted_configuration",
             Self::Sandbox(_) => "sandbox_unavailable",
             Self::Log(_) => "log_unavailable",
+            Self::Store(_) => "store_unavailable",
+            Self::NotFound(_) => "not_found",
             Self::Conflict(_) => "conflict",
             Self::Unconfirmed { .. } => "unconfirmed",
             Self::Io { .. } => "io",
@@ -91,7 +99,7 @@ impl Error {
 }
 
 /// A refusal, or the failure of one call.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Problem {
     /// A stable word in snake case, such as `cut_off` or `timeout`.

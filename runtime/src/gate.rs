@@ -1,28 +1,42 @@
 //! The gate, which every door goes through.
 
+mod approvals;
 mod builder;
 mod call;
+mod context;
 pub(crate) mod decide;
+pub(crate) mod evidence;
 mod execute;
+mod in_force;
+mod inspection;
 pub(crate) mod record;
-mod recover;
+pub(crate) mod recover;
+mod reload;
 mod session;
+mod trial;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 pub use builder::Builder;
+pub use call::wait::WAIT_TOOL;
+pub use evidence::Evidence;
+pub use inspection::Inspection;
 use paperclip_audit::Log;
+use parking_lot::RwLock;
+pub use reload::Reload;
 pub use session::{Session, SessionOptions, Submitted};
+pub use trial::{Trial, Tried};
 
 use self::record::Author;
+use self::reload::Current;
 use crate::config::Config;
 use crate::error::Error;
 use crate::files::journal::Journal;
-use crate::files::scope::Project;
+use crate::files::protected::Protected;
 use crate::sandbox::Sandbox;
-use crate::sandbox::threads::Threads;
 use crate::state::State;
+use crate::store::Store;
 use crate::tokens::call::CallTokens;
 use crate::tokens::session::SessionTokens;
 use crate::tools::Tools;
@@ -34,18 +48,24 @@ use crate::validator::Validator;
 #[derive(Clone)]
 pub struct Gate(Arc<Core>);
 
+type Listener = Box<dyn Fn(&Reload) + Send + Sync>;
+
 struct Core {
-    project: Project,
-    policy_digest: String,
+    config: Config,
+    current: RwLock<Current>,
+    /// What no policy opens up, beside the files that the configuration names.
+    protected: Protected,
+    on_reload: Option<Listener>,
     tools: Tools,
     validator: Validator,
     sandbox: Arc<Sandbox>,
-    threads: Threads,
     session_tokens: SessionTokens,
     call_tokens: CallTokens,
     journal: Journal,
     log: Log,
     state: State,
+    /// Opened when it is first needed, which for a plain read is never.
+    store: OnceLock<Box<dyn Store>>,
     created_keys: bool,
     /// Writes the records that belong to no caller.
     operator: Author,
@@ -72,8 +92,8 @@ impl Gate {
 
     /// A session for another caller, under a token, or with a chosen history. A refused token is logged.
     pub fn session_with(&self, options: &SessionOptions) -> Result<Session, Error> {
-        let (core, options) = (Arc::clone(&self.0), options.clone());
-        self.0.sandbox.launcher.keeper.unconfined(move || Session::open(core, &options))?
+        let options = options.clone();
+        self.0.unconfined(move |core| Session::open(Arc::clone(core), &options))
     }
 
     /// The project's keys, sessions and log.
@@ -91,11 +111,27 @@ impl Gate {
     /// Each call of a Wasm tool is handed to such a thread. A server that makes its calls from one spares that
     /// hand-over, but can open no file beyond what the policy grants.
     pub fn spawn(&self, job: impl FnOnce() + Send + 'static) -> Result<(), Error> {
-        self.0.threads.dedicate(job)
+        self.0.in_force()?.threads.dedicate(job)
     }
 }
 
 impl Core {
+    fn unconfined<T: Send + 'static>(
+        self: &Arc<Self>,
+        job: impl FnOnce(&Arc<Self>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let core = Arc::clone(self);
+        self.sandbox.launcher.keeper.unconfined(move || job(&core))?
+    }
+
+    fn store(self: &Arc<Self>) -> Result<&dyn Store, Error> {
+        if let Some(store) = self.store.get() {
+            return Ok(&**store);
+        }
+        let opened = self.unconfined(|core| core.state.open_store())?;
+        Ok(&**self.store.get_or_init(|| opened))
+    }
+
     fn new_call_id(&self) -> String {
         format!("{:016x}", self.next_call.fetch_add(1, Ordering::Relaxed))
     }

@@ -14,16 +14,31 @@ pub(crate) struct Judgement {
     subject: Option<String>,
     /// Set when the call is blocked for a reason other than the policy.
     refusal: Option<Problem>,
+    /// Set once a person has said yes to what an `ask` held.
+    pub(crate) approved: bool,
 }
 
 impl Judgement {
     pub(crate) fn new(verdict: Verdict) -> Self {
         let (rule, note) = (verdict.rule.map(str::to_owned), verdict.reason.map(str::to_owned));
-        Self { effect: verdict.effect, rule, note, subject: None, refusal: None }
+        Self { effect: verdict.effect, rule, note, subject: None, refusal: None, approved: false }
     }
 
     pub(crate) fn refusal(problem: &Problem) -> Self {
-        Self { effect: Effect::Block, rule: None, note: None, subject: None, refusal: Some(problem.clone()) }
+        Self {
+            refusal: Some(problem.clone()),
+            ..Self::new(Verdict { effect: Effect::Block, rule: None, reason: None })
+        }
+    }
+
+    /// Whether the call may take effect and show its result.
+    pub(crate) fn permits(&self) -> bool {
+        self.effect == Effect::Allow || (self.effect == Effect::Ask && self.approved)
+    }
+
+    /// Whether it is a block that no policy could lift.
+    pub(crate) fn is_built_in(&self) -> bool {
+        self.refusal.is_some() || (self.rule.is_none() && self.note.is_some())
     }
 
     pub(crate) fn as_problem(&self) -> Problem {
@@ -35,7 +50,14 @@ impl Judgement {
         let says_more = self.subject.is_none() && self.effect != Effect::Block;
         if verdict.effect > self.effect || (verdict.effect == self.effect && says_more) {
             let subject = if verdict.effect == Effect::Allow { String::new() } else { subject() };
-            *self = Self { subject: Some(subject), ..Self::new(verdict) };
+            *self = Self { subject: Some(subject), approved: self.approved, ..Self::new(verdict) };
+        }
+    }
+
+    /// Takes on a verdict on the call as a whole, if that is stricter.
+    pub(crate) fn overrule(&mut self, verdict: Verdict, subject: impl FnOnce() -> String) {
+        if verdict.effect > self.effect {
+            self.tighten(verdict, subject);
         }
     }
 
@@ -48,7 +70,11 @@ impl Judgement {
         let rule = self.rule.as_deref().unwrap_or_default();
         let mut reason = match (self.effect, &self.rule, &self.note) {
             (Effect::Allow, ..) => format!("Rule `{rule}` allows this call."),
-            (Effect::Ask | Effect::DryRun, ..) => format!("Rule `{rule}` makes {subject} a dry run."),
+            (Effect::Ask, ..) if self.approved => {
+                return format!("Rule `{rule}` asked, and a person approved.");
+            }
+            (Effect::Ask, ..) => format!("Rule `{rule}` asks a person to approve {subject}."),
+            (Effect::DryRun, ..) => format!("Rule `{rule}` makes {subject} a dry run."),
             (Effect::Block, Some(_), _) => format!("Rule `{rule}` blocks {subject}."),
             (Effect::Block, None, Some(_)) => format!("Paperclip blocks {subject}."),
             (Effect::Block, None, None) => format!("No rule permits {subject}."),

@@ -20,6 +20,7 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("Paperclip confines tools with Landlock and seccomp, which only Linux has");
 
+mod approval;
 mod config;
 mod digest;
 mod error;
@@ -32,24 +33,31 @@ mod private_folder;
 mod report;
 mod sandbox;
 mod state;
+mod store;
 mod tokens;
 mod tools;
 mod trusted_code;
+mod undo;
 mod validator;
 mod worker;
 
+pub use approval::{Answer, Approval, ApprovalState, Approver, HeldCall};
 pub use config::{CONFIG_FILE, Config};
 pub use error::{Error, Problem};
 pub use formats::{Format, UnknownFormat};
-pub use gate::{Builder, Gate, Session, SessionOptions, Submitted};
+pub use gate::{
+    Builder, Evidence, Gate, Inspection, Reload, Session, SessionOptions, Submitted, Trial, Tried, WAIT_TOOL,
+};
 pub use limits::Limits;
 pub use paperclip_audit as audit;
+pub use paperclip_guardrails as guardrails;
 pub use paperclip_guardrails::{Effect, INIT_POLICY, LoadError};
 pub use report::{CallReport, CallVerdict, Change, Operation, Report, Status, Verdicts};
 pub use sandbox::cache::cache_folder;
 pub use state::{SessionInfo, State};
 pub use tokens::session::{IssuedToken, TokenRequest};
 pub use tools::{Function, Manifest, PathAccess};
+pub use undo::{Undoable, Undone};
 pub use validator::{Call, MAX_INPUT, Plan, Validator};
 pub use worker::worker_entry;
 

@@ -5,11 +5,12 @@ use std::fmt::Write;
 
 use paperclip_audit::Receipt;
 use paperclip_guardrails::Effect;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::error::{Problem, quoted};
 use crate::formats::{self, Answer, Format};
+use crate::gate::WAIT_TOOL;
 
 const MOST_CHANGES_TOLD: usize = 100;
 
@@ -44,32 +45,45 @@ pub struct CallReport {
     pub reason: String,
     /// What was done.
     pub status: Status,
-    /// The tool's result, when the call is done. Text is `{"content": TEXT}`.
+    /// The tool's result, when the call is done or is part of a previewed plan. Text is `{"content": TEXT}`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<Value>,
     /// Why the call was blocked, failed or was skipped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Problem>,
-    /// What was applied, or in a preview what would have been.
+    /// The rules that redacted some of the result or the error.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub redacted: Vec<String>,
+    /// What was applied, or is held, or in a preview would have been applied.
     pub changes: Vec<Change>,
+    /// The id to approve, when the call is pending.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<String>,
+    /// The id that the call's records have in the log.
+    pub log_id: String,
     /// The index of the call's last record, and a signed checkpoint that covers it.
     pub receipt: Receipt,
     #[serde(skip)]
     pub(crate) planner_gave_id: bool,
-    /// Whether the error holds the tool's own words, which are output like any other.
+    /// Whether the error holds the tool's own words, which are output like any other, and may not be shown.
     #[serde(skip)]
-    pub(crate) error_quotes_tool: bool,
+    pub(crate) withholds_error: bool,
+    /// Whether the error says all that the planner needs.
+    #[serde(skip)]
+    pub(crate) error_stands_alone: bool,
 }
 
 /// What was done with a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(into = "&'static str")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "&'static str", rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Status {
     /// It ran, and its changes were applied.
     Done,
     /// A dry run: its changes are listed, and nothing was applied.
     Previewed,
+    /// It is held until a person approves it. Nothing was applied.
+    Pending,
     /// The policy does not permit it, or it names no tool, or its arguments do not fit.
     Blocked,
     /// The tool failed or passed a limit, or its changes could not be applied. No file was changed.
@@ -79,7 +93,7 @@ pub enum Status {
 }
 
 /// One change to the files.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Change {
     /// What kind of change it is.
@@ -95,8 +109,8 @@ pub struct Change {
 }
 
 /// A kind of change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(into = "&'static str")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "&'static str", rename_all = "lowercase")]
 pub enum Operation {
     /// A new file, or a new empty folder.
     Create,
@@ -151,11 +165,12 @@ impl CallReport {
                 text_of(output).map_or_else(|| output.to_string().into(), Cow::from)
             }
             (Status::Previewed, _) => self.preview().into(),
-            (Status::Blocked, _) => format!("Blocked, and nothing was done. {error}").into(),
-            _ if self.verdict == Effect::Allow => error.into(),
-            _ if self.error_quotes_tool => {
+            (Status::Pending, _) => self.how_to_wait().into(),
+            _ if self.withholds_error => {
                 format!("{} The tool failed, and nothing was applied.", self.reason).into()
             }
+            _ if self.error_stands_alone => error.into(),
+            (Status::Blocked, _) => format!("Blocked, and nothing was done. {error}").into(),
             _ => format!("{} Nothing was applied. {error}", self.reason).into(),
         }
     }
@@ -167,17 +182,32 @@ impl CallReport {
             planner_gave_id: self.planner_gave_id,
             tool: &self.tool,
             text: self.text_for_planner(),
-            structured: self.output.as_ref(),
+            structured: self.output.as_ref().filter(|_| self.status == Status::Done),
             is_error: self.status != Status::Done,
         }
     }
 
     fn preview(&self) -> String {
-        let mut text = format!("Dry run: nothing was applied, and the result is withheld. {}", self.reason);
+        let changes = self.changes_told("would have made");
+        format!("Dry run: nothing was applied, and the result is withheld. {}{changes}", self.reason)
+    }
+
+    fn how_to_wait(&self) -> String {
+        let (id, changes) = (self.approval.as_deref().unwrap_or_default(), self.changes_told("would make"));
+        format!(
+            "Waiting for approval: nothing was applied, and the result is withheld. {}{changes}\n\
+             Ask the user to review it with `paperclip approvals show {id}`. Do not send the call again: \
+             call `{WAIT_TOOL}` with {{\"approval\": \"{id}\"}} to learn what became of it.",
+            self.reason
+        )
+    }
+
+    fn changes_told(&self, verb: &str) -> String {
+        let mut text = String::new();
         let told: Vec<_> =
             self.changes.iter().filter(|change| change.planner_may_know).take(MOST_CHANGES_TOLD).collect();
         if !self.changes.is_empty() {
-            text.push_str("\nThe call would have made these changes:");
+            text = format!("\nThe call {verb} these changes:");
         }
         for change in &told {
             let to = change.to.as_ref().map(|to| format!(" to {}", quoted(to))).unwrap_or_default();
@@ -201,6 +231,7 @@ impl Status {
         match self {
             Self::Done => "done",
             Self::Previewed => "previewed",
+            Self::Pending => "pending",
             Self::Blocked => "blocked",
             Self::Failed => "failed",
             Self::Skipped => "skipped",

@@ -33,7 +33,7 @@ pub(crate) struct Sandbox {
     pub(crate) pool: Arc<Pool>,
     pub(crate) cache: Cache,
     /// What `wasi:filesystem` starts from.
-    pub(crate) folders: Vec<String>,
+    pub(crate) folders: Mutex<Vec<String>>,
     /// A process that was started while the gate opened, and has no job yet.
     pub(crate) spare: Mutex<Option<Worker>>,
 }
@@ -81,8 +81,8 @@ impl Sandbox {
 
     fn start(&self, component: &Component, limits: Limits) -> Result<Worker, Error> {
         const EXTENSION: &str = "tool";
-        let serve =
-            |compiled: &[u8]| self.assign(Job::Serve { compiled, folders: self.folders.clone() }, limits);
+        let folders = self.folders.lock().clone();
+        let serve = |compiled: &[u8]| self.assign(Job::Serve { compiled, folders: folders.clone() }, limits);
         // Whatever is wrong with a cached file, compiling again mends it or shows the real error.
         if let Some(worker) =
             std::fs::read(self.cache.file(&component.digest, EXTENSION)).ok().and_then(|it| serve(&it).ok())

@@ -1,4 +1,4 @@
-//! The state folder: keys, sessions, the log and the journal, outside the workspace.
+//! The state folder: keys, sessions, the log, the journal and the store, outside the workspace.
 
 mod keys;
 mod sessions;
@@ -14,9 +14,11 @@ pub use sessions::SessionInfo;
 
 use crate::error::Error;
 use crate::files::disk::present;
+use crate::store::{Sqlite, Store};
 use crate::{digest, private_folder};
 
 const VERSION: u32 = 1;
+const STORE: &str = "store.sqlite";
 
 /// One project's state folder. Nothing is created until something is stored.
 #[derive(Clone, Debug)]
@@ -86,6 +88,14 @@ impl State {
     /// Makes the folder, or checks that it is this user's alone.
     pub fn secure(&self) -> Result<(), Error> {
         private_folder::open(&self.folder, "PAPERCLIP_STATE").map(drop)
+    }
+
+    pub(crate) fn open_store(&self) -> Result<Box<dyn Store>, Error> {
+        Ok(Box::new(Sqlite::open(self.folder.join(STORE), &self.project)?))
+    }
+
+    pub(crate) fn existing_store(&self) -> Result<Option<Box<dyn Store>>, Error> {
+        self.folder.join(STORE).exists().then(|| self.open_store()).transpose()
     }
 
     pub(crate) fn journal_file(&self, workspace: &Path) -> PathBuf {

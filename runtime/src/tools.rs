@@ -19,6 +19,7 @@ use serde_json::Value;
 use crate::config::{self, ToolSetting};
 use crate::digest;
 use crate::error::{Error, Problem, quoted};
+use crate::gate::WAIT_TOOL;
 use crate::limits::Limits;
 use crate::sandbox::Sandbox;
 
@@ -143,7 +144,8 @@ fn configure(
 }
 
 fn add(tools: &mut Vec<Tool>, tool: Tool) -> Result<(), String> {
-    if tools.iter().any(|other| other.manifest.name == tool.manifest.name) {
+    if tool.manifest.name == WAIT_TOOL || tools.iter().any(|other| other.manifest.name == tool.manifest.name)
+    {
         return Err("another tool has that name; choose a different one".into());
     }
     tool.manifest.check()?;

@@ -59,7 +59,7 @@ fn the_highest_exit_code_stands() {
     let project = initialised();
     let write = json!({"tool": "write_file", "args": {"path": "b", "content": ""}});
     for (plan, run, check) in [
-        (json!([read("a.txt"), delete_old()]), 0, 0),
+        (json!([read("a.txt"), delete_old()]), 4, 0),
         (json!([read("absent"), read("a.txt")]), 1, 0),
         (json!([read(".env"), read("absent")]), 3, 3),
         (json!([read("absent"), write]), 3, 0),
@@ -114,10 +114,10 @@ fn people_see_a_block_for_each_call_and_hear_of_new_keys_once() {
     assert_shows(blocks[0], &["done read_text_file", "│ one"]);
     assert_shows(
         blocks[1],
-        &["previewed delete", "preview-recursive-deletes", "│ -gone", "Nothing was applied."],
+        &["pending delete", "ask-before-recursive-deletes", "│ -gone", "Nothing was applied."],
     );
     assert_shows(blocks[2], &["blocked read_text_file", "hide-env-files", "Nothing was applied."]);
-    assert_eq!(blocks[3], "3 calls: 1 done, 1 previewed, 1 blocked.\n");
+    assert_eq!(blocks[3], "3 calls: 1 done, 1 pending, 1 blocked.\n");
     assert!(!output.stdout.contains('\u{1b}'));
 
     let reply = project.cli(&["run", "--reply"], delete_old().to_string());

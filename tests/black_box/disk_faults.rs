@@ -29,12 +29,15 @@ fn used_project() -> Project {
 fn fail_each(kinds: fn(Kind) -> bool, errno: Errno, lasting: Lasting) -> BTreeSet<String> {
     let mut codes = BTreeSet::new();
     for first in 0.. {
-        let (project, mut steps) = (used_project(), 0);
+        let (project, mut steps, mut in_the_store) = (used_project(), 0, false);
         let output = run_traced(&project, &plan(), |call| {
             if !is_step(&project, call) || !kinds(call.kind) {
                 return Action::Proceed;
             }
             steps += 1;
+            let by_sqlite =
+                call.target == project.state || call.target.to_string_lossy().contains("store.sqlite");
+            in_the_store |= steps == first + 1 && by_sqlite;
             let fails = steps == first + 1 || (steps > first && lasting == Lasting::ForGood);
             if fails { Action::Fail(errno) } else { Action::Proceed }
         });
@@ -50,9 +53,16 @@ fn fail_each(kinds: fn(Kind) -> bool, errno: Errno, lasting: Lasting) -> BTreeSe
         assert_eq!(recover(&project), left);
 
         let report = output.json();
+        // SQLite tidies up after the call, and can do without that. Its errors carry no number.
+        if in_the_store && output.code == 0 {
+            assert_eq!(left, Left::Everything);
+            continue;
+        }
         let error = report.get("error").unwrap_or(&report["calls"][0]["error"]);
         let message = error["message"].as_str().expect("a failure went unreported");
-        assert!(output.code != 0 && message.contains(&format!("(os error {})", errno as i32)), "{message}");
+        let says_why =
+            message.contains(&format!("(os error {})", errno as i32)) || message.contains("store.sqlite");
+        assert!(output.code != 0 && says_why, "{message}");
         assert_eq!(message.contains("were applied"), left == Left::Everything, "{message}");
         codes.insert(error["code"].as_str().unwrap().to_owned());
         if left == Left::Nothing {
@@ -82,7 +92,7 @@ fn note_sync(project: &Project, call: &Syscall, on_disk: &mut String) {
 #[test]
 fn no_space_at_each_write_leaves_all_or_nothing() {
     let codes = fail_each(takes_space, Errno::ENOSPC, Lasting::Once);
-    assert_eq!(Vec::from_iter(codes), ["disk_full", "log_unavailable", "unconfirmed"]);
+    assert_eq!(Vec::from_iter(codes), ["disk_full", "log_unavailable", "store_unavailable", "unconfirmed"]);
 }
 
 #[test]
@@ -93,7 +103,7 @@ fn a_disk_that_fills_up_at_each_write_and_stays_full_leaves_all_or_nothing() {
 #[test]
 fn an_error_at_each_sync_leaves_all_or_nothing() {
     let codes = fail_each(|kind| kind == Kind::Sync, Errno::EIO, Lasting::Once);
-    assert_eq!(Vec::from_iter(codes), ["io", "log_unavailable", "unconfirmed"]);
+    assert_eq!(Vec::from_iter(codes), ["io", "log_unavailable", "store_unavailable", "unconfirmed"]);
 }
 
 #[test]

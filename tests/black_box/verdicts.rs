@@ -24,7 +24,8 @@ fn assert_verdicts(guarded: &Guarded, table: &[(Call, &str)]) {
         let status = match report.verdict {
             Effect::Allow => Status::Done,
             Effect::DryRun => Status::Previewed,
-            _ => Status::Blocked,
+            Effect::Ask => Status::Pending,
+            Effect::Block => Status::Blocked,
         };
         assert_eq!((verdict.as_str(), report.status), (*expected, status), "{report:#?}");
     }
@@ -251,7 +252,7 @@ fn the_init_policy_allows_work_and_guards_secrets_and_what_runs_by_itself() {
             (read(".git/config"), allowed),
             (read(".env.example"), allowed),
             (("grep", json!({"pattern": "."})), allowed),
-            (delete("old"), "dry-run preview-recursive-deletes"),
+            (delete("old"), "ask ask-before-recursive-deletes"),
             (read(".env"), "block hide-env-files"),
             (rename("deploy", "moved"), "block hide-private-keys"),
             (list(".ssh"), "block hide-credentials"),

@@ -149,7 +149,7 @@ async function assertGuarded(client, tree) {
   for (const [name, args, told] of [
     ["read_text_file", { path: ".env" }, /^Blocked.*`hide-env-files`/],
     ["write_file", { path: `${tree.root}/two/.git/config`, content: "x" }, /^Blocked.*`protect-git`/],
-    ["delete", { path: "src", recursive: true }, /^Dry run: nothing was applied.*- delete `src`/s],
+    ["delete", { path: "src", recursive: true }, /^Waiting for approval: nothing was applied.*- delete `src`/s],
   ]) {
     const result = await call(name, args);
     assert.deepEqual([result.isError, result.structuredContent], [true, undefined]);

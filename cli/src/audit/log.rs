@@ -112,6 +112,13 @@ pub fn summary(record: &Stored) -> String {
         }
         Some(Event::Intent { changes, .. }) => count(changes.len(), "change"),
         Some(Event::Recovery { action }) => action.into(),
+        Some(Event::Approval { approved, by, via, .. }) => {
+            format!("{} by {by} ({via})", if approved { "approved" } else { "denied" })
+        }
+        Some(Event::Undo { of }) => format!("of call {of}"),
+        Some(Event::Reload { loaded: true, policy }) => format!("policy {policy} is in force"),
+        Some(Event::Reload { loaded: false, .. }) => "the new policy was refused".into(),
+        Some(Event::Shadow { effect, rule, .. }) => by(&effect, rule.as_deref()),
         None => String::new(),
     }
 }

@@ -41,12 +41,10 @@ pub(super) struct Spent(BTreeMap<String, Vec<Bucket>>);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Bucket(Amount, i64);
 
-/// Reads a whole number of seconds, minutes, hours or days: `30s`, `15m`, `24h`, `7d`.
+/// Reads a time with its unit: `500ms`, `30s`, `15m`, `1h 30m`, `7d`.
 pub fn parse_duration(text: &str) -> Option<Duration> {
-    let units = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)];
-    let (count, seconds) =
-        units.iter().find_map(|&(unit, seconds)| Some((text.strip_suffix(unit)?, seconds)))?;
-    Some(Duration::from_secs(u64::from(count.parse::<u32>().ok()?) * seconds))
+    let span: jiff::Span = text.parse().ok()?;
+    span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
 }
 
 impl Budget {
@@ -84,7 +82,7 @@ impl Budget {
         }
         let mut budget = Budget { limits, window: i64::MAX, description: words.join(" or ") };
         if let Some(per) = per.0 {
-            let window = parse_duration(&per.value).filter(|window| !window.is_zero());
+            let window = parse_duration(&per.value).filter(|window| window.as_secs() > 0);
             let window =
                 window.ok_or_else(|| Fault::at(&per, "this is not a period; write 30s, 15m, 24h or 7d"))?;
             budget.window = window.as_millis().try_into().unwrap_or(i64::MAX);

@@ -60,9 +60,9 @@ fn keys_are_kept_out_of_files() {
 }
 
 #[test]
-fn a_recursive_delete_is_previewed() {
+fn a_recursive_delete_needs_approval() {
     let policy = init("/tmp/ws");
     let delete =
         |all| brief(policy.judge_call(&rules_for(&policy, "delete", &json!({ "recursive": all }), &[])));
-    assert_eq!([true, false].map(delete), ["dry-run preview-recursive-deletes", ALLOWED]);
+    assert_eq!([true, false].map(delete), ["ask ask-before-recursive-deletes", ALLOWED]);
 }

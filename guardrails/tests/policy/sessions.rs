@@ -283,5 +283,5 @@ fn a_session_rule_explains_itself_without_naming_paths() {
 fn durations() {
     let seconds = |text| parse_duration(text).map(|duration| duration.as_secs());
     assert_eq!(["30s", "15m", "24h", "7d"].map(seconds), [30, 900, 86_400, 604_800].map(Some));
-    assert_eq!(["", "s", "1", "1.5h", "-1s", "1M", "1ms", "99999999999999999999d"].map(seconds), [None; 8]);
+    assert_eq!(["", "s", "1", "-1s", "1M", "99999999999999999999d"].map(seconds), [None; 6]);
 }

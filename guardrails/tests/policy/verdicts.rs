@@ -176,7 +176,7 @@ fn ask_lies_between_allow_and_dry_run() {
         &[(Write, "a", "ask a"), (Write, "b", "dry-run d"), (Read, "a", "allow all")],
     );
     assert_paths(&policy(&rules[1..]), &[(Read, "a", "ask a"), (Read, "c", "block -")]);
-    assert!(policy(&rules).can_ask() && !policy(&[ALLOW_ALL]).can_ask());
+    assert!(policy(&rules).can_ask("t") && !policy(&[ALLOW_ALL]).can_ask("t"));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::syntax::{self, DEFAULT_POLICY};
-use super::{CONFIG_FILE, Config, ToolSetting, policy_files, read_source};
+use super::{CONFIG_FILE, Config, ToolSetting, read_source, with_their_files};
 use crate::files::protected::Protected;
 use crate::state::KeyFiles;
 
@@ -14,7 +14,7 @@ impl Config {
         let others = self.folders.iter().filter(|folder| !has_usual_name || folder.real != self.project);
         others.for_each(|folder| Self::protect_project_in(&folder.real, protected));
         self.file.iter().for_each(|file| protected.freeze(&file.path));
-        protect_named(self.policy_paths(), &self.tools, &self.keys, protected);
+        protect_named(&[self.policy_paths(), &self.shadow].concat(), &self.tools, &self.keys, protected);
     }
 
     /// It need not be able to run now: a tool could have seen to that, and could undo it afterwards.
@@ -25,7 +25,12 @@ impl Config {
         }
         protected.freeze(&file);
         match read_source(&file, "read").and_then(|source| syntax::parse(&source, folder)) {
-            Ok(settings) => protect_named(&settings.policy, &settings.tools, &settings.keys, protected),
+            Ok(settings) => protect_named(
+                &[settings.policy, settings.shadow].concat(),
+                &settings.tools,
+                &settings.keys,
+                protected,
+            ),
             Err(_) => protected.freeze(&folder.join(DEFAULT_POLICY)),
         }
     }
@@ -33,8 +38,8 @@ impl Config {
 
 fn protect_named(policy: &[PathBuf], tools: &[ToolSetting], keys: &KeyFiles, protected: &mut Protected) {
     // The files in a policy folder may be links that lead out of it.
-    let files = policy.chunks(1).flat_map(|path| policy_files(path).unwrap_or_default());
+    let policy = with_their_files(policy).into_iter();
     let components = tools.iter().filter_map(|tool| tool.wasm.clone());
-    policy.iter().cloned().chain(files).chain(components).for_each(|path| protected.freeze(&path));
+    policy.chain(components).for_each(|path| protected.freeze(&path));
     keys.paths().for_each(|path| protected.hide(path));
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use paperclip_guardrails::{Field, LoadError, Source, Spanned, parse_yaml};
+use bytesize::ByteSize;
+use paperclip_guardrails::{Field, LoadError, Source, Spanned, parse_duration, parse_yaml};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, Visitor};
 
@@ -12,11 +13,14 @@ use super::Folder;
 use crate::error::Error;
 use crate::limits::Limits;
 use crate::state::KeyFiles;
+use crate::store::UndoLimits;
 use crate::tools::PathAccess;
 
 pub(super) const DEFAULT_POLICY: &str = "policy.yaml";
+pub(super) const DEFAULT_UNDO: UndoLimits =
+    UndoLimits { age: Duration::from_secs(7 * 24 * 60 * 60), bytes: 256 << 20 };
 const VERSION: u32 = 1;
-const LONGEST_WALL_TIME: Duration = Duration::from_secs(24 * 60 * 60);
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// A message to or from a worker has a 32-bit length, and a guest a 32-bit address space.
 const LARGEST_SIZE: u64 = 3 << 30;
 
@@ -24,9 +28,25 @@ pub(super) struct Settings {
     /// It may be missing while the rest is still of use.
     pub(super) workspace: Result<Folder, Error>,
     pub(super) policy: Vec<PathBuf>,
+    pub(super) shadow: Vec<PathBuf>,
+    pub(super) approvals: ApprovalSettings,
+    pub(super) undo: UndoLimits,
     pub(super) tools: Vec<ToolSetting>,
     pub(super) keys: KeyFiles,
     pub(super) without_landlock: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct ApprovalSettings {
+    pub(crate) lifetime: Duration,
+    /// Whether an MCP client may be asked. If this is not set, that depends on the door.
+    pub(crate) through_client: Option<bool>,
+}
+
+impl Default for ApprovalSettings {
+    fn default() -> Self {
+        Self { lifetime: Duration::from_secs(60 * 60), through_client: None }
+    }
 }
 
 /// A tool to add, or settings for a built-in one.
@@ -47,6 +67,12 @@ struct File {
     workspace: Field<String>,
     #[serde(default)]
     policy: Field<OneOrMore>,
+    #[serde(default)]
+    shadow_policy: Field<OneOrMore>,
+    #[serde(default)]
+    approvals: Approvals,
+    #[serde(default)]
+    undo: Undo,
     #[serde(default)]
     tools: BTreeMap<String, Spanned<Tool>>,
     #[serde(default)]
@@ -81,6 +107,20 @@ struct Keys {
     token: Field<String>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Approvals {
+    expire_after: Field<String>,
+    ask_through_client: Field<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Undo {
+    keep_for: Field<String>,
+    keep_at_most: Field<String>,
+}
+
 struct OneOrMore(Vec<String>);
 
 /// Paths in the file are relative to `folder`.
@@ -95,6 +135,8 @@ pub(super) fn parse(source: &Source, folder: &Path) -> Result<Settings, Error> {
         _ => folder.join(given),
     };
     let given = |field: Field<String>| field.0.map(|given| path(&given.value));
+    let paths =
+        |field: Field<OneOrMore>| field.0.map(|all| all.value.0.iter().map(|one| path(one)).collect());
     let workspace = match &file.workspace.0 {
         Some(given) => Folder::open(&path(&given.value))
             .map_err(|error| LoadError::at(source, given, error.to_string()).into()),
@@ -113,10 +155,17 @@ pub(super) fn parse(source: &Source, folder: &Path) -> Result<Settings, Error> {
     };
     Ok(Settings {
         workspace,
-        policy: file.policy.0.map_or_else(
-            || vec![path(DEFAULT_POLICY)],
-            |all| all.value.0.iter().map(|one| path(one)).collect(),
-        ),
+        policy: paths(file.policy).unwrap_or_else(|| vec![path(DEFAULT_POLICY)]),
+        shadow: paths(file.shadow_policy).unwrap_or_default(),
+        approvals: ApprovalSettings {
+            lifetime: time(source, file.approvals.expire_after, 30)?
+                .unwrap_or(ApprovalSettings::default().lifetime),
+            through_client: file.approvals.ask_through_client.0.map(|given| given.value),
+        },
+        undo: UndoLimits {
+            age: time(source, file.undo.keep_for, 3650)?.unwrap_or(DEFAULT_UNDO.age),
+            bytes: size(source, file.undo.keep_at_most, 1 << 40)?.unwrap_or(DEFAULT_UNDO.bytes),
+        },
         tools: file.tools.into_iter().map(tool).collect::<Result<_, LoadError>>()?,
         keys: KeyFiles { log: given(file.keys.log), token: given(file.keys.token) },
         without_landlock: file.unsafe_run_without_landlock,
@@ -125,22 +174,10 @@ pub(super) fn parse(source: &Source, folder: &Path) -> Result<Settings, Error> {
 
 impl ToolLimits {
     fn parse(self, source: &Source) -> Result<Limits, LoadError> {
-        let size = |given: Field<String>, default| {
-            let Some(given) = given.0 else { return Ok(default) };
-            let size = given.value.parse::<bytesize::ByteSize>().ok().filter(|size| size.0 <= LARGEST_SIZE);
-            let remedy =
-                || LoadError::at(source, &given, "write a size of at most 3GiB, such as `64MiB`".into());
-            size.map(|size| size.0).ok_or_else(remedy)
-        };
-        let time = |given: Spanned<String>| {
-            let time = given.value.parse::<jiff::SignedDuration>().ok().and_then(|time| time.try_into().ok());
-            let remedy = "write a time of at most 24h with its unit, such as `30s` or `500ms`";
-            let sensible = |time: &Duration| !time.is_zero() && *time <= LONGEST_WALL_TIME;
-            time.filter(sensible).ok_or_else(|| LoadError::at(source, &given, remedy.into()))
-        };
+        let size = |given, default| Ok(size(source, given, LARGEST_SIZE)?.unwrap_or(default));
         let default = Limits::default();
         Ok(Limits {
-            wall_time: self.wall_time.0.map_or(Ok(default.wall_time), time)?,
+            wall_time: time(source, self.wall_time, 1)?.unwrap_or(default.wall_time),
             fuel: self.fuel.0.map_or(default.fuel, |fuel| fuel.value),
             memory: size(self.memory, default.memory)?,
             output: size(self.output, default.output)?,
@@ -148,6 +185,20 @@ impl ToolLimits {
             bytes_written: size(self.bytes_written, default.bytes_written)?,
         })
     }
+}
+
+fn size(source: &Source, given: Field<String>, most: u64) -> Result<Option<u64>, LoadError> {
+    let Some(given) = given.0 else { return Ok(None) };
+    let size = given.value.parse::<ByteSize>().ok().filter(|size| size.0 <= most);
+    let remedy = || format!("write a size of at most {:.0}, such as `64MiB`", ByteSize(most));
+    size.map(|size| Some(size.0)).ok_or_else(|| LoadError::at(source, &given, remedy()))
+}
+
+fn time(source: &Source, given: Field<String>, most_days: u32) -> Result<Option<Duration>, LoadError> {
+    let Some(given) = given.0 else { return Ok(None) };
+    let time = parse_duration(&given.value).filter(|time| !time.is_zero() && *time <= DAY * most_days);
+    let remedy = || format!("write a time of at most {most_days}d with its unit, such as `30s` or `8h`");
+    time.map(Some).ok_or_else(|| LoadError::at(source, &given, remedy()))
 }
 
 impl<'de> Deserialize<'de> for OneOrMore {

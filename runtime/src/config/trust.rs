@@ -25,7 +25,7 @@ impl Config {
         }
         let is_outside =
             |path: &&PathBuf| path.canonicalize().is_ok_and(|real| !real.starts_with(&self.project));
-        let (policy_files, folders) = (self.policy_files()?, self.folders.iter().map(|folder| &folder.real));
+        let (policy_files, folders) = (self.watched(), self.folders.iter().map(|folder| &folder.real));
         let components = self.tools.iter().filter_map(|tool| tool.wasm.as_ref());
         let wish = if self.without_landlock {
             "turn Landlock off".to_owned()

@@ -1,7 +1,7 @@
 //! Applies a call's changes: all of them or none, and never over someone else's edit.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::Permissions;
+use std::fs::{File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
@@ -11,9 +11,9 @@ use cap_std::fs::{OpenOptions, OpenOptionsExt};
 use super::changes::{Changes, Put, Source};
 use super::disk::{Disk, Stamp};
 use super::journal::{Line, Locked, Origin};
+use super::layer::{self, Staged};
 use super::protected::SLOT_PREFIX;
 use super::scope::Project;
-use super::staging::StagedFile;
 use super::steps::{Obstacle, Place, Placed, Take, at};
 use crate::error::{Error, Problem, quoted};
 use crate::gate::record::Recorded;
@@ -83,7 +83,7 @@ impl<'a, 'j> Apply<'a, 'j> {
 
     fn check(&mut self, expected: Vec<(PathBuf, Option<Stamp>)>) -> Result<(), Obstacle> {
         let disk = &self.project.disk;
-        let is_folder = |(put, _): &&(Put, PathBuf)| matches!(put.source, Source::Folder);
+        let is_folder = |(put, _): &&(Put, PathBuf)| matches!(put.source, Source::New(Staged::Folder(_)));
         let new_folders: HashSet<_> = self.puts.iter().filter(is_folder).map(|(put, _)| &put.path).collect();
         let mut made_meanwhile = HashSet::new();
         for (path, state) in &expected {
@@ -150,12 +150,23 @@ impl<'a, 'j> Apply<'a, 'j> {
         let mut prepare = |(put, slot): &(Put, PathBuf)| -> io::Result<Place> {
             let what = match &put.source {
                 Source::Moved(_) => Placed::Moved,
-                Source::Folder => {
-                    disk.parent(slot).and_then(|(folder, name)| folder.create_dir(name))?;
+                Source::New(Staged::Folder(kept)) => {
+                    let (folder, name) = disk.parent(slot)?;
+                    folder.create_dir(name)?;
+                    if let Some(kept) = kept {
+                        // What was in it has yet to go back in.
+                        let kept = layer::Permissions { mode: kept.mode | 0o700, ..*kept };
+                        restore(&disk.open_folder(slot)?, kept)?;
+                    }
                     Placed::NewFolder
                 }
-                Source::File(staged) => {
-                    let file = write_new(disk, slot, staged)?;
+                Source::New(Staged::Link(target)) => {
+                    let (folder, name) = disk.parent(slot)?;
+                    rustix::fs::symlinkat(target, folder, name)?;
+                    Placed::NewFile(disk.stamp(slot)?.ok_or(io::ErrorKind::NotFound)?)
+                }
+                Source::New(Staged::File(bytes, kept)) => {
+                    let file = write_new(disk, slot, bytes, *kept)?;
                     let metadata = file.metadata()?;
                     if singly {
                         file.sync_all()?;
@@ -198,25 +209,27 @@ impl<'a, 'j> Apply<'a, 'j> {
     }
 }
 
-fn write_new(disk: &Disk, slot: &Path, staged: &StagedFile) -> io::Result<std::fs::File> {
+fn write_new(disk: &Disk, slot: &Path, bytes: &[u8], kept: Option<layer::Permissions>) -> io::Result<File> {
     let (folder, name) = disk.parent(slot)?;
     // A private file's new contents are never readable by others, even for a moment.
-    let mode = if staged.permissions.is_some() { 0o600 } else { 0o666 };
+    let mode = if kept.is_some() { 0o600 } else { 0o666 };
     let mut file =
         folder.open_with(name, OpenOptions::new().write(true).create_new(true).mode(mode))?.into_std();
-    file.write_all(&staged.bytes)?;
-    if let Some(kept) = staged.permissions {
-        // Only root can give a file away. If even the group cannot be kept, its rights must not go to another.
-        let group_kept = fchown(&file, Some(kept.user), Some(kept.group))
-            .or_else(|_| fchown(&file, None, Some(kept.group)))
-            .is_ok();
-        let as_others = (kept.mode & !0o070) | ((kept.mode & 0o007) << 3);
-        file.set_permissions(Permissions::from_mode(if group_kept { kept.mode } else { as_others }))?;
-    }
+    file.write_all(bytes)?;
+    kept.map_or(Ok(()), |kept| restore(&file, kept))?;
     Ok(file)
 }
 
-fn explain(project: &Project, obstacle: Obstacle) -> Problem {
+fn restore(file: &File, kept: layer::Permissions) -> io::Result<()> {
+    // Only root can give a file away. If even the group cannot be kept, its rights must not go to another.
+    let group_kept = fchown(file, Some(kept.user), Some(kept.group))
+        .or_else(|_| fchown(file, None, Some(kept.group)))
+        .is_ok();
+    let as_others = (kept.mode & !0o070) | ((kept.mode & 0o007) << 3);
+    file.set_permissions(Permissions::from_mode(if group_kept { kept.mode } else { as_others }))
+}
+
+pub(crate) fn explain(project: &Project, obstacle: Obstacle) -> Problem {
     let name = |path: &Path| quoted(&project.names.display(path));
     match obstacle {
         Obstacle::Conflict(path) => Problem::new(

@@ -3,18 +3,23 @@
 mod reading;
 mod writing;
 
-use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use paperclip_audit::SessionKeys;
 use paperclip_guardrails::{Access, Effect, Verdict};
 
+use super::changes::Changes;
 use super::hard_links::RestrictedFiles;
+use super::layer::Location;
 use super::resolve::{LastLink, Place, resolve};
+use super::review::Review;
 use super::scope::{Grants, Project, built_in_block, writes};
-use super::staging::{Location, Staging};
-use crate::error::quoted;
+use super::staging::Staging;
+use super::touched::Touched;
+use super::tree::Tree;
+use crate::error::{Problem, quoted};
 use crate::judgement::{Judgement, accessing, accessing_target};
 use crate::limits::{Limits, Overrun};
 use crate::sandbox::channel::Channel;
@@ -41,13 +46,6 @@ pub(crate) struct Broker<'g> {
     restricted_files: Option<RestrictedFiles<'g>>,
 }
 
-/// The paths that a call read and those that it was refused, for the log.
-#[derive(Default)]
-pub(crate) struct Touched {
-    pub(crate) opened: BTreeSet<String>,
-    pub(crate) denied: BTreeSet<String>,
-}
-
 /// Why a request was not served.
 enum Refusal {
     /// With the sentence for it.
@@ -72,6 +70,7 @@ impl<'g> Broker<'g> {
     /// What the call may touch comes from its verified token alone.
     pub(crate) fn new(
         project: &'g Project,
+        tree: Tree<'g>,
         token: Redeemed,
         limits: Limits,
         judgement: &'g mut Judgement,
@@ -82,7 +81,7 @@ impl<'g> Broker<'g> {
             project,
             grants,
             limits,
-            staging: Staging::new(&project.disk),
+            staging: Staging::new(tree),
             deadline,
             judgement,
             touched,
@@ -91,6 +90,13 @@ impl<'g> Broker<'g> {
             bytes_written: 0,
             restricted_files: None,
         }
+    }
+
+    /// Ends the call's use of the broker, and judges what it staged.
+    pub(crate) fn finish(self, keys: &SessionKeys) -> Result<Changes, Problem> {
+        let Self { project, grants, limits, staging, judgement, touched, .. } = self;
+        let largest_loaded = limits.bytes_written;
+        Review { project, grants, keys, judgement, touched, largest_loaded }.judge(staging)
     }
 
     /// Sends the answer to one request.
@@ -169,6 +175,9 @@ impl<'g> Broker<'g> {
         let names = &self.project.names;
         let subject = || subject(access, &names.display(path));
         if purpose == Purpose::Use {
+            if verdict.effect > self.judgement.effect {
+                self.touched.decisive = Some((names.display(path), writes(access)));
+            }
             self.judgement.tighten(verdict, subject);
         }
         if verdict.effect <= if writes(access) { Effect::DryRun } else { self.grants.readable } {
@@ -181,8 +190,8 @@ impl<'g> Broker<'g> {
     }
 
     fn origin_if_moved(&self, real: &Path) -> Option<PathBuf> {
-        match self.staging.locate(real) {
-            Location::Disk(origin) if origin != real => Some(origin.into_owned()),
+        match self.staging.layer.locate(real.into()) {
+            Location::Below(origin) if origin != real => Some(origin.into_owned()),
             _ => None,
         }
     }

@@ -14,6 +14,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use serde::{Deserialize, Serialize};
 
 use super::names::inside;
+use crate::error::Error;
 use crate::sandbox::protocol::Kind;
 
 pub(crate) struct Root {
@@ -28,7 +29,7 @@ pub(crate) struct Disk {
 }
 
 /// Enough of a file's state to tell that someone has changed it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Stamp {
     pub(crate) inode: u64,
     size: u64,
@@ -60,6 +61,11 @@ impl Disk {
         Ok(Self { roots: folders.into_iter().map(open).collect::<io::Result<_>>()? })
     }
 
+    /// For putting right what an earlier policy granted.
+    pub(crate) fn everywhere() -> Result<Self, Error> {
+        Self::open(vec![("/".into(), true)]).map_err(Error::io("open", Path::new("/")))
+    }
+
     /// The outermost root that holds `path`, and the rest of the path.
     pub(crate) fn root_of<'p>(&self, path: &'p Path) -> Option<(&Root, &'p Path)> {
         self.roots.iter().find_map(|root| Some((root, inside(path, &root.path)?)))
@@ -85,7 +91,11 @@ impl Disk {
     }
 
     pub(crate) fn sync_folder(&self, path: &Path) -> io::Result<()> {
-        self.open_beneath(path, OFlags::RDONLY | OFlags::DIRECTORY)?.sync_all()
+        self.open_folder(path)?.sync_all()
+    }
+
+    pub(crate) fn open_folder(&self, path: &Path) -> io::Result<File> {
+        self.open_beneath(path, OFlags::RDONLY | OFlags::DIRECTORY)
     }
 
     /// The folder that holds `path`, and its name there.

@@ -140,7 +140,7 @@ impl Locked<'_> {
 
     /// Settles an apply that another process left, whatever its policy granted.
     pub(crate) fn recover(&mut self) -> Result<(), Error> {
-        let everywhere = Disk::open(vec![("/".into(), true)]).map_err(Error::io("open", Path::new("/")))?;
+        let everywhere = Disk::everywhere()?;
         // That process may not have synced its commit, without which no old file may be destroyed.
         self.sync().and_then(|()| self.settle(&everywhere)).map_err(|obstacle| self.stuck(obstacle))
     }

@@ -39,6 +39,11 @@ impl Names {
         Ok(self.aliases.iter().find_map(canonical).unwrap_or(path))
     }
 
+    /// The path that [`display`](Self::display) gave this text for.
+    pub(crate) fn undisplay(&self, shown: &str) -> PathBuf {
+        normalised(&self.workspace, Path::new(shown))
+    }
+
     /// Relative to the workspace if it is inside.
     pub(crate) fn display(&self, path: &Path) -> String {
         match inside(path, &self.workspace) {

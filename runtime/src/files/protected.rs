@@ -12,7 +12,7 @@ use crate::config::{CONFIG_FILE, Config};
 /// Starts the name of each temporary file of an apply.
 pub(super) const SLOT_PREFIX: &str = ".paperclip-apply-";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Protected {
     unreachable: Vec<PathBuf>,
     unchangeable: Vec<PathBuf>,

@@ -32,7 +32,8 @@ pub(crate) enum LastLink {
 }
 
 /// `named` is absolute and normalised. A link that dangles leads to where its target would be.
-pub(crate) fn resolve(view: &Staging, named: &Path, last_link: LastLink) -> io::Result<Place> {
+pub(crate) fn resolve(staging: &Staging, named: &Path, last_link: LastLink) -> io::Result<Place> {
+    let view = staging.view();
     let (mut real, rest) = match view.disk.root_of(named) {
         Some((root, rest)) => (root.path.clone(), rest),
         None => (PathBuf::new(), named),
@@ -49,7 +50,7 @@ pub(crate) fn resolve(view: &Staging, named: &Path, last_link: LastLink) -> io::
         kind = view.kind(&real)?;
         if kind.is_none()
             && in_folder
-            && let Some((other_form, its_kind)) = in_another_unicode_form(view, &real)
+            && let Some((other_form, its_kind)) = in_another_unicode_form(staging, &real)
         {
             real.set_file_name(other_form);
             kind = Some(its_kind);
@@ -79,19 +80,19 @@ fn last_first(path: &Path) -> Vec<OsString> {
 }
 
 /// Models write "é" as one character, whichever way the file's name has it.
-fn in_another_unicode_form(view: &Staging, missing: &Path) -> Option<(OsString, Kind)> {
+fn in_another_unicode_form(staging: &Staging, missing: &Path) -> Option<(OsString, Kind)> {
     let composed =
         |name: &OsStr| name.to_str().filter(|name| !name.is_ascii()).map(|name| name.nfc().collect());
-    let wanted: String = composed(missing.file_name()?).filter(|_| view.is_empty())?;
+    let wanted: String = composed(missing.file_name()?).filter(|_| staging.layer.is_empty())?;
     let by_composed_name = |folder: &PathBuf| {
         let mut names = HashMap::new();
-        for (name, kind) in view.list(folder).unwrap_or_default() {
+        for (name, kind) in staging.view().list(folder).unwrap_or_default() {
             if let Some(key) = composed(&name) {
                 names.entry(key).and_modify(|only| *only = None).or_insert(Some((name, kind)));
             }
         }
         names
     };
-    let mut folders = view.unicode_names.borrow_mut();
+    let mut folders = staging.unicode_names.borrow_mut();
     folders.entry(missing.parent()?.to_owned()).or_insert_with_key(by_composed_name).get(&wanted)?.clone()
 }

@@ -31,13 +31,14 @@ pub(super) struct Place {
 pub(super) enum Placed {
     Moved,
     NewFolder,
+    /// Or a link.
     NewFile(Stamp),
     /// Exchanged with the file that it replaces, so that a reader never finds the name missing.
     Replacement(Stamp),
 }
 
 /// Why a step could not be done or undone.
-pub(super) enum Obstacle {
+pub(crate) enum Obstacle {
     /// Someone else has changed this path.
     Conflict(PathBuf),
     /// The file system cannot exchange two names, as NFS cannot.

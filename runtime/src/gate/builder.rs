@@ -1,28 +1,25 @@
 //! Opening a gate.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use paperclip_guardrails::{Anchors, Policy, Source, ToolShape};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
+use super::in_force::{self, InForce, Shadow};
 use super::record::Author;
-use super::{Core, Gate, recover};
+use super::reload::{Current, Seen};
+use super::{Core, Gate, Inspection, Listener, Reload, recover};
 use crate::config::Config;
 use crate::digest;
 use crate::error::Error;
-use crate::files::disk::Disk;
 use crate::files::journal::Journal;
-use crate::files::names::Names;
 use crate::files::protected::Protected;
-use crate::files::scope::Project;
 use crate::sandbox::Sandbox;
 use crate::sandbox::cache::Cache;
-use crate::sandbox::landlock::Ceiling;
 use crate::sandbox::pool::Pool;
 use crate::sandbox::probe::Layers;
 use crate::sandbox::process::Launcher;
-use crate::sandbox::threads::{Keeper, Threads};
+use crate::sandbox::threads::Keeper;
 use crate::state::State;
 use crate::tokens::call::CallTokens;
 use crate::tokens::session::SessionTokens;
@@ -36,11 +33,20 @@ pub struct Builder {
     functions: Vec<Function>,
     worker_program: Option<PathBuf>,
     cache_folder: Option<PathBuf>,
+    scratch_state: Option<PathBuf>,
+    on_reload: Option<Listener>,
 }
 
 impl Builder {
     pub(super) fn new(config: Config) -> Self {
-        Self { config, functions: Vec::new(), worker_program: None, cache_folder: None }
+        Self {
+            config,
+            functions: Vec::new(),
+            worker_program: None,
+            cache_folder: None,
+            scratch_state: None,
+            on_reload: None,
+        }
     }
 
     /// Adds a function of your own as a tool. Like any other, it runs only if a rule allows it.
@@ -60,11 +66,39 @@ impl Builder {
         Self { cache_folder: Some(folder.into()), ..self }
     }
 
+    /// Keeps the keys and the log here, for trials that are no part of the project's record.
+    ///
+    /// Unlike with [`Config::with_state_folder`], the project's own state still says whether it is trusted.
+    pub fn scratch_state(self, folder: impl Into<PathBuf>) -> Self {
+        Self { scratch_state: Some(folder.into()), ..self }
+    }
+
+    /// Has `listener` told whenever the policy's files have changed. It may be called on any thread.
+    pub fn on_reload(self, listener: impl Fn(&Reload) + Send + Sync + 'static) -> Self {
+        Self { on_reload: Some(Box::new(listener)), ..self }
+    }
+
+    /// Loads the tools, and neither the policy nor the keys. Nothing is logged.
+    pub fn inspect(self) -> Result<Inspection, Error> {
+        let Self { config, functions, worker_program, cache_folder, .. } = self;
+        config.check_trust(&config.state()?, &config.policy_sources().unwrap_or_default())?;
+        let pool = Arc::<Pool>::default();
+        let launcher = launcher(&config, worker_program, &pool)?;
+        let cache = open_cache(cache_folder, &Validator::engine()?)?;
+        let sandbox =
+            Arc::new(Sandbox { launcher, pool, cache, folders: Mutex::default(), spare: Mutex::default() });
+        let tools = Tools::load(&config.tools, functions, &sandbox)?;
+        Ok(Inspection::new(config, tools.iter().map(|tool| tool.manifest.clone()).collect()))
+    }
+
     /// See [`Gate::open`].
     pub fn open(self) -> Result<Gate, Error> {
-        let Self { config, functions, worker_program, cache_folder } = self;
-        let (state, sources) = (config.state()?, config.policy_sources()?);
-        let trusted = config.check_trust(&state, &sources)?;
+        let Self { mut config, functions, worker_program, cache_folder, scratch_state, on_reload } = self;
+        let mut seen = Seen::now(&config);
+        let (own_state, sources) = (config.state()?, config.policy_sources()?);
+        let trusted = config.check_trust(&own_state, &sources)?;
+        let state = scratch_state
+            .map_or(Ok(own_state.clone()), |folder| State::locate(config.project(), Some(folder)))?;
 
         // The first worker starts now, so that it is ready by the time that the rest is.
         let pool = Arc::<Pool>::default();
@@ -72,53 +106,52 @@ impl Builder {
         let spare = Mutex::new(Some(launcher.spawn()?));
 
         let engine = Validator::engine()?;
-        let cache = Cache::open(&cache_folder.map_or_else(Cache::default_folder, Ok)?, &engine)?;
-        let protected = protected(&config, &state, &cache, &launcher.program);
-        let project = project(&config, &sources, protected, trusted)?;
+        let cache = open_cache(cache_folder, &engine)?;
+        let protected = protected([&own_state, &state], &cache, &launcher.program);
+        let project = in_force::project(&config, &sources, protected.clone(), trusted)?;
         let validator = Validator::load(&engine, Some(&cache))?;
 
-        let roots =
-            project.disk.roots.iter().map(|root| &root.path).filter(|root| **root != project.names.workspace);
-        let folders = [&project.names.workspace]
-            .into_iter()
-            .chain(roots)
-            .map(|path| path.display().to_string())
-            .collect();
+        let folders = Mutex::new(in_force::folders(&project));
         let sandbox = Arc::new(Sandbox { launcher, pool, cache, folders, spare });
         let tools = Tools::load(&config.tools, functions, &sandbox)?;
-
-        project.policy.check_against(&tools.iter().map(shape_of).collect::<Vec<_>>())?;
+        in_force::check(&project.policy, &tools)?;
+        let shadow = Shadow::load(&config, &tools)?;
 
         let created_keys = state.create_keys()?;
         let log = state.open_log()?;
-        let ceiling =
-            (!config.without_landlock).then(|| ceiling(&project.disk, &state.audit_folder())).transpose()?;
-        let (threads, abi) = Threads::start(sandbox.launcher.keeper.clone(), ceiling)?;
+        let (threads, abi) =
+            in_force::start_threads(&config, &project.disk, &state.audit_folder(), &sandbox.launcher.keeper)?;
+        let in_force = Arc::new(InForce { project, digest: in_force::digest_of(&sources), threads, shadow });
+        let operator = Author::operator(&state)?;
+        operator.start(&log, &in_force, &tools, abi, &sources)?;
 
+        // Only now, so that the errors above name files as the user did.
+        config.anchor(seen.paths_mut())?;
         let core = Arc::new(Core {
-            policy_digest: digest::sha256_of_all(sources.iter().map(|source| source.text.as_bytes())),
+            current: RwLock::new(Current { in_force, seen, fault: None }),
             journal: Journal::open(state.journal_file(config.workspace()), config.workspace())?,
             session_tokens: SessionTokens::new(&state)?,
             call_tokens: CallTokens::new()?,
-            operator: Author::operator(&state)?,
             next_call: u64::from_ne_bytes(digest::random()?).into(),
-            project,
+            store: OnceLock::new(),
+            config,
+            protected,
+            on_reload,
+            operator,
             tools,
             validator,
             sandbox,
-            threads,
             log,
             state,
             created_keys,
         });
-        core.operator.start(&core, abi, &sources)?;
-        recover::if_interrupted(&core)?;
+        recover::before_a_call(&core)?;
         Ok(Gate(core))
     }
 }
 
-fn shape_of(tool: &crate::tools::Tool) -> ToolShape<'_> {
-    ToolShape { name: &tool.manifest.name, input_schema: &tool.manifest.input_schema }
+fn open_cache(folder: Option<PathBuf>, engine: &wasmtime::Engine) -> Result<Cache, Error> {
+    Cache::open(&folder.map_or_else(Cache::default_folder, Ok)?, engine)
 }
 
 fn launcher(config: &Config, program: Option<PathBuf>, pool: &Arc<Pool>) -> Result<Launcher, Error> {
@@ -130,62 +163,15 @@ fn launcher(config: &Config, program: Option<PathBuf>, pool: &Arc<Pool>) -> Resu
     Ok(Launcher { keeper, program, layers })
 }
 
-fn protected(config: &Config, state: &State, cache: &Cache, worker_program: &Path) -> Protected {
+fn protected(states: [&State; 2], cache: &Cache, worker_program: &Path) -> Protected {
     let mut protected = Protected::default();
-    config.protect(&mut protected);
-    protected.hide(state.folder());
+    let mut folders = states.map(State::folder).to_vec();
+    folders.dedup();
+    folders.into_iter().for_each(|folder| protected.hide(folder));
     protected.hide(cache.folder());
     // Other projects keep their keys and native code in the default places, wherever this one does.
     State::all_projects().iter().chain(&Cache::usual_folder()).for_each(|folder| protected.hide(folder));
     protected.freeze(worker_program);
     protected.freeze(Path::new("/proc/self/exe"));
     protected
-}
-
-fn project(
-    config: &Config,
-    sources: &[Source],
-    protected: Protected,
-    trusted: bool,
-) -> Result<Project, Error> {
-    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
-    let text = |path: &PathBuf| path.display().to_string();
-    let workspaces = config.folders.iter().map(|folder| text(&folder.real)).collect();
-    let real_path = |path: &str| std::fs::canonicalize(path).ok()?.into_os_string().into_string().ok();
-    let anchors = Anchors { workspaces, home: home.as_ref().map(text), real_path: Some(real_path) };
-    let policy = Policy::load(sources, &anchors)?;
-
-    // A folder in the workspace may be deleted and made again, which a handle on it would not survive.
-    let root_of =
-        |granted: &Path| match config.folders.iter().find(|folder| granted.starts_with(&folder.real)) {
-            Some(folder) => Some(folder.real.clone()),
-            None if !trusted && !granted.starts_with(config.project()) => None,
-            None => {
-                let existing = granted.ancestors().find(|folder| folder.is_dir())?;
-                existing.canonicalize().ok().filter(|real| real == existing)
-            }
-        };
-    let roots = policy.grants().into_iter().flat_map(|grant| {
-        let granted = PathBuf::from(grant.folder);
-        // An untrusted grant of a folder above the workspace still holds inside the workspace.
-        let below =
-            config.folders.iter().map(|folder| folder.real.clone()).filter(|real| real.starts_with(&granted));
-        root_of(&granted).into_iter().chain(below).map(|root| (root, grant.write)).collect::<Vec<_>>()
-    });
-    let disk =
-        Disk::open(roots.collect()).map_err(Error::io("open the granted folders of", config.workspace()))?;
-
-    let linked = config.folders.iter().filter(|folder| folder.given != folder.real);
-    let aliases = linked.map(|folder| (folder.given.clone(), folder.real.clone())).collect();
-    let names = Names { workspace: config.workspace().to_owned(), home, aliases };
-    Ok(Project { policy, names, disk, protected, trusted })
-}
-
-/// The threads that serve files also write the log. They cannot open the keys, the journal or the compile cache.
-fn ceiling(disk: &Disk, log_folder: &Path) -> Result<Ceiling, Error> {
-    let log = cap_std::fs::Dir::open_ambient_dir(log_folder, cap_std::ambient_authority());
-    let log = log.map_err(Error::io("open", log_folder))?;
-    let granted = disk.roots.iter().map(|root| (&root.handle, root.writable));
-    Ceiling::new(granted.chain([(&log, true)]))
-        .map_err(|why| Error::Sandbox(format!("cannot use Landlock: {why}")))
 }

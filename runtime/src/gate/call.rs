@@ -1,212 +1,270 @@
 //! The way of one call: decide, mint, execute, judge the changes, record, apply.
 
+pub(super) mod ending;
+mod hold;
 pub(super) mod pipeline;
+mod session_rules;
+pub(super) mod wait;
 
-use std::sync::Arc;
-
-use paperclip_guardrails::Effect;
+use paperclip_guardrails::{Effect, Noted};
 use serde_json::Value;
 
-use super::decide::{Decision, Permit, decide};
+pub(super) use self::ending::Answered;
+use self::ending::Ending;
+pub(super) use self::hold::resume;
+use super::context::{Context, Mode};
+use super::decide::{Decision, Facts, Permit, Sight, decide};
+use super::evidence::{Evidence, Observed};
 use super::execute::{self, Failure};
-use super::record::{Author, CallRecord, Recording};
-use super::{Core, recover};
+use super::record::{CallRecord, Recording};
+use super::recover;
 use crate::error::{Error, Problem};
 use crate::files::apply::Apply;
-use crate::files::broker::Touched;
-use crate::files::changes::{Changes, Listed};
+use crate::files::changes::Changes;
 use crate::files::journal::Locked;
+use crate::files::layer::Layer;
+use crate::files::touched::Touched;
 use crate::judgement::Judgement;
-use crate::report::{CallReport, Status};
-use crate::tokens::session::Identity;
-use crate::tools::{Code, PathAccess};
+use crate::report::Status;
+use crate::tools::{Body, Code, PathAccess};
+use crate::undo;
 use crate::validator::Call;
 
-/// What may become of an allowed call's effects.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Mode {
-    Apply,
-    /// An earlier call of the plan was not done, so this one may change nothing.
-    AfterSetback,
-    /// Only the verdict is wanted.
-    Check,
-}
-
-/// A call that is over. Nothing can be read from it until its record is on disk.
-#[must_use]
-pub(super) struct Answered {
-    call: Call,
-    judgement: Judgement,
-    ending: Ending,
-    record: Recording,
-}
-
-/// How a call ended.
-pub(super) struct Ending {
-    pub(super) status: Status,
-    pub(super) output: Option<Value>,
-    pub(super) failure: Option<Failure>,
-    pub(super) changes: Vec<Listed>,
-    /// Whether it may have changed something, and so must not simply be sent again.
-    took_effect: bool,
-}
+/// Bytes of files that the calls of one preview may stage together.
+const MOST_REHEARSED: u64 = 1 << 30;
 
 /// One call on its way.
-struct Passage<'a> {
-    core: &'a Arc<Core>,
-    record: CallRecord<'a>,
-    mode: Mode,
-    judgement: Judgement,
-    touched: Touched,
+pub(super) struct Passage<'a> {
+    pub(super) context: &'a Context,
+    pub(super) record: CallRecord<'a>,
+    pub(super) judgement: Judgement,
+    pub(super) touched: Touched,
+    facts: Facts<'a>,
+    /// Made when it is first needed, after the run.
+    observed: Option<Observed>,
+    /// Whether it has been counted as a call that runs.
+    admitted: bool,
+    redacted: Vec<String>,
     /// Held from the check for conflicts until the outcome is on disk.
     workspace: Option<Locked<'a>>,
 }
 
-pub(super) fn pass(
-    core: &Arc<Core>,
-    author: &Author,
-    identity: &Identity,
-    mut call: Call,
-    mode: Mode,
-) -> Result<Answered, Error> {
-    core.log.check_healthy()?;
-    recover::if_interrupted(core)?;
-    let Decision { judgement, paths, permit } = decide(core, identity, &mut call);
+pub(super) fn pass(context: &Context, mut call: Call) -> Result<Answered, Error> {
+    recover::before_a_call(&context.core)?;
+    if call.tool == wait::WAIT_TOOL {
+        return wait::for_outcome(context, call);
+    }
+    let (mut passage, permit) = Passage::begin(context, &mut call, context.core.new_call_id(), Sight::First);
     let args = call.args.to_string();
-    let record = CallRecord::new(core, author);
-    let mut passage = Passage { core, record, mode, judgement, touched: Touched::default(), workspace: None };
 
     let skipped = permit.as_ref().is_ok_and(|permit| passage.is_skipped(permit));
-    let runs = permit.is_ok() && !skipped;
-    let verdict = passage.record.verdict(identity, &call, &args, &paths, &passage.judgement, runs)?;
+    let verdict = passage.record_verdict(&call, &args, permit.is_ok() && !skipped)?;
     let ending = match permit {
         Err(problem) => Ending::blocked(problem),
         Ok(_) if skipped => Ending::skipped(),
         Ok(permit) => match &permit.tool().code {
             Code::Wasm(wasm) => {
-                let Passage { record, judgement, touched, .. } = &mut passage;
-                let ran = execute::wasm(core, record, permit, wasm, &args, judgement, touched);
-                passage.settle(ran, &call.id)?
+                let ran = execute::wasm(&mut passage, permit, wasm, &args);
+                passage.settle(&call, ran)?
             }
-            Code::Function(_) if mode == Mode::Check || passage.judgement.effect != Effect::Allow => {
-                Ending::new(Status::Previewed)
-            }
-            Code::Function(body) => {
-                let took_effect = !permit.tool().manifest.read_only;
-                let ran = execute::function(core, verdict.sync(&core.log)?, permit, body, &call.args);
-                Ending { took_effect, ..ran.map_or_else(Ending::failed, Ending::done) }
-            }
+            Code::Function(body) => passage.call_function(&call, permit, body, verdict)?,
         },
     };
-
-    let (judgement, record) =
-        passage.close(&ending).map_err(|error| error.after(ending.took_effect.then(|| call.id.clone())))?;
-    Ok(Answered { call, judgement, ending, record })
+    passage.close(call, ending)
 }
 
 impl<'a> Passage<'a> {
+    fn begin(
+        context: &'a Context,
+        call: &mut Call,
+        id: String,
+        sight: Sight,
+    ) -> (Self, Result<Permit<'a>, Problem>) {
+        let Decision { judgement, facts, permit } = decide(context, call, sight);
+        let will_observe =
+            facts.uses_history || context.mode == Mode::Trial || context.in_force.shadow.is_some();
+        let passage = Self {
+            context,
+            record: CallRecord::new(&context.core.log, &context.author, id),
+            judgement,
+            touched: Touched::new(will_observe),
+            facts,
+            observed: None,
+            admitted: false,
+            redacted: Vec::new(),
+            workspace: None,
+        };
+        (passage, permit)
+    }
+
+    fn record_verdict(&self, call: &Call, args: &str, mints_token: bool) -> Result<Recording, Error> {
+        let shown = self.facts.named.iter().map(|path| self.context.project().names.display(&path.absolute));
+        self.record.verdict(
+            self.context,
+            call,
+            args,
+            &shown.collect::<Vec<_>>(),
+            &self.judgement,
+            mints_token,
+        )
+    }
+
     /// A tool that declares no change is run all the same, and skipped if it turns out to make one.
     fn is_skipped(&self, permit: &Permit) -> bool {
         let tool = permit.tool();
         let names_a_target = permit.named().iter().any(|path| path.access != PathAccess::Read);
         let unstaged = matches!(tool.code, Code::Function(_)) && !tool.manifest.read_only;
-        self.mode == Mode::AfterSetback
-            && self.judgement.effect == Effect::Allow
-            && (names_a_target || unstaged)
+        self.may_not_change() && (names_a_target || unstaged)
     }
 
-    /// Blocked, previewed and allowed calls are the same run. They differ in what becomes of the staged changes.
-    fn settle(&mut self, ran: Result<(Value, Changes), Failure>, id: &str) -> Result<Ending, Error> {
-        Ok(match (self.judgement.effect, ran) {
-            (Effect::Block, _) => Ending::blocked(self.judgement.as_problem()),
-            (_, Err(failure)) => Ending::failed(failure),
-            _ if self.mode == Mode::Check => Ending::new(Status::Previewed),
-            (Effect::Ask | Effect::DryRun, Ok((_, changes))) => {
+    fn may_not_change(&self) -> bool {
+        self.context.after_setback && self.judgement.effect <= Effect::Ask
+    }
+
+    /// Blocked, previewed, held and allowed calls are the same run. They differ in what becomes of the staged changes.
+    fn settle(&mut self, call: &Call, ran: Result<(Value, Changes), Failure>) -> Result<Ending, Error> {
+        let (mut result, changes) = match ran {
+            Ok((output, changes)) => (Ok(output), changes),
+            Err(failure) => (Err(failure), Changes::default()),
+        };
+        self.screen(&mut result);
+        if self.may_not_change() && !changes.is_empty() {
+            return Ok(Ending::skipped());
+        }
+        // A count of reads is not worth a second sync.
+        self.admit(call, if changes.is_empty() { Noted::Marked } else { Noted::Counted });
+
+        Ok(match result {
+            _ if self.judgement.effect == Effect::Block => {
+                Ending { changes: changes.listed, ..Ending::blocked(self.judgement.as_problem()) }
+            }
+            Err(failure) => Ending::failed(failure),
+            Ok(output) if self.context.mode != Mode::Apply => self.rehearse(output, changes),
+            Ok(_) if self.judgement.effect == Effect::DryRun => {
                 Ending { changes: changes.listed, ..Ending::new(Status::Previewed) }
             }
-            (Effect::Allow, Ok((output, changes))) if changes.is_empty() => Ending::done(output),
-            (Effect::Allow, Ok(_)) if self.mode == Mode::AfterSetback => Ending::skipped(),
-            (Effect::Allow, Ok((output, changes))) => self.apply(output, changes, id)?,
+            Ok(output) if !self.judgement.permits() => self.hold(call, Some(&output), changes),
+            Ok(output) if changes.is_empty() => Ending::done(output),
+            Ok(output) => self.apply(call, output, changes)?,
         })
     }
 
-    fn apply(&mut self, output: Value, mut changes: Changes, id: &str) -> Result<Ending, Error> {
+    /// Its effects cannot be staged, so all that could stop it comes first.
+    fn call_function(
+        &mut self,
+        call: &Call,
+        permit: Permit,
+        body: &Body,
+        verdict: Recording,
+    ) -> Result<Ending, Error> {
+        let (core, took_effect) = (&self.context.core, !permit.tool().manifest.read_only);
+        self.admit(call, if took_effect { Noted::Counted } else { Noted::Marked });
+        if self.judgement.effect == Effect::Block {
+            return Ok(Ending::blocked(self.judgement.as_problem()));
+        } else if self.judgement.effect == Effect::DryRun || self.context.mode != Mode::Apply {
+            return Ok(Ending::new(Status::Previewed));
+        } else if !self.judgement.permits() {
+            return Ok(self.hold(call, None, Changes::default()));
+        }
+        let mut result = execute::function(core, verdict.sync(&core.log)?, permit, body, &call.args);
+        self.screen(&mut result);
+        let ending = match result {
+            _ if self.judgement.effect == Effect::Block => Ending::withheld(&self.judgement),
+            result => result.map_or_else(Ending::failed, Ending::done),
+        };
+        Ok(Ending { took_effect, ..ending })
+    }
+
+    /// Puts a result, or a tool's own words in an error, to the rules on results.
+    fn screen(&mut self, result: &mut Result<Value, Failure>) {
+        let (policy, rules) = (&self.context.project().policy, &self.facts.rules);
+        if !policy.screens(rules) {
+            return;
+        }
+        let screened = match result {
+            Ok(output) => policy.screen(rules, output),
+            Err(Failure { problem, quotes_tool: true }) => {
+                let mut words = Value::String(std::mem::take(&mut problem.message));
+                let screened = policy.screen(rules, &mut words);
+                problem.message.extend(words.as_str());
+                screened
+            }
+            Err(_) => return,
+        };
+        match screened {
+            Ok(rules) => self.redacted.extend(rules.into_iter().map(str::to_owned)),
+            Err(block) => self.judgement.overrule(block, || "this call's result".into()),
+        }
+    }
+
+    fn rehearse(&self, output: Value, changes: Changes) -> Ending {
+        let staged_so_far: u64 = self.context.rehearsal.layers.iter().map(Layer::size).sum();
+        if staged_so_far + changes.layer.size() > MOST_REHEARSED {
+            let why = "The calls of one preview can write at most 1 GiB together. Preview fewer at once.";
+            return Ending::failed(Problem::new("preview_too_large", why).into());
+        }
+        let carries_on = self.judgement.permits() || self.context.mode == Mode::Preview;
+        Ending {
+            output: self.judgement.permits().then_some(output),
+            layer: Some(changes.layer).filter(|layer| carries_on && !layer.is_empty()),
+            changes: changes.listed,
+            ..Ending::new(Status::Previewed)
+        }
+    }
+
+    fn apply(&mut self, call: &Call, output: Value, mut changes: Changes) -> Result<Ending, Error> {
         let _step = tracing::trace_span!("apply").entered();
+        let (core, project, record) = (&self.context.core, self.context.project(), &self.record);
         let listed = std::mem::take(&mut changes.listed);
-        let workspace = self.workspace.insert(recover::lock(self.core)?);
-        let applied = match Apply::begin(&self.core.project, workspace, self.record.origin(), changes) {
+        let workspace = self.workspace.insert(recover::lock(core)?);
+        let undo_store = (core.config.undo.bytes > 0).then(|| core.store());
+        let keep = |store| {
+            undo::keep(store, core.config.undo, project, record, &call.tool, &changes).map(|()| store)
+        };
+        let undo_store = match undo_store.map(|store| store.and_then(keep)).transpose() {
+            Ok(store) => store,
+            Err(error) => return Ok(Ending::failed(error.into())),
+        };
+        let applied = match Apply::begin(project, workspace, record.origin(), changes) {
             Ok(apply) => {
-                apply.run(self.record.intent(&self.judgement, &listed)?.sync(&self.core.log)?, id)?
+                let intent = record.intent(self.judgement.effect, self.judgement.rule.as_deref(), &listed)?;
+                apply.run(intent.sync(&core.log)?, &call.id)?
             }
             Err(conflict) => Err(conflict),
         };
         Ok(match applied {
             Ok(()) => Ending { changes: listed, took_effect: true, ..Ending::done(output) },
-            Err(problem) => Ending::failed(problem.into()),
+            Err(problem) => {
+                // If it stays, an undo finds that the files are not as it expects.
+                let _ = undo_store.map(|store| store.drop_undo(record.id()));
+                Ending::failed(problem.into())
+            }
         })
     }
 
     /// Records the outcome. After an apply, that must be on disk before the journal is emptied.
-    fn close(self, ending: &Ending) -> Result<(Judgement, Recording), Error> {
-        let mut record =
-            self.record.outcome(&self.judgement, ending, &self.touched, self.mode == Mode::Check)?;
-        if let Some(mut workspace) = self.workspace {
-            record = Recording::Synced(record.sync(&self.core.log)?);
-            workspace.finish()?;
+    fn close(mut self, call: Call, mut ending: Ending) -> Result<Answered, Error> {
+        let (context, took_effect) = (self.context, ending.took_effect);
+        let unconfirmed = |error: Error| error.after(took_effect.then(|| call.id.clone()));
+        let noted = self.note_done(&call, &ending).and_then(|()| self.ask_shadow(&call, &ending));
+        let links = self.facts.links(&context.project().names);
+        let (judgement, touched, mode) = (&self.judgement, &self.touched, context.mode);
+        let mut record = self
+            .record
+            .outcome(judgement, &ending, touched, &links, &self.redacted, mode)
+            .map_err(unconfirmed)?;
+        if self.workspace.is_some() || ending.to_hold.is_some() {
+            record = Recording::Synced(record.sync(&context.core.log).map_err(unconfirmed)?);
+            self.workspace.take().map_or(Ok(()), |mut workspace| workspace.finish()).map_err(unconfirmed)?;
+            ending.to_hold.take().map_or(Ok(()), |held| held.store(context.core.store()?))?;
         }
-        Ok((self.judgement, record))
-    }
-}
+        noted.map_err(unconfirmed)?;
 
-impl Ending {
-    fn new(status: Status) -> Self {
-        Self { status, output: None, failure: None, changes: Vec::new(), took_effect: false }
-    }
-
-    fn done(output: Value) -> Self {
-        Self { output: Some(output), ..Self::new(Status::Done) }
-    }
-
-    fn blocked(problem: Problem) -> Self {
-        Self { failure: Some(problem.into()), ..Self::new(Status::Blocked) }
-    }
-
-    fn failed(failure: Failure) -> Self {
-        Self { failure: Some(failure), ..Self::new(Status::Failed) }
-    }
-
-    fn skipped() -> Self {
-        let why = "Skipped, and nothing was changed, because an earlier call was not done. Send it again if it is still right.";
-        Self { failure: Some(Problem::new("skipped", why).into()), ..Self::new(Status::Skipped) }
-    }
-}
-
-impl Answered {
-    pub(super) fn is_done(&self) -> bool {
-        self.ending.status == Status::Done
-    }
-
-    /// The ids of those of `calls` that took effect.
-    pub(super) fn with_effects(calls: &[Self]) -> Vec<String> {
-        calls.iter().filter(|it| it.ending.took_effect).map(|it| it.call.id.clone()).collect()
-    }
-
-    pub(super) fn sync(self, core: &Core) -> Result<CallReport, Error> {
-        let Self { call, judgement, ending, record } = self;
-        Ok(CallReport {
-            receipt: record.sync(&core.log)?.into_receipt(),
-            id: call.id,
-            tool: call.tool,
-            args: call.args,
-            planner_gave_id: call.planner_gave_id,
-            verdict: judgement.effect,
-            reason: judgement.reason(),
-            rule: judgement.rule,
-            status: ending.status,
-            output: ending.output,
-            error_quotes_tool: ending.failure.as_ref().is_some_and(|failure| failure.quotes_tool),
-            error: ending.failure.map(|failure| failure.problem),
-            changes: ending.changes.into_iter().map(|listed| listed.change).collect(),
-        })
+        let evidence = self.facts.history.take().map(|history| {
+            let observed = Observed::new(context, &call, &self.facts, &self.touched);
+            Box::new(Evidence::new(context, observed, history))
+        });
+        let Self { record: ids, judgement, redacted, .. } = self;
+        Ok(Answered { call, log_id: ids.into_id(), mode, judgement, ending, redacted, evidence, record })
     }
 }

@@ -1,19 +1,28 @@
 //! The verdict before the run: on the call, and on each path that its arguments name.
 
 use std::cell::LazyCell;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Instant;
 
-use paperclip_guardrails::{Access, Effect, PathArg, Selection, nearest};
+use jiff::Timestamp;
+use paperclip_guardrails::{
+    Access, Effect, History, Noted, Policy, Request, Selection, Stage, Verdict, nearest,
+};
 use serde_json::Value;
 
 use super::Core;
-use crate::error::{Problem, quoted};
-use crate::files::changes::NOTHING_WRITTEN;
+use super::context::{Context, Judge, Mode};
+use super::evidence::PathArgs;
+use crate::error::{Error, Problem, quoted};
 use crate::files::hard_links::{RestrictedFiles, has_several_names};
+use crate::files::names::Names;
 use crate::files::resolve::{LastLink, Place, resolve};
+use crate::files::review::NOTHING_WRITTEN;
 use crate::files::scope::{Grants, Project, built_in_block};
 use crate::files::staging::Staging;
+use crate::files::touched::Accessed;
 use crate::judgement::{Judgement, accessing, accessing_target};
 use crate::limits::Limits;
 use crate::sandbox::protocol::Kind;
@@ -23,9 +32,27 @@ use crate::validator::Call;
 
 pub(super) struct Decision<'g> {
     pub(super) judgement: Judgement,
-    /// The paths that the arguments name, for the log.
-    pub(super) paths: Vec<String>,
+    pub(super) facts: Facts<'g>,
     pub(super) permit: Result<Permit<'g>, Problem>,
+}
+
+/// Whether the gate meets a call for the first time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sight {
+    First,
+    Approved,
+}
+
+/// What the verdict was reached on. Most of it is empty if the call never reached the policy.
+pub(super) struct Facts<'g> {
+    pub(super) sight: Sight,
+    pub(super) now: Timestamp,
+    pub(super) named: Rc<[Named<'g>]>,
+    pub(super) path_args: PathArgs,
+    pub(super) rules: Selection,
+    pub(super) uses_history: bool,
+    /// Kept only in a trial.
+    pub(super) history: Option<History>,
 }
 
 /// A call that may run, with all that it may touch. Only [`decide`] makes one.
@@ -33,7 +60,7 @@ pub(super) struct Decision<'g> {
 pub(crate) struct Permit<'g> {
     tool: &'g Tool,
     grants: Grants,
-    named: Vec<Named<'g>>,
+    named: Rc<[Named<'g>]>,
 }
 
 /// One path in an argument.
@@ -41,36 +68,43 @@ pub(super) struct Named<'g> {
     pub(super) argument: &'g str,
     pub(super) given: String,
     pub(super) access: PathAccess,
-    absolute: PathBuf,
+    pub(super) absolute: PathBuf,
     /// Where it leads, or why that is not known.
     target: std::io::Result<Place>,
 }
 
 /// Completes the call's arguments with the schema's defaults, and judges the result.
-pub(super) fn decide<'g>(core: &'g Core, identity: &Identity, call: &mut Call) -> Decision<'g> {
+pub(super) fn decide<'g>(context: &'g Context, call: &mut Call, sight: Sight) -> Decision<'g> {
     let _step = tracing::trace_span!("decide").entered();
-    let refused = |problem: Problem| Decision {
-        judgement: Judgement::refusal(&problem),
-        paths: Vec::new(),
-        permit: Err(problem),
+    let mut facts = Facts {
+        sight,
+        now: context.now(),
+        named: Rc::default(),
+        path_args: PathArgs::default(),
+        rules: Selection::default(),
+        uses_history: false,
+        history: None,
     };
-    let checked = find_tool(core, identity, &call.tool).and_then(|tool| {
+    let checked = find_tool(context, &call.tool).and_then(|tool| {
         tool.complete_args(&mut call.args)?;
-        Ok((tool, named_paths(&core.project, tool, &call.args)?))
+        facts.named = named_paths(context, tool, &call.args)?.into();
+        select(context, call, &mut facts).map(|()| tool).map_err(|error| Problem::from(&error))
     });
-    let (tool, named) = match checked {
-        Ok(checked) => checked,
-        Err(problem) => return refused(problem),
+    let tool = match checked {
+        Ok(tool) => tool,
+        Err(problem) => {
+            return Decision { judgement: Judgement::refusal(&problem), facts, permit: Err(problem) };
+        }
     };
 
-    let project = &core.project;
-    let rules = select(project, call, &named);
-    let mut judgement = Judgement::new(project.policy.judge_call(&rules));
+    let (project, rules, named) = (context.project(), facts.rules.clone(), Rc::clone(&facts.named));
+    let verdict = project.policy.judge_call(&rules);
+    let mut judgement = Judgement::new(Verdict { reason: rules.failure().or(verdict.reason), ..verdict });
+    judgement.approved = sight == Sight::Approved || context.rehearsal.approves;
     named.iter().for_each(|path| judge_named(project, &rules, path, &mut judgement));
 
-    let paths = named.iter().map(|path| project.names.display(&path.absolute)).collect();
     let narrowed =
-        tool.manifest.paths.as_ref().map(|_| named.iter().flat_map(|path| held(project, path)).collect());
+        tool.manifest.paths.as_ref().map(|_| named.iter().flat_map(|path| held(context, path)).collect());
     let grants =
         Grants { rules, paths: narrowed, readable: judgement.effect, writes: !tool.manifest.read_only };
     if matches!(tool.code, Code::Function(_)) && judgement.effect != Effect::Block {
@@ -81,7 +115,20 @@ pub(super) fn decide<'g>(core: &'g Core, identity: &Identity, call: &mut Call) -
     } else {
         Ok(Permit { tool, grants, named })
     };
-    Decision { judgement, paths, permit }
+    Decision { judgement, facts, permit }
+}
+
+impl Facts<'_> {
+    /// Where each path in the arguments leads.
+    pub(super) fn targets(&self) -> Vec<String> {
+        self.named.iter().map(|path| path.real().to_string_lossy().into_owned()).collect()
+    }
+
+    /// The same for those that go through a link, as they are shown.
+    pub(super) fn links(&self, names: &Names) -> BTreeMap<String, String> {
+        let linked = self.named.iter().filter(|path| *path.real() != path.absolute);
+        linked.map(|path| (names.display(&path.absolute), names.display(path.real()))).collect()
+    }
 }
 
 impl<'g> Permit<'g> {
@@ -102,24 +149,43 @@ impl Named<'_> {
     pub(super) fn real(&self) -> &PathBuf {
         self.target.as_ref().map_or(&self.absolute, |target| &target.real)
     }
+
+    /// What the call does with it, as it is named and as it resolves.
+    pub(super) fn accesses(&self) -> impl Iterator<Item = Accessed> {
+        self.forms().flat_map(|path| self.kinds_of_access().iter().map(|access| Accessed::new(path, *access)))
+    }
+
+    fn forms(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.absolute].into_iter().chain(Some(self.real()).filter(|real| **real != self.absolute))
+    }
+
+    fn kinds_of_access(&self) -> &'static [Access] {
+        self.access.as_accesses(self.target.as_ref().is_ok_and(|target| target.kind == Some(Kind::Folder)))
+    }
 }
 
 impl Core {
     /// The tools that this caller could be permitted, and so may know of.
-    pub(super) fn tools_for<'g>(&'g self, identity: &Identity) -> impl Iterator<Item = &'g Tool> {
-        let offered = |name: &str| identity.may_run(name) && self.project.policy.could_permit(name);
+    pub(super) fn tools_for<'g>(
+        &'g self,
+        policy: &Policy,
+        identity: &Identity,
+    ) -> impl Iterator<Item = &'g Tool> {
+        let offered = |name: &str| identity.may_run(name) && policy.could_permit(name);
         self.tools.iter().filter(move |tool| offered(&tool.manifest.name))
     }
 }
 
-fn find_tool<'g>(core: &'g Core, identity: &Identity, name: &str) -> Result<&'g Tool, Problem> {
+fn find_tool<'g>(context: &'g Context, name: &str) -> Result<&'g Tool, Problem> {
+    let Context { core, identity, .. } = context;
     match core.tools.get(name) {
         Some(tool) if identity.may_run(name) => Ok(tool),
         Some(_) => {
             Err(Problem::new("out_of_scope", format!("The caller's token has no scope for `{name}`.")))
         }
         None => {
-            let offered = core.tools_for(identity).map(|tool| tool.manifest.name.as_str());
+            let offered =
+                core.tools_for(&context.project().policy, identity).map(|tool| tool.manifest.name.as_str());
             let hint =
                 nearest(name, offered).map(|near| format!(" Did you mean `{near}`?")).unwrap_or_default();
             Err(Problem::new("unknown_tool", format!("There is no tool {}.{hint}", quoted(name))))
@@ -127,10 +193,10 @@ fn find_tool<'g>(core: &'g Core, identity: &Identity, name: &str) -> Result<&'g 
     }
 }
 
-fn named_paths<'g>(project: &Project, tool: &'g Tool, args: &Value) -> Result<Vec<Named<'g>>, Problem> {
+fn named_paths<'g>(context: &Context, tool: &'g Tool, args: &Value) -> Result<Vec<Named<'g>>, Problem> {
     const MOST_PATHS: usize = 10_000;
     let invalid = |why: String| Problem::new("invalid_arguments", why);
-    let (disk, mut named) = (Staging::new(&project.disk), Vec::new());
+    let (project, disk, mut named) = (context.project(), Staging::new(context.tree()), Vec::new());
     for (argument, &access) in tool.manifest.paths.iter().flatten() {
         let values = match args.get(argument) {
             None | Some(Value::Null) => &[],
@@ -152,43 +218,47 @@ fn named_paths<'g>(project: &Project, tool: &'g Tool, args: &Value) -> Result<Ve
 }
 
 /// The policy's `args` matchers see each path as it is named and as it resolves, never as it was typed.
-fn select(project: &Project, call: &Call, named: &[Named]) -> Selection {
-    let argument = |paths: &'_ [Named]| -> Vec<String> {
-        let forms = paths.iter().flat_map(|path| {
-            [Some(&path.absolute), Some(path.real()).filter(|real| **real != path.absolute)]
-        });
-        forms.flatten().map(|path| path.to_string_lossy().into_owned()).collect()
+fn select(context: &Context, call: &Call, facts: &mut Facts) -> Result<(), Error> {
+    let argument = |paths: &[Named]| {
+        let forms = paths.iter().flat_map(Named::forms).map(|path| path.to_string_lossy().into_owned());
+        Some((paths.first()?.argument.to_owned(), forms.collect()))
     };
-    let groups: Vec<_> = named
-        .chunk_by(|one, next| one.argument == next.argument)
-        .filter_map(|paths| Some((paths.first()?.argument, argument(paths))))
-        .collect();
-    let path_args: Vec<_> = groups
-        .iter()
-        .map(|(name, paths)| PathArg { name, paths: paths.iter().map(String::as_str).collect() })
-        .collect();
-    let request = paperclip_guardrails::Request {
+    facts.path_args.0 =
+        facts.named.chunk_by(|one, next| one.argument == next.argument).filter_map(argument).collect();
+    let (policy, paths, is_first) =
+        (&context.project().policy, facts.path_args.borrowed(), facts.sight == Sight::First);
+    let (caller, session) = (context.caller(), context.identity.session());
+    let request = Request {
         tool: &call.tool,
         args: &call.args,
-        paths: &path_args,
-        caller: &Default::default(),
-        session: "",
-        now: jiff::Timestamp::now(),
+        paths: &paths,
+        caller,
+        session,
+        now: facts.now,
         touches: &[],
     };
-    project.policy.select(&request, &Default::default())
+
+    facts.uses_history = policy.uses_history(&call.tool);
+    let mut select = |history: &mut History| {
+        let noted = if is_first && facts.uses_history {
+            policy.note(Stage::Seen, &request, history)
+        } else {
+            Noted::Nothing
+        };
+        facts.rules = policy.select(&request, history);
+        facts.history = (context.mode == Mode::Trial).then(|| history.clone());
+        noted
+    };
+    if facts.uses_history {
+        return context.with_history(Judge::Live, Noted::Marked, select);
+    }
+    select(&mut History::default());
+    Ok(())
 }
 
 fn judge_named(project: &Project, rules: &Selection, path: &Named, judgement: &mut Judgement) {
     let shown = || project.names.display(&path.absolute);
-    let is_folder = path.target.as_ref().is_ok_and(|target| target.kind == Some(Kind::Folder));
-    let accesses: &[Access] = match path.access {
-        PathAccess::Read if is_folder => &[Access::List],
-        PathAccess::Read => &[Access::Read],
-        PathAccess::Write => &[Access::Write],
-        PathAccess::ReadWrite => &[Access::Write, Access::Read],
-    };
-    for &access in accesses {
+    for &access in path.kinds_of_access() {
         match &path.target {
             Ok(target) if target.real == path.absolute => {
                 judgement
@@ -234,10 +304,10 @@ fn judge_unbrokered(project: &Project, grants: &Grants, named: &[Named], judgeme
 }
 
 /// Where the path leads, and if it is a link that may be moved or deleted, the link itself.
-fn held(project: &Project, path: &Named) -> impl Iterator<Item = (PathBuf, bool)> + use<> {
+fn held(context: &Context, path: &Named) -> impl Iterator<Item = (PathBuf, bool)> + use<> {
     let writable = path.access != PathAccess::Read;
     let link = (writable && *path.real() != path.absolute)
-        .then(|| resolve(&Staging::new(&project.disk), &path.absolute, LastLink::Keep).ok())
+        .then(|| resolve(&Staging::new(context.tree()), &path.absolute, LastLink::Keep).ok())
         .flatten();
     [path.real().clone()].into_iter().chain(link.map(|link| link.real)).map(move |real| (real, writable))
 }

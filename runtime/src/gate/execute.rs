@@ -8,11 +8,12 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::Core;
+use super::call::Passage;
 use super::decide::Permit;
-use super::record::{CallRecord, Recorded};
+use super::record::Recorded;
 use crate::error::{Error, Problem};
-use crate::files::broker::{Broker, Touched};
-use crate::files::changes::{self, Changes};
+use crate::files::broker::Broker;
+use crate::files::changes::Changes;
 use crate::judgement::Judgement;
 use crate::limits::{Limits, Overrun};
 use crate::sandbox::pool::Owner;
@@ -30,30 +31,28 @@ pub(super) struct Failure {
 
 /// Gives the tool's result and its staged changes, which have been judged.
 pub(super) fn wasm(
-    core: &Core,
-    record: &CallRecord,
+    passage: &mut Passage,
     permit: Permit,
     wasm: &WasmTool,
     args: &str,
-    judgement: &mut Judgement,
-    touched: &mut Touched,
 ) -> Result<(Value, Changes), Failure> {
     let _step = tracing::trace_span!("execute").entered();
     let (tool, limits) = (permit.tool(), wasm.limits);
-    let owner = owner(tool, record.session());
+    let (context, owner) = (passage.context, owner(tool, passage.record.session()));
+    let core = &context.core;
     // A tool that cannot be confined is blocked, whatever the policy says.
     let worker = core.sandbox.worker(&owner, &wasm.component, limits).map_err(|error| Problem::from(&error));
-    let mut worker = worker.inspect_err(|problem| *judgement = Judgement::refusal(problem))?;
+    let mut worker = worker.inspect_err(|problem| passage.judgement = Judgement::refusal(problem))?;
 
     let to_read = files_to_send(&permit, &worker);
-    let mut broker = broker(core, record, permit, wasm, args, judgement, touched)?;
+    let mut broker = broker(passage, permit, wasm, args)?;
     let order = Order::Call { tool: &wasm.export, args, files: broker.read_ahead(&to_read), may_ask: true };
     let finished = converse(&mut worker, &order, &mut broker);
     if matches!(finished, Ok(_) | Err(protocol::Failure::Error(_))) {
         worker.reads_named_files |= broker.read_named_file;
         core.sandbox.pool.put(owner, worker);
     }
-    Ok((result(finished, tool, &limits)?, changes::judge(broker, record.keys())?))
+    Ok((result(finished, tool, &limits)?, broker.finish(context.author.keys())?))
 }
 
 pub(super) fn owner(tool: &Tool, session: &str) -> Owner {
@@ -69,18 +68,24 @@ pub(super) fn files_to_send(permit: &Permit, worker: &Worker) -> Vec<String> {
 
 /// The permit reaches the broker only as a call token.
 pub(super) fn broker<'g>(
-    core: &'g Core,
-    record: &CallRecord,
+    passage: &'g mut Passage,
     permit: Permit,
     wasm: &WasmTool,
     args: &str,
-    judgement: &'g mut Judgement,
-    touched: &'g mut Touched,
 ) -> Result<Broker<'g>, Problem> {
+    let Passage { context, record, judgement, touched, .. } = passage;
+    let core = &context.core;
     let subject =
         Subject { call: record.id(), session: record.session(), tool_digest: &wasm.component.digest, args };
     let token = core.call_tokens.mint(permit, subject, wasm.limits.wall_time)?;
-    Ok(Broker::new(&core.project, core.call_tokens.redeem(&token, subject)?, wasm.limits, judgement, touched))
+    Ok(Broker::new(
+        context.project(),
+        context.tree(),
+        core.call_tokens.redeem(&token, subject)?,
+        wasm.limits,
+        judgement,
+        touched,
+    ))
 }
 
 pub(super) fn result(

@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
+use paperclip_audit::Log;
+
 use super::Core;
 use super::record;
 use crate::error::Error;
 use crate::files::journal::Locked;
+use crate::state::State;
 
-pub(super) fn if_interrupted(core: &Arc<Core>) -> Result<(), Error> {
+pub(super) fn before_a_call(core: &Arc<Core>) -> Result<(), Error> {
+    core.log.check_healthy()?;
     if core.journal.is_abandoned()? { lock(core).map(drop) } else { Ok(()) }
 }
 
@@ -20,13 +24,11 @@ pub(super) fn lock(core: &Arc<Core>) -> Result<Locked<'_>, Error> {
         }
         drop(journal);
         // The interrupted call may have had grants that this policy's ceiling does not cover.
-        let shared = Arc::clone(core);
-        core.sandbox.launcher.keeper.unconfined(move || recover(&shared))??;
+        core.unconfined(|core| settle(&mut core.journal.lock()?, &core.log, &core.state))?;
     }
 }
 
-fn recover(core: &Core) -> Result<(), Error> {
-    let mut journal = core.journal.lock()?;
+pub(crate) fn settle(journal: &mut Locked, log: &Log, state: &State) -> Result<(), Error> {
     let Some((origin, committed)) = journal.unfinished() else { return Ok(()) };
     let recovered = journal.recover();
     let action = match (&recovered, committed) {
@@ -35,6 +37,10 @@ fn recover(core: &Core) -> Result<(), Error> {
         (Err(Error::Conflict(_)), _) => "conflict",
         (Err(_), _) => return recovered,
     };
-    record::recovery(&core.log, &origin, action)?;
-    recovered.and_then(|()| journal.finish())
+    record::recovery(log, &origin, action)?;
+    recovered?;
+    if !committed && let Some(store) = state.existing_store()? {
+        store.drop_undo(&origin.call)?;
+    }
+    journal.finish()
 }

@@ -8,14 +8,15 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Core;
-use super::call::{self, Answered, Mode, pipeline};
+use super::call::{Answered, pipeline, wait};
+use super::context::{Context, Mode};
 use super::record::Author;
 use crate::error::{Error, Problem};
 use crate::formats::{self, Format};
 use crate::report::{CallReport, Report, Verdicts};
-use crate::tokens::session::{Identity, TokenRequest};
-use crate::tools::{Manifest, Tool};
-use crate::validator::{Call, Plan};
+use crate::tokens::session::{Identity, TokenRequest, this_user};
+use crate::tools::Manifest;
+use crate::validator::Plan;
 
 /// Who is calling, and in which session. Only the operator or the embedder chooses these, never a planner.
 #[derive(Clone, Default)]
@@ -34,7 +35,7 @@ pub struct Session(Arc<Caller>);
 
 struct Caller {
     core: Arc<Core>,
-    author: Author,
+    author: Arc<Author>,
     identity: Mutex<Arc<Identity>>,
     /// False for a token that was given, which only its issuer can replace.
     renews: bool,
@@ -91,6 +92,13 @@ impl Session {
         std::iter::from_fn(step).flatten()
     }
 
+    /// Runs a whole plan and applies none of it. Each call sees the files as those before it would have left them.
+    ///
+    /// A call that would be done or held is `previewed`, and no budget is spent. Functions are not called.
+    pub fn dry_run(&self, planner_output: impl AsRef<[u8]>) -> Result<Report, Error> {
+        self.pass(self.parse(planner_output.as_ref())?, Mode::Preview)?.wait()
+    }
+
     /// The verdicts that [`run`](Self::run) would give each call now. It is logged, and changes nothing.
     ///
     /// Wasm tools do run, in the sandbox, since what they would write is judged too. Functions are not called.
@@ -106,13 +114,12 @@ impl Session {
 
     /// The tools that this caller could be permitted.
     pub fn tools(&self) -> Vec<&Manifest> {
-        self.offered().into_iter().map(|tool| &tool.manifest).collect()
+        self.offered().into_iter().map(|(manifest, _)| manifest).collect()
     }
 
     /// Those tools as the value of `tools` in a request to this vendor's API.
     pub fn tool_definitions(&self, format: Format) -> Value {
-        let offered =
-            self.offered().into_iter().map(|tool| tool.manifest.definition(tool.digest().is_some()));
+        let offered = self.offered().into_iter().map(|(manifest, sandboxed)| manifest.definition(sandboxed));
         formats::definitions(format, &offered.collect::<Vec<_>>())
     }
 
@@ -133,59 +140,48 @@ impl Session {
                 mint(&core, caller, session)?
             }
         };
-        let (author, renews) = (Author::of(&identity, &core.state)?, options.token.is_none());
+        let (author, renews) = (Arc::new(Author::of(&identity, &core.state)?), options.token.is_none());
         drop(author.token(&core.log, &identity, renews)?);
         Ok(Self(Arc::new(Caller { core, author, identity: Mutex::new(Arc::new(identity)), renews })))
     }
 
-    fn parse(&self, input: &[u8]) -> Result<Plan, Error> {
+    pub(super) fn parse(&self, input: &[u8]) -> Result<Plan, Error> {
         let Caller { core, author, .. } = &*self.0;
         core.validator.parse(input).map_err(|problem| author.refusal(&core.log, problem, Some(input)))
     }
 
-    fn pass(&self, plan: Plan, mut mode: Mode) -> Result<Submitted, Error> {
-        let (core, identity) = (&self.0.core, self.current_identity()?);
-        let mut calls = Vec::with_capacity(plan.calls.len());
+    pub(super) fn context(&self, mode: Mode) -> Result<Context, Error> {
+        Context::new(&self.0.core, Arc::clone(&self.0.author), self.current_identity()?, mode)
+    }
+
+    fn pass(&self, plan: Plan, mode: Mode) -> Result<Submitted, Error> {
+        let (mut context, mut calls) = (self.context(mode)?, Vec::with_capacity(plan.calls.len()));
         for call in plan.calls {
-            let answered = self.pass_call(Arc::clone(&identity), call, mode);
-            let answered = answered.map_err(|error| error.after(Answered::with_effects(&calls)))?;
-            if mode == Mode::Apply && !answered.is_done() {
-                mode = Mode::AfterSetback;
-            }
+            let (next, answered) =
+                context.pass(call).map_err(|error| error.after(Answered::with_effects(&calls)))?;
+            context = next;
             calls.push(answered);
         }
-        Ok(Submitted { core: Arc::clone(core), format: plan.format, request_id: plan.request_id, calls })
+        Ok(Submitted { core: context.core, format: plan.format, request_id: plan.request_id, calls })
     }
 
     /// Takes the plans that the pipeline answers off the front. Whatever stops it, the ordinary way will meet too.
     fn pass_leading_reads(&self, plans: &mut VecDeque<Result<Plan, Error>>) -> Vec<Result<Submitted, Error>> {
-        if plans.len() < 2 {
-            return Vec::new();
-        }
-        let (caller, identity) = (Arc::clone(&self.0), Arc::clone(&self.0.identity.lock()));
+        let may_try = plans.len() > 1 && self.0.identity.lock().check_current().is_ok();
+        let Some(Ok(context)) = may_try.then(|| self.context(Mode::Apply)) else { return Vec::new() };
         let single_call = |plan: &Result<Plan, Error>| match plan.as_ref().ok()?.calls.as_slice() {
             [call] => Some(call.clone()),
             _ => None,
         };
-        if identity.check_current().is_err() {
-            return Vec::new();
-        }
         let calls = plans.iter().map_while(single_call).collect();
-        let pass = move || pipeline::pass_leading(&caller.core, &caller.author, &identity, calls);
-        let answered = self.0.core.threads.confined(pass).flatten().unwrap_or_default();
+        let threads = Arc::clone(&context.in_force.threads);
+        let answered =
+            threads.confined(move || pipeline::pass_leading(&context, calls)).flatten().unwrap_or_default();
         let submitted = |(plan, answered): (Result<Plan, Error>, Answered)| {
             let Plan { format, request_id, .. } = plan?;
             Ok(Submitted { core: Arc::clone(&self.0.core), format, request_id, calls: vec![answered] })
         };
         plans.drain(..answered.len()).zip(answered).map(submitted).collect()
-    }
-
-    /// A Wasm tool's files are served from a thread under Landlock. A function stays on its embedder's thread.
-    fn pass_call(&self, identity: Arc<Identity>, call: Call, mode: Mode) -> Result<Answered, Error> {
-        let (core, caller) = (&self.0.core, Arc::clone(&self.0));
-        let is_wasm = core.tools.get(&call.tool).is_some_and(|tool| tool.digest().is_some());
-        let pass = move || call::pass(&caller.core, &caller.author, &identity, call, mode);
-        if is_wasm { core.threads.confined(pass)? } else { pass() }
     }
 
     fn current_identity(&self) -> Result<Arc<Identity>, Error> {
@@ -202,8 +198,16 @@ impl Session {
         Ok(Arc::clone(&identity))
     }
 
-    fn offered(&self) -> Vec<&Tool> {
-        self.0.core.tools_for(&self.0.identity.lock()).collect()
+    /// Each with whether it is kept from the outside world.
+    fn offered(&self) -> Vec<(&Manifest, bool)> {
+        let (core, identity) = (&self.0.core, Arc::clone(&self.0.identity.lock()));
+        let Ok(in_force) = core.in_force() else { return Vec::new() };
+        let policy = &in_force.project.policy;
+        let mut offered: Vec<_> =
+            core.tools_for(policy, &identity).map(|tool| (&tool.manifest, tool.digest().is_some())).collect();
+        let may_be_held = offered.iter().any(|(tool, _)| policy.can_ask(&tool.name));
+        offered.extend(may_be_held.then(|| (&*wait::MANIFEST, true)));
+        offered
     }
 }
 
@@ -211,8 +215,11 @@ impl Submitted {
     /// Returns once the records are on disk, with those of every plan submitted so far.
     pub fn wait(self) -> Result<Report, Error> {
         let with_effects = Answered::with_effects(&self.calls);
-        let calls =
-            self.calls.into_iter().map(|answered| answered.sync(&self.core)).collect::<Result<_, _>>();
+        let calls = self
+            .calls
+            .into_iter()
+            .map(|answered| Ok(answered.sync(&self.core)?.0))
+            .collect::<Result<_, Error>>();
         let calls = calls.map_err(|error| error.after(with_effects))?;
         Ok(Report { calls, format: self.format, request_id: self.request_id })
     }
@@ -240,9 +247,4 @@ fn accept(core: &Core, token: &str, options: &SessionOptions) -> Result<Identity
 fn mint(core: &Core, caller: String, session: String) -> Result<Identity, Error> {
     let issued = core.session_tokens.issue(&TokenRequest::new(caller, ["tool:*"]), session)?;
     core.session_tokens.verify(&issued.token).map_err(Error::Refused)
-}
-
-fn this_user() -> String {
-    let id = nix::unistd::geteuid();
-    nix::unistd::User::from_uid(id).ok().flatten().map_or_else(|| format!("uid-{id}"), |user| user.name)
 }

@@ -41,6 +41,11 @@ impl Pool {
         drop(retired);
     }
 
+    pub(crate) fn retire_all(&self) {
+        let retired = std::mem::take(&mut *self.0.lock());
+        drop(retired);
+    }
+
     pub(crate) fn retire_idle(&self) {
         let retired: Vec<_> =
             self.0.lock().extract_if(.., |idle| idle.since.elapsed() > RETIRE_AFTER).collect();

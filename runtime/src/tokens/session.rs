@@ -5,7 +5,9 @@ use std::time::Duration;
 use aws_lc_rs::signature::KeyPair;
 use glob::Pattern;
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation, get_current_timestamp};
+use paperclip_guardrails::Caller;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::{ISSUER, expired, refusal, refused, strict};
 use crate::digest;
@@ -17,6 +19,7 @@ const DEFAULT_LIFETIME: Duration = Duration::from_secs(15 * 60);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 const LONGEST_TOKEN: usize = 8 << 10;
 const LONGEST_SUBJECT: usize = 256;
+const STANDARD_CLAIMS: [&str; 9] = ["iss", "aud", "sub", "sid", "jti", "scope", "iat", "nbf", "exp"];
 
 /// What to put in a token.
 ///
@@ -37,13 +40,21 @@ pub struct TokenRequest {
     pub lifetime: Duration,
     /// A session to bind the token to. By default it is the subject's own.
     pub session: Option<String>,
+    /// Claims of your own, such as a team, which a rule's `when` sees in `caller.claims`.
+    pub claims: Map<String, Value>,
 }
 
 impl TokenRequest {
     /// A request with the default lifetime and session.
     pub fn new(subject: impl Into<String>, scopes: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let scopes = scopes.into_iter().map(Into::into).collect();
-        Self { subject: subject.into(), scopes, lifetime: DEFAULT_LIFETIME, session: None }
+        Self {
+            subject: subject.into(),
+            scopes,
+            lifetime: DEFAULT_LIFETIME,
+            session: None,
+            claims: Map::new(),
+        }
     }
 }
 
@@ -65,14 +76,15 @@ pub struct IssuedToken {
     pub expires: u64,
 }
 
-/// What a token that has been checked says. Only [`SessionTokens::verify`] makes one.
+/// What a token that has been checked says. Only [`SessionTokens::verify`] makes one, or a held call's claims.
 pub(crate) struct Identity {
     claims: Claims,
+    caller: Caller,
     tools: Vec<Pattern>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Claims {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Claims {
     iss: String,
     aud: String,
     sub: String,
@@ -83,6 +95,8 @@ struct Claims {
     iat: u64,
     nbf: u64,
     exp: u64,
+    #[serde(flatten)]
+    own: Map<String, Value>,
 }
 
 pub(crate) struct SessionTokens {
@@ -133,9 +147,15 @@ impl SessionTokens {
             iat: now,
             nbf: now,
             exp: now + request.lifetime.as_secs(),
+            own: request.claims.clone(),
         };
         let token = jsonwebtoken::encode(&Header::new(Algorithm::EdDSA), &claims, &self.signing)
             .map_err(|error| Error::Config(format!("cannot sign a token: {error}")))?;
+        if token.len() > LONGEST_TOKEN {
+            return Err(Error::Config(format!(
+                "a token has at most {LONGEST_TOKEN} bytes; give it fewer claims"
+            )));
+        }
         let Claims { sub: subject, sid: session, jti: id, exp: expires, .. } = claims;
         Ok(IssuedToken { token, id, subject, session, scopes: request.scopes.clone(), expires })
     }
@@ -149,13 +169,32 @@ impl SessionTokens {
         if claims.exp.saturating_sub(claims.nbf) > LONGEST_LIFETIME.as_secs() {
             return Err(refused("token_malformed", "lasts too long"));
         }
-        let globs = claims.scope.split(' ').filter_map(|scope| scope.strip_prefix("tool:"));
-        let identity = Identity { tools: globs.filter_map(|glob| Pattern::new(glob).ok()).collect(), claims };
+        let identity = Identity::of(claims);
         identity.check_current().map(|()| identity)
     }
 }
 
 impl Identity {
+    pub(crate) fn of(claims: Claims) -> Self {
+        let scopes: Vec<_> = claims.scope.split(' ').map(str::to_owned).collect();
+        let globs = scopes.iter().filter_map(|scope| scope.strip_prefix("tool:"));
+        let tools = globs.filter_map(|glob| Pattern::new(glob).ok()).collect();
+        Self {
+            caller: Caller { subject: claims.sub.clone(), scopes, claims: claims.own.clone() },
+            tools,
+            claims,
+        }
+    }
+
+    pub(crate) fn claims(&self) -> &Claims {
+        &self.claims
+    }
+
+    /// As the policy sees it.
+    pub(crate) fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
     pub(crate) fn check_current(&self) -> Result<(), Problem> {
         if get_current_timestamp() < self.claims.exp { Ok(()) } else { Err(expired()) }
     }
@@ -198,6 +237,8 @@ fn check(request: &TokenRequest) -> Result<(), Error> {
         format!("a subject is one line of 1 to {LONGEST_SUBJECT} bytes")
     } else if let Some(scope) = request.scopes.iter().find(|scope| !is_scope(scope)) {
         format!("{} is not a scope. Give each by itself, as `tool:GLOB`, `approve` or `audit`", quoted(scope))
+    } else if let Some(name) = request.claims.keys().find(|name| STANDARD_CLAIMS.contains(&name.as_str())) {
+        format!("`{name}` is a claim that Paperclip sets; choose another name")
     } else if request.scopes.is_empty() {
         "a token needs a scope, such as `tool:*`".to_owned()
     } else if request.lifetime < Duration::from_secs(1) || request.lifetime > LONGEST_LIFETIME {
@@ -206,4 +247,9 @@ fn check(request: &TokenRequest) -> Result<(), Error> {
         return Ok(());
     };
     Err(Error::Config(mistake))
+}
+
+pub(crate) fn this_user() -> String {
+    let id = nix::unistd::geteuid();
+    nix::unistd::User::from_uid(id).ok().flatten().map_or_else(|| format!("uid-{id}"), |user| user.name)
 }

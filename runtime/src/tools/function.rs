@@ -44,17 +44,7 @@ impl Function {
         input_schema: Value,
         body: impl Fn(Args) -> Result<Output, Box<dyn Error + Send + Sync>> + Send + Sync + 'static,
     ) -> Self {
-        let manifest = Manifest {
-            name: name.into(),
-            title: None,
-            description: description.into(),
-            input_schema,
-            output_schema: None,
-            paths: None,
-            read_only: false,
-            destructive: None,
-            idempotent: None,
-        };
+        let manifest = Manifest::new(name.into(), description.into(), input_schema);
         let typed = move |args: &Value| Ok(serde_json::to_value(body(Args::deserialize(args)?)?)?);
         let body =
             move |args: &Value| typed(args).map_err(|error: Box<dyn Error + Send + Sync>| error.to_string());

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use paperclip_guardrails::{Access, ToolShape};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -65,7 +66,38 @@ pub(super) fn parse(text: &str) -> Result<Vec<Manifest>, String> {
     Ok(file.tools)
 }
 
+impl PathAccess {
+    pub(crate) fn as_accesses(self, of_folder: bool) -> &'static [Access] {
+        match self {
+            Self::Read if of_folder => &[Access::List],
+            Self::Read => &[Access::Read],
+            Self::Write => &[Access::Write],
+            Self::ReadWrite => &[Access::Write, Access::Read],
+        }
+    }
+}
+
 impl Manifest {
+    /// One that declares nothing more, and so may change anything.
+    pub(crate) fn new(name: String, description: String, input_schema: Value) -> Self {
+        let (title, output_schema, paths, destructive, idempotent) = (None, None, None, None, None);
+        Self {
+            name,
+            title,
+            description,
+            input_schema,
+            output_schema,
+            paths,
+            read_only: false,
+            destructive,
+            idempotent,
+        }
+    }
+
+    pub(crate) fn shape(&self) -> ToolShape<'_> {
+        ToolShape { name: &self.name, input_schema: &self.input_schema }
+    }
+
     pub(super) fn check(&self) -> Result<(), String> {
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
         if !(1..=64).contains(&self.name.len()) || !self.name.bytes().all(allowed) {

@@ -11,10 +11,11 @@ use rustix::buffer::spare_capacity;
 use serde_bytes::ByteBuf;
 
 use super::{Broker, Purpose, Refusal};
-use crate::files::disk::{kind_of, not_a_file};
+use crate::files::disk::{Stamp, not_a_file};
 use crate::files::hard_links::{RestrictedFiles, has_several_names};
+use crate::files::layer::Location;
 use crate::files::resolve::{LastLink, Place};
-use crate::files::staging::Location;
+use crate::files::tree::Opened;
 use crate::judgement::accessing_target;
 use crate::sandbox::protocol::{Entry, Kind, Metadata};
 
@@ -57,25 +58,17 @@ impl Broker<'_> {
             let since = time.ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
             since.and_then(|since| since.as_nanos().try_into().ok()).unwrap_or_default()
         };
-        let staged = |kind, size, mode| {
+        let entry = self.staging.view().entry(&place.real)?.ok_or(io::ErrorKind::NotFound)?;
+        let (kind, size) = (entry.kind(), entry.size());
+        let Some(found) = entry.on_disk() else {
+            let usual = if kind == Kind::Folder { 0o755 } else { 0o644 };
+            let mode = entry.permissions().map_or(usual, |kept| kept.mode);
             let now = nanoseconds(Ok(SystemTime::now()));
-            Ok(Metadata { kind, size, mode, created: now, modified: now, accessed: now })
-        };
-        let found = match self.staging.locate(&place.real) {
-            Location::Disk(path) => self.project.disk.metadata(&path)?.ok_or(io::ErrorKind::NotFound)?,
-            Location::File(file) => {
-                return staged(
-                    Kind::File,
-                    file.bytes.len() as u64,
-                    file.permissions.map_or(0o644, |kept| kept.mode),
-                );
-            }
-            Location::Folder => return staged(Kind::Folder, 0, 0o755),
-            Location::Missing => return Err(io::ErrorKind::NotFound.into()),
+            return Ok(Metadata { kind, size, mode, created: now, modified: now, accessed: now });
         };
         Ok(Metadata {
-            kind: kind_of(found.file_type()),
-            size: found.size(),
+            kind,
+            size,
             mode: found.mode() & 0o7777,
             created: nanoseconds(found.created()),
             modified: nanoseconds(found.modified()),
@@ -92,7 +85,7 @@ impl Broker<'_> {
         }
         let named = self.project.names.absolute(given)?;
         let mut entries = Vec::new();
-        for (name, kind) in self.staging.list(&place.real)? {
+        for (name, kind) in self.staging.view().list(&place.real)? {
             let access = if kind == Kind::Folder { Access::List } else { Access::Read };
             let readable = |path: &Path| {
                 self.project.judge_name(&self.grants.rules, path, access).effect <= self.grants.readable
@@ -129,25 +122,30 @@ impl Broker<'_> {
             *room = room.checked_sub(wanted).ok_or_else(too_large)?;
             usize::try_from(wanted).map_err(|_| too_large())
         };
-        let on_disk = match self.staging.locate(&place.real) {
-            Location::Disk(path) => path.into_owned(),
-            Location::File(file) => {
-                let rest = usize::try_from(offset).ok().and_then(|offset| file.bytes.get(offset..));
-                let wanted = claim(file.bytes.len() as u64)?;
-                return Ok(rest.and_then(|rest| rest.get(..wanted)).unwrap_or_default().to_vec().into());
-            }
-            Location::Folder | Location::Missing => return Err(io::ErrorKind::NotFound.into()),
+        let below = match self.staging.layer.locate(place.real.as_path().into()) {
+            Location::Below(path) => Some(path),
+            Location::Staged(_) | Location::Missing => None,
         };
-        let (file, metadata) = self.project.disk.open_file(&on_disk)?;
-        if has_several_names(&metadata) {
-            self.judge_other_names(&place.real, &metadata)?;
+        let bytes = match self.staging.view().open(&place.real)? {
+            Opened::Staged(bytes) => {
+                let rest = usize::try_from(offset).ok().and_then(|offset| bytes.get(offset..));
+                let wanted = claim(bytes.len() as u64)?;
+                rest.and_then(|rest| rest.get(..wanted)).unwrap_or_default().to_vec()
+            }
+            Opened::Disk(file, metadata) => {
+                if has_several_names(&metadata) {
+                    self.judge_other_names(&place.real, &metadata)?;
+                }
+                if let Some(below) = below.as_ref().filter(|_| self.grants.writes) {
+                    self.staging.depend_on(below, Some(Stamp::of(&metadata)));
+                }
+                read_at(&file, offset, claim(metadata.size())?)?
+            }
+        };
+        if let Some(below) = below {
+            self.read_named_file |= self.grants.name(&place.real);
+            self.touched.opened.insert(self.project.names.display(&below));
         }
-        if self.grants.writes {
-            self.staging.depend_on(&on_disk, Some(&metadata));
-        }
-        let bytes = read_at(&file, offset, claim(metadata.size())?)?;
-        self.read_named_file |= self.grants.name(&place.real);
-        self.touched.opened.insert(self.project.names.display(&on_disk));
         Ok(bytes.into())
     }
 

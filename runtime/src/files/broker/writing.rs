@@ -94,7 +94,7 @@ impl Broker<'_> {
     fn remove(&mut self, given: &str, recursive: bool) -> Result<(), Refusal> {
         let place = self.admit_to_displace(given)?;
         let kind = place.kind.ok_or(io::ErrorKind::NotFound)?;
-        if kind == Kind::Folder && !recursive && !self.staging.list(&place.real)?.is_empty() {
+        if kind == Kind::Folder && !recursive && !self.staging.view().list(&place.real)?.is_empty() {
             return Err(io::ErrorKind::DirectoryNotEmpty.into());
         }
         self.charge_for_path(&place.real)?;
@@ -125,7 +125,7 @@ impl Broker<'_> {
                 .into());
             }
             Some(Kind::Folder) if !moves_folder => return Err(io::ErrorKind::IsADirectory.into()),
-            Some(Kind::Folder) if !self.staging.list(&target.real)?.is_empty() => {
+            Some(Kind::Folder) if !self.staging.view().list(&target.real)?.is_empty() => {
                 return Err(io::ErrorKind::DirectoryNotEmpty.into());
             }
             Some(Kind::File | Kind::Link | Kind::Other) if moves_folder => {
@@ -134,7 +134,7 @@ impl Broker<'_> {
             _ => {}
         }
         self.make_way_to(&target)?;
-        let moved_along = self.staging.staged_inside(&source.real).count() as u64;
+        let moved_along = self.staging.layer.inside(&source.real).count() as u64;
         self.charge(moved_along.saturating_mul(target.real.as_os_str().len() as u64))?;
         self.charge_for_path(&target.real)?;
         Ok(self.staging.rename(&source.real, &target.real)?)
@@ -155,7 +155,7 @@ impl Broker<'_> {
         }
         let mut missing = Vec::new();
         for folder in target.real.ancestors().skip(1) {
-            match self.staging.kind(folder)? {
+            match self.staging.view().kind(folder)? {
                 None => missing.push(folder),
                 Some(Kind::Folder) => break,
                 Some(_) => return Err(io::ErrorKind::NotADirectory.into()),

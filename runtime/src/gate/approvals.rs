@@ -1,0 +1,72 @@
+//! Answering a held call through the gate that can carry it out.
+
+use std::sync::Arc;
+
+use super::context::{Context, Mode};
+use super::record::Author;
+use super::{Core, Gate, call, recover};
+use crate::approval::{Approval, Approver, Outcome};
+use crate::error::{Error, Problem, quoted};
+use crate::report::{CallReport, Status};
+use crate::tokens::session::Identity;
+
+impl Gate {
+    /// Applies exactly the changes that were held, or calls the function that was. The log says who approved.
+    ///
+    /// The call is judged again under the current policy, and fails with `conflict` if a target has changed since.
+    /// Whatever comes of that, the approval is used up.
+    pub fn approve(&self, id: &str, approver: &Approver) -> Result<CallReport, Error> {
+        let (id, approver) = (id.to_owned(), approver.clone());
+        self.0.unconfined(move |core| approve(core, &id, &approver))
+    }
+
+    /// [`State::deny`](crate::State::deny), from any thread.
+    pub fn deny(&self, id: &str, approver: &Approver, note: Option<&str>) -> Result<Approval, Error> {
+        let (id, approver, note) = (id.to_owned(), approver.clone(), note.map(str::to_owned));
+        self.0.unconfined(move |core| core.state.deny(&id, &approver, note.as_deref()))
+    }
+
+    /// [`State::approval`](crate::State::approval), from any thread.
+    pub fn approval(&self, id: &str) -> Result<Approval, Error> {
+        let id = id.to_owned();
+        self.0.unconfined(move |core| core.state.approval_in(core.store()?, &id))
+    }
+
+    /// Whether a door may ask for approval through its client, if the operator has said.
+    pub fn asks_through_client(&self) -> Option<bool> {
+        self.0.config.approvals.through_client
+    }
+}
+
+fn approve(core: &Arc<Core>, id: &str, approver: &Approver) -> Result<CallReport, Error> {
+    recover::before_a_call(core)?;
+    let store = core.store()?;
+    let approval = core.state.approval_in(store, id)?;
+    let tool = approval.call.tool.clone();
+    if !approval.origin.configuration.is_same_as(&core.config.provenance()) {
+        return Err(Error::Config(format!(
+            "call {id} was held under another configuration; approve it under that"
+        )));
+    }
+    if core.tools.get(&tool).is_none() {
+        let remedy = "approve it through the program that has that tool";
+        return Err(Error::Config(format!("call {id} is to {}, which is not here; {remedy}", quoted(&tool))));
+    }
+    let identity = Identity::of(approval.origin.identity.clone());
+    let author = Arc::new(Author::of(&identity, &core.state)?);
+    let context = Context::new(core, Arc::clone(&author), Arc::new(identity), Mode::Apply)?;
+
+    let held = approval.claim(store, &core.log, &author, approver, Ok(()))?;
+    let answered = context.on_thread_for(&tool, move |context| call::resume(&context, approval, held))?;
+    let with_effects = call::Answered::with_effects(std::slice::from_ref(&answered));
+    let concluded = answered.sync(core).and_then(|(report, _)| {
+        let code = report.error.as_ref().map_or(report.status.as_str(), |error| &error.code);
+        let error = report.output.is_none().then(|| Problem::new(code, report.text_for_planner()));
+        // A preview's text is whole only as the error of a call that was stopped.
+        let status = if report.status == Status::Previewed { Status::Blocked } else { report.status };
+        Outcome { status, output: report.output.clone(), error }
+            .store(store, author.keys(), id)
+            .map(|()| report)
+    });
+    concluded.map_err(|error| error.after(with_effects))
+}

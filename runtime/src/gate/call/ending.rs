@@ -1,0 +1,134 @@
+//! How a call ended, and from that its report.
+
+use serde_json::Value;
+
+use super::hold::ToHold;
+use crate::error::{Error, Problem};
+use crate::files::changes::Listed;
+use crate::files::layer::Layer;
+use crate::gate::Core;
+use crate::gate::context::Mode;
+use crate::gate::evidence::Evidence;
+use crate::gate::execute::Failure;
+use crate::gate::record::Recording;
+use crate::judgement::Judgement;
+use crate::report::{CallReport, Status};
+use crate::validator::Call;
+
+/// A call that is over. Nothing can be read from it until its record is on disk.
+#[must_use]
+pub(in crate::gate) struct Answered {
+    pub(super) call: Call,
+    pub(super) log_id: String,
+    pub(super) mode: Mode,
+    pub(super) judgement: Judgement,
+    pub(super) ending: Ending,
+    pub(super) redacted: Vec<String>,
+    pub(super) evidence: Option<Box<Evidence>>,
+    pub(super) record: Recording,
+}
+
+pub(in crate::gate) struct Ending {
+    pub(in crate::gate) status: Status,
+    pub(in crate::gate) output: Option<Value>,
+    pub(in crate::gate) failure: Option<Failure>,
+    pub(in crate::gate) changes: Vec<Listed>,
+    pub(in crate::gate) approval: Option<String>,
+    /// To be stored once the outcome is on disk, so that no approval can come before it in the log.
+    pub(super) to_hold: Option<Box<ToHold>>,
+    /// What a preview leaves for the calls after it.
+    pub(super) layer: Option<Layer>,
+    /// Whether it may have changed something, and so must not simply be sent again.
+    pub(super) took_effect: bool,
+    /// Whether the failure says all that the planner needs.
+    pub(super) failure_stands_alone: bool,
+}
+
+impl Ending {
+    pub(super) fn new(status: Status) -> Self {
+        Self {
+            status,
+            output: None,
+            failure: None,
+            changes: Vec::new(),
+            approval: None,
+            to_hold: None,
+            layer: None,
+            took_effect: false,
+            failure_stands_alone: false,
+        }
+    }
+
+    pub(super) fn done(output: Value) -> Self {
+        Self { output: Some(output), ..Self::new(Status::Done) }
+    }
+
+    pub(super) fn blocked(problem: Problem) -> Self {
+        Self { failure: Some(problem.into()), ..Self::new(Status::Blocked) }
+    }
+
+    /// For a function whose result is blocked, when it is too late to block the call.
+    pub(super) fn withheld(judgement: &Judgement) -> Self {
+        let why = format!(
+            "The call was made, so do not repeat it, but its result is withheld. {}",
+            judgement.reason()
+        );
+        Self { failure_stands_alone: true, ..Self::blocked(Problem::new("result_withheld", why)) }
+    }
+
+    pub(super) fn failed(failure: Failure) -> Self {
+        Self { failure: Some(failure), ..Self::new(Status::Failed) }
+    }
+
+    pub(super) fn skipped() -> Self {
+        let why = "Skipped, and nothing was changed, because an earlier call was not done. Send it again if it is still right.";
+        Self { failure: Some(Problem::new("skipped", why).into()), ..Self::new(Status::Skipped) }
+    }
+}
+
+impl Answered {
+    /// Whether the later calls of its plan must change nothing.
+    pub(in crate::gate) fn is_setback(&self) -> bool {
+        match self.mode {
+            Mode::Apply => self.ending.status != Status::Done,
+            Mode::Preview => !matches!(self.ending.status, Status::Done | Status::Previewed),
+            Mode::Check | Mode::Trial => false,
+        }
+    }
+
+    pub(in crate::gate) fn take_layer(&mut self) -> Option<Layer> {
+        self.ending.layer.take()
+    }
+
+    /// The ids of those of `calls` that took effect.
+    pub(in crate::gate) fn with_effects(calls: &[Self]) -> Vec<String> {
+        calls.iter().filter(|it| it.ending.took_effect).map(|it| it.call.id.clone()).collect()
+    }
+
+    pub(in crate::gate) fn sync(self, core: &Core) -> Result<(CallReport, Option<Box<Evidence>>), Error> {
+        let Self { call, log_id, mode, judgement, ending, redacted, evidence, record } = self;
+        let (status, permitted) = (ending.status, judgement.permits());
+        let quotes_tool = ending.failure.as_ref().is_some_and(|failure| failure.quotes_tool);
+        let changes = ending.changes.into_iter().filter(|_| status != Status::Blocked);
+        let report = CallReport {
+            receipt: record.sync(&core.log)?.into_receipt(),
+            id: call.id,
+            tool: call.tool,
+            args: call.args,
+            planner_gave_id: call.planner_gave_id,
+            verdict: judgement.effect,
+            reason: judgement.reason(),
+            rule: judgement.rule,
+            status,
+            output: ending.output,
+            withholds_error: quotes_tool && !(permitted && mode == Mode::Apply),
+            error_stands_alone: ending.failure_stands_alone || (permitted && status != Status::Blocked),
+            error: ending.failure.map(|failure| failure.problem),
+            redacted,
+            changes: changes.map(|listed| listed.change).collect(),
+            approval: ending.approval,
+            log_id,
+        };
+        Ok((report, evidence))
+    }
+}

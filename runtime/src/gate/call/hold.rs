@@ -1,0 +1,177 @@
+//! Holding a call for a person, and taking it up again once it is approved.
+
+use jiff::Timestamp;
+use paperclip_guardrails::Access;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Answered, Ending, Passage};
+use crate::approval::{Approval, HeldCall, Origin, REMEMBERED_FOR};
+use crate::error::{Error, Problem};
+use crate::files::changes::Changes;
+use crate::files::held::{HeldChanges, changed_since};
+use crate::files::review::Review;
+use crate::gate::context::Context;
+use crate::gate::decide::{Permit, Sight};
+use crate::gate::execute::Failure;
+use crate::limits::Limits;
+use crate::report::Status;
+use crate::store::{Sealed, Slot, Store, Waiting};
+use crate::tools::Code;
+use crate::validator::Call;
+
+const MOST_WAITING_IN_A_SESSION: usize = 100;
+const MOST_BYTES_WAITING_IN_A_SESSION: u64 = 512 << 20;
+
+/// What a run left. It is empty for a function, which has yet to run.
+#[derive(Serialize, Deserialize)]
+struct Held {
+    /// As JSON.
+    output: Option<String>,
+    redacted: Vec<String>,
+    changes: HeldChanges,
+}
+
+pub(super) struct ToHold {
+    waiting: Waiting,
+    summary: Sealed,
+    held: Sealed,
+}
+
+impl Passage<'_> {
+    pub(super) fn hold(&self, call: &Call, output: Option<&Value>, changes: Changes) -> Ending {
+        match self.prepare_to_hold(call, output, &changes) {
+            Ok((id, to_hold)) => Ending {
+                approval: Some(id),
+                to_hold,
+                changes: changes.listed,
+                ..Ending::new(Status::Pending)
+            },
+            Err(Error::Refused(problem)) => Ending::blocked(problem),
+            Err(error) => Ending::failed(error.into()),
+        }
+    }
+
+    /// A call that is waiting already keeps its id, so that sending it again asks nobody a second time.
+    fn prepare_to_hold(
+        &self,
+        call: &Call,
+        output: Option<&Value>,
+        changes: &Changes,
+    ) -> Result<(String, Option<Box<ToHold>>), Error> {
+        let (context, id, keys) = (self.context, self.record.id(), self.record.keys());
+        let (session, created) = (self.record.session(), Timestamp::now());
+        let held = Held {
+            output: output.map(Value::to_string),
+            redacted: self.redacted.clone(),
+            changes: HeldChanges::of(changes),
+        };
+        let (caller, targets) = (context.identity.subject(), self.facts.targets());
+        let configuration = context.core.config.provenance();
+        let identifying = (caller, &call.tool, call.args.to_string(), &targets, &configuration, &held);
+        let fingerprint = keys.hash_content(&postcard::to_stdvec(&identifying).unwrap_or_default());
+
+        let mut others = context.core.store()?.waiting(created)?;
+        others.retain(|other| other.session == session);
+        if let Some(same) = others.iter().find(|other| other.fingerprint == fingerprint) {
+            return Ok((same.id.clone(), None));
+        }
+        let expires = created + context.core.config.approvals.lifetime;
+        let summary = HeldCall {
+            id: id.to_owned(),
+            caller: caller.to_owned(),
+            session: session.to_owned(),
+            tool: call.tool.clone(),
+            args: call.args.clone(),
+            rule: self.judgement.rule.clone(),
+            reason: self.judgement.reason(),
+            has_run: output.is_some(),
+            opened: self.touched.opened.iter().cloned().collect(),
+            changes: changes.listed.iter().map(|listed| listed.change.clone()).collect(),
+            created,
+            expires,
+        };
+        let (identity, planners_id) = (context.identity.claims().clone(), call.id.clone());
+        let origin =
+            Origin { configuration, identity, planners_id, planner_gave_id: call.planner_gave_id, targets };
+        let summary = Slot::new(keys, "approval", id).seal(&(summary, origin))?;
+        let held = Slot::new(keys, "held call", id).seal_packed(&held)?;
+
+        let size = (summary.len() + held.len()) as u64;
+        let all_bytes = size + others.iter().map(|other| other.size).sum::<u64>();
+        if others.len() >= MOST_WAITING_IN_A_SESSION || all_bytes > MOST_BYTES_WAITING_IN_A_SESSION {
+            let why = "Too much of this session is waiting for approval. Ask the user to answer that first.";
+            return Err(Error::Refused(Problem::new("too_many_pending", why)));
+        }
+        let waiting = Waiting { id: id.to_owned(), session: session.to_owned(), fingerprint, size, expires };
+        Ok((id.to_owned(), Some(Box::new(ToHold { waiting, summary, held }))))
+    }
+
+    /// The run as it was held, judged again path by path.
+    fn take_up(
+        &mut self,
+        permit: Permit,
+        limits: Limits,
+        held: Held,
+        opened: &[String],
+    ) -> Result<(Value, Changes), Failure> {
+        let (project, grants) = (self.context.project(), permit.into_grants());
+        for shown in opened {
+            let verdict = project.judge_real(&grants.rules, &project.names.undisplay(shown), Access::List);
+            self.judgement.overrule(verdict, || "reading a file that this call read".into());
+            self.touched.opened.insert(shown.clone());
+        }
+        self.redacted = held.redacted;
+        let output = held.output.and_then(|output| serde_json::from_str(&output).ok());
+        let Self { record, judgement, touched, .. } = self;
+        let review = Review {
+            project,
+            grants,
+            keys: record.keys(),
+            judgement,
+            touched,
+            largest_loaded: limits.bytes_written,
+        };
+        let changes = held.changes.resume(project, |staging| review.judge(staging))?;
+        Ok((output.ok_or_else(|| changed_since("the tool"))?, changes))
+    }
+}
+
+impl ToHold {
+    pub(super) fn store(self, store: &dyn Store) -> Result<(), Error> {
+        let now = Timestamp::now();
+        store.sweep_approvals(now, now - REMEMBERED_FOR)?;
+        store.hold(&self.waiting, &self.summary, &self.held)?;
+        store.sync()
+    }
+}
+
+/// The rest of the way of a call that has been approved. A Wasm tool is not run again.
+pub(in crate::gate) fn resume(
+    context: &Context,
+    approval: Approval,
+    held: Sealed,
+) -> Result<Answered, Error> {
+    let Approval { call: HeldCall { id, tool, args, opened, has_run, .. }, origin, .. } = approval;
+    let held: Held = Slot::new(context.author.keys(), "held call", &id).open_packed(held)?;
+    let mut call =
+        Call { id: origin.planners_id, tool, args: args.clone(), planner_gave_id: origin.planner_gave_id };
+    let (mut passage, permit) = Passage::begin(context, &mut call, id, Sight::Approved);
+
+    let verdict = passage.record_verdict(&call, &call.args.to_string(), false)?;
+    let conflict = |what| Ending::failed(changed_since(what).into());
+    let ending = match permit {
+        Err(problem) => Ending::blocked(problem),
+        Ok(_) if passage.facts.targets() != origin.targets => conflict("where a path leads"),
+        Ok(_) if call.args != args => conflict("the tool's defaults"),
+        Ok(permit) => match &permit.tool().code {
+            Code::Wasm(wasm) => {
+                let ran = passage.take_up(permit, wasm.limits, held, &opened);
+                passage.settle(&call, ran)?
+            }
+            Code::Function(_) if has_run => conflict("the tool"),
+            Code::Function(body) => passage.call_function(&call, permit, body, verdict)?,
+        },
+    };
+    passage.close(call, ending)
+}

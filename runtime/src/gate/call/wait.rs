@@ -1,0 +1,125 @@
+//! How a planner learns what became of a call that was held. It is the gate's own tool, and can change nothing.
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use paperclip_guardrails::{Effect, Verdict};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Answered, Ending};
+use crate::approval::{Approval, ApprovalState, Outcome};
+use crate::error::{Error, Problem, quoted};
+use crate::files::touched::Touched;
+use crate::gate::context::{Context, Mode};
+use crate::gate::record::CallRecord;
+use crate::judgement::Judgement;
+use crate::report::Status;
+use crate::tools::Manifest;
+use crate::validator::Call;
+
+/// The tool that waits for a person's answer, and gives the held call's result. It is offered if a rule can ask.
+pub const WAIT_TOOL: &str = "wait_for_outcome";
+/// MCP clients commonly give up after a minute.
+const LONGEST_WAIT: u32 = 50;
+const USUAL_WAIT: u32 = 25;
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+
+pub(in crate::gate) static MANIFEST: LazyLock<Manifest> = LazyLock::new(|| {
+    let properties = json!({
+        "approval": {"type": "string", "description": "The id that the pending call gave."},
+        "seconds": {"type": "integer", "minimum": 0, "maximum": LONGEST_WAIT, "description": "How long to wait."},
+    });
+    let description = "Waits for a person to answer a call that is pending, and gives that call's result. \
+        It cannot give the answer itself. If the call is still pending, call this again or tell the user.";
+    let schema = json!({"type": "object", "properties": properties, "required": ["approval"]});
+    Manifest { read_only: true, ..Manifest::new(WAIT_TOOL.into(), description.into(), schema) }
+});
+
+#[derive(Deserialize)]
+struct Args {
+    approval: String,
+    seconds: Option<u32>,
+}
+
+pub(super) fn for_outcome(context: &Context, call: Call) -> Result<Answered, Error> {
+    let (judgement, ending) = match await_answer(context, &call) {
+        Ok(approval) => {
+            let mut judgement = Judgement::new(Verdict {
+                effect: Effect::Ask,
+                rule: approval.call.rule.as_deref(),
+                reason: None,
+            });
+            judgement.approved = approval.state == ApprovalState::Approved;
+            (judgement, Ending { failure_stands_alone: true, ..ending(approval) })
+        }
+        Err(problem) => (Judgement::refusal(&problem), Ending::blocked(problem)),
+    };
+    let (ids, mode) =
+        (CallRecord::new(&context.core.log, &context.author, context.core.new_call_id()), context.mode);
+    drop(ids.verdict(context, &call, &call.args.to_string(), &[], &judgement, false)?);
+    let record = ids.outcome(&judgement, &ending, &Touched::default(), &Default::default(), &[], mode)?;
+    Ok(Answered {
+        call,
+        log_id: ids.into_id(),
+        mode,
+        judgement,
+        ending,
+        redacted: Vec::new(),
+        evidence: None,
+        record,
+    })
+}
+
+fn await_answer(context: &Context, call: &Call) -> Result<Approval, Problem> {
+    let Args { approval: id, seconds } = Args::deserialize(&call.args).map_err(|_| {
+        let wanted = "an `approval` id, and perhaps a whole number of `seconds`";
+        Problem::new("invalid_arguments", format!("`{WAIT_TOOL}` takes {wanted}."))
+    })?;
+    let failed = |error: Error| Problem::from(&error);
+    let (store, identity) = (context.core.store().map_err(failed)?, &context.identity);
+    let own = || {
+        let stored = store.approval(&id).map_err(failed)?.filter(|it| it.session == identity.session());
+        let approval =
+            stored.map(|it| Approval::open(it, context.author.keys(), &id)).transpose().map_err(failed)?;
+        approval
+            .filter(|it| it.call.caller == identity.subject() && identity.may_run(&it.call.tool))
+            .ok_or_else(|| {
+                Problem::new("not_found", format!("No call of yours has the approval {}.", quoted(&id)))
+            })
+    };
+    let expires = own()?.call.expires;
+    let seconds =
+        if context.mode == Mode::Apply { seconds.unwrap_or(USUAL_WAIT).min(LONGEST_WAIT) } else { 0 };
+    let deadline = Instant::now() + Duration::from_secs(seconds.into());
+    while Instant::now() < deadline
+        && Timestamp::now() < expires
+        && !store.is_answered(&id).map_err(failed)?
+    {
+        std::thread::sleep(LOOK_EVERY);
+    }
+    own()
+}
+
+fn ending(approval: Approval) -> Ending {
+    let stopped = |code, why| Ending::blocked(Problem::new(code, why));
+    match (approval.outcome, approval.state) {
+        (Some(Outcome { status, output, error }), _) => {
+            Ending { output, failure: error.map(Into::into), ..Ending::new(status) }
+        }
+        (None, ApprovalState::Expired) => stopped(
+            "expired",
+            "Nobody answered in time, and nothing was done. Ask the user whether to try again.",
+        ),
+        (None, ApprovalState::Denied) => {
+            stopped("denied", "A person denied the call, so do not try it again.")
+        }
+        (None, ApprovalState::Approved) if approval.call.expires <= Timestamp::now() => {
+            let why =
+                "The call was approved, but its end was not recorded. Check what it did before you go on.";
+            Ending::failed(Problem::new("unconfirmed", why).into())
+        }
+        (None, _) => Ending { approval: Some(approval.call.id), ..Ending::new(Status::Pending) },
+    }
+}

@@ -1,0 +1,41 @@
+//! A project's tools and policy files, for the commands that read a policy and run nothing.
+
+use paperclip_guardrails::{Anchors, LoadError, Policy, Source, ToolShape};
+
+use super::in_force;
+use crate::config::Config;
+use crate::error::Error;
+use crate::tools::Manifest;
+
+/// What [`Builder::inspect`](crate::Builder::inspect) found.
+pub struct Inspection {
+    pub(crate) config: Config,
+    pub(crate) anchors: Anchors,
+    tools: Vec<Manifest>,
+}
+
+impl Inspection {
+    /// Every tool, whatever the policy says of it.
+    pub fn tools(&self) -> &[Manifest] {
+        &self.tools
+    }
+
+    /// The same, as a policy is checked against them.
+    pub fn shapes(&self) -> Vec<ToolShape<'_>> {
+        self.tools.iter().map(Manifest::shape).collect()
+    }
+
+    /// The texts of the policy's files.
+    pub fn sources(&self) -> Result<Vec<Source>, Error> {
+        self.config.policy_sources()
+    }
+
+    /// Loads a policy with its globs starting from this project's workspace. It is not checked against the tools.
+    pub fn load(&self, sources: &[Source]) -> Result<Policy, LoadError> {
+        Policy::load(sources, &self.anchors)
+    }
+
+    pub(super) fn new(config: Config, tools: Vec<Manifest>) -> Self {
+        Self { anchors: in_force::anchors(&config), config, tools }
+    }
+}

@@ -1,0 +1,77 @@
+//! What must outlive a process and be shared between several: sessions' histories, approvals and undo data.
+//!
+//! A store holds ids, times and sealed bytes. It never sees a path, an argument or a file.
+
+mod sealing;
+mod sqlite;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+pub(crate) use sealing::Slot;
+pub(crate) use sqlite::Sqlite;
+
+use crate::error::Error;
+
+pub(crate) type Sealed = Vec<u8>;
+/// From what is stored, if anything, to what replaces it, if anything.
+pub(crate) type Update<'a> = &'a mut dyn FnMut(Option<Sealed>) -> Result<Option<Sealed>, Error>;
+
+/// One project's part of a database. Each method is atomic, among threads and processes alike.
+///
+/// What a method has stored survives the process at once, and a power cut after [`sync`](Self::sync).
+pub(crate) trait Store: Send + Sync {
+    fn sync(&self) -> Result<(), Error>;
+
+    /// Nobody else can update that history meanwhile. `policy` tells the live one's from a shadow's.
+    fn update_history(&self, session: &str, policy: &str, update: Update) -> Result<(), Error>;
+
+    fn hold(&self, waiting: &Waiting, summary: &[u8], held: &[u8]) -> Result<(), Error>;
+    /// Those with no answer that have not expired, oldest first.
+    fn waiting(&self, now: Timestamp) -> Result<Vec<Waiting>, Error>;
+    fn approval(&self, id: &str) -> Result<Option<StoredApproval>, Error>;
+    fn is_answered(&self, id: &str) -> Result<bool, Error>;
+    /// Gives the held call to the one caller that is first to answer in time.
+    fn claim(&self, id: &str, answer: &[u8], now: Timestamp) -> Result<Option<Sealed>, Error>;
+    fn conclude(&self, id: &str, outcome: &[u8]) -> Result<(), Error>;
+    /// Drops the held calls that have expired, and all of the approvals that did so before `forget`.
+    fn sweep_approvals(&self, now: Timestamp, forget: Timestamp) -> Result<(), Error>;
+
+    /// Drops the oldest to stay within the limits.
+    fn keep_undo(&self, kept: &Kept, data: &[u8], limits: UndoLimits) -> Result<(), Error>;
+    /// Newest first.
+    fn kept(&self, now: Timestamp) -> Result<Vec<Kept>, Error>;
+    fn undo_data(&self, place: i64) -> Result<Option<Sealed>, Error>;
+    fn drop_undo(&self, call: &str) -> Result<(), Error>;
+}
+
+pub(crate) struct Waiting {
+    pub(crate) id: String,
+    pub(crate) session: String,
+    /// A keyed hash of the call and of what it would do.
+    pub(crate) fingerprint: String,
+    pub(crate) size: u64,
+    pub(crate) expires: Timestamp,
+}
+
+pub(crate) struct StoredApproval {
+    pub(crate) session: String,
+    pub(crate) summary: Sealed,
+    pub(crate) answer: Option<Sealed>,
+    pub(crate) outcome: Option<Sealed>,
+}
+
+/// A call whose undo data is stored.
+pub(crate) struct Kept {
+    /// The store's own key for the data, which it ignores in a new one.
+    pub(crate) place: i64,
+    pub(crate) call: String,
+    pub(crate) session: String,
+    pub(crate) applied: Timestamp,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct UndoLimits {
+    pub(crate) age: Duration,
+    pub(crate) bytes: u64,
+}

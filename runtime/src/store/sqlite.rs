@@ -1,0 +1,217 @@
+//! The store as one SQLite file in the state folder.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction, TransactionBehavior, params};
+
+use super::{Kept, Sealed, Store, StoredApproval, UndoLimits, Update, Waiting};
+use crate::error::Error;
+
+const VERSION: u32 = 1;
+const LOCK_WAIT: Duration = Duration::from_secs(30);
+/// What a row takes beside its data.
+const COST_OF_A_ROW: usize = 128;
+
+/// Once open, it needs no further file, so threads under Landlock can use it.
+pub(crate) struct Sqlite {
+    connection: Mutex<Connection>,
+    path: PathBuf,
+    project: String,
+}
+
+impl Sqlite {
+    pub(crate) fn open(path: PathBuf, project: &str) -> Result<Self, Error> {
+        // SQLite does not wait for its lock while it turns a new file to write-ahead logging.
+        let folder = path.parent().unwrap_or(&path);
+        let turn = File::open(folder).and_then(|folder| folder.lock().map(|()| folder));
+        let _turn = turn.map_err(Error::io("lock", folder))?;
+        let (connection, version) = connect(&path).map_err(failed(&path))?;
+        if version > VERSION {
+            return Err(Error::Store(format!(
+                "{} is from a later version of Paperclip; upgrade",
+                path.display()
+            )));
+        }
+        Ok(Self { connection: Mutex::new(connection), path, project: project.to_owned() })
+    }
+
+    fn writing<T>(&self, work: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> Result<T, Error> {
+        let mut connection = self.connection.lock();
+        let done = connection.transaction_with_behavior(TransactionBehavior::Immediate).and_then(|writing| {
+            let result = work(&writing)?;
+            writing.commit().map(|()| result)
+        });
+        done.map_err(failed(&self.path))
+    }
+
+    fn rows<T>(
+        &self,
+        sql: &str,
+        values: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>, Error> {
+        let connection = self.connection.lock();
+        let rows = connection.prepare_cached(sql).and_then(|mut it| it.query_map(values, read)?.collect());
+        rows.map_err(failed(&self.path))
+    }
+}
+
+impl Store for Sqlite {
+    fn sync(&self) -> Result<(), Error> {
+        let connection = self.connection.lock();
+        let synced =
+            connection.execute_batch("PRAGMA synchronous = FULL; UPDATE syncs SET count = count + 1");
+        synced.and(connection.execute_batch("PRAGMA synchronous = NORMAL")).map_err(failed(&self.path))
+    }
+
+    fn update_history(&self, session: &str, policy: &str, update: Update) -> Result<(), Error> {
+        self.writing(|store| {
+            let sql = "SELECT history FROM histories WHERE project = ? AND session = ? AND policy = ?";
+            let updated = update(one(store, sql, params![self.project, session, policy])?);
+            if let Ok(Some(history)) = &updated {
+                let sql = "REPLACE INTO histories VALUES (?, ?, ?, ?)";
+                run(store, sql, params![self.project, session, policy, history])?;
+            }
+            Ok(updated.map(drop))
+        })?
+    }
+
+    fn hold(&self, waiting: &Waiting, summary: &[u8], held: &[u8]) -> Result<(), Error> {
+        let Waiting { id, session, fingerprint, size, expires } = waiting;
+        let (size, expires) = (size.cast_signed(), expires.as_millisecond());
+        let values = params![self.project, id, session, fingerprint, size, expires, summary, held];
+        self.writing(|store| {
+            run(store, "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, NULL, NULL, ?, ?)", values)
+        })
+    }
+
+    fn waiting(&self, now: Timestamp) -> Result<Vec<Waiting>, Error> {
+        let sql =
+            "SELECT id, session, fingerprint, size, expires FROM approvals INDEXED BY approvals_still_held
+            WHERE project = ? AND held IS NOT NULL AND expires > ? ORDER BY rowid";
+        self.rows(sql, params![self.project, now.as_millisecond()], |row| {
+            let (id, session, fingerprint) = (row.get(0)?, row.get(1)?, row.get(2)?);
+            let size = row.get::<_, i64>(3)?.cast_unsigned();
+            Ok(Waiting { id, session, fingerprint, size, expires: time(row.get(4)?) })
+        })
+    }
+
+    fn approval(&self, id: &str) -> Result<Option<StoredApproval>, Error> {
+        let sql = "SELECT session, summary, answer, outcome FROM approvals WHERE project = ? AND id = ?";
+        let read = |row: &Row| {
+            let (session, summary) = (row.get(0)?, row.get(1)?);
+            Ok(StoredApproval { session, summary, answer: row.get(2)?, outcome: row.get(3)? })
+        };
+        Ok(self.rows(sql, params![self.project, id], read)?.pop())
+    }
+
+    fn is_answered(&self, id: &str) -> Result<bool, Error> {
+        let sql = "SELECT 1 FROM approvals WHERE project = ? AND id = ? AND outcome IS NOT NULL";
+        Ok(!self.rows(sql, params![self.project, id], |_| Ok(()))?.is_empty())
+    }
+
+    fn claim(&self, id: &str, answer: &[u8], now: Timestamp) -> Result<Option<Sealed>, Error> {
+        self.writing(|store| {
+            let sql = "SELECT held FROM approvals WHERE project = ? AND id = ? AND held IS NOT NULL AND expires > ?";
+            let held = one(store, sql, params![self.project, id, now.as_millisecond()])?;
+            if held.is_some() {
+                let sql = "UPDATE approvals SET answer = ?, held = NULL WHERE project = ? AND id = ?";
+                run(store, sql, params![answer, self.project, id])?;
+            }
+            Ok(held)
+        })
+    }
+
+    fn conclude(&self, id: &str, outcome: &[u8]) -> Result<(), Error> {
+        let sql = "UPDATE approvals SET outcome = ? WHERE project = ? AND id = ?";
+        self.writing(|store| run(store, sql, params![outcome, self.project, id]))
+    }
+
+    fn sweep_approvals(&self, now: Timestamp, forget: Timestamp) -> Result<(), Error> {
+        self.writing(|store| {
+            let sql = "DELETE FROM approvals WHERE project = ? AND expires <= ?";
+            run(store, sql, params![self.project, forget.as_millisecond()])?;
+            let sql =
+                "UPDATE approvals SET held = NULL WHERE project = ? AND held IS NOT NULL AND expires <= ?";
+            run(store, sql, params![self.project, now.as_millisecond()])
+        })
+    }
+
+    fn keep_undo(&self, kept: &Kept, data: &[u8], limits: UndoLimits) -> Result<(), Error> {
+        let (size, now) = ((data.len() + COST_OF_A_ROW) as i64, kept.applied.as_millisecond());
+        let expires = now.saturating_add(limits.age.as_millis().try_into().unwrap_or(i64::MAX));
+        self.writing(|store| {
+            let sql = "SELECT place + size FROM undo ORDER BY place DESC LIMIT 1";
+            let place: i64 = one(store, sql, [])?.unwrap_or_default();
+            let sql = "SELECT place FROM undo WHERE expires > ? ORDER BY place LIMIT 1";
+            let first_current = one(store, sql, [now])?.unwrap_or(place);
+            let first_to_fit = (place + size).saturating_sub_unsigned(limits.bytes);
+            run(store, "DELETE FROM undo WHERE place < ?", [first_current.max(first_to_fit)])?;
+            let values = params![place, size, self.project, kept.call, kept.session, now, expires, data];
+            run(store, "INSERT INTO undo VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
+        })
+    }
+
+    fn kept(&self, now: Timestamp) -> Result<Vec<Kept>, Error> {
+        self.writing(|store| run(store, "DELETE FROM undo WHERE expires <= ?", [now.as_millisecond()]))?;
+        let sql = "SELECT place, call, session, applied FROM undo WHERE project = ? ORDER BY place DESC";
+        self.rows(sql, [&self.project], |row| {
+            Ok(Kept {
+                place: row.get(0)?,
+                call: row.get(1)?,
+                session: row.get(2)?,
+                applied: time(row.get(3)?),
+            })
+        })
+    }
+
+    fn undo_data(&self, place: i64) -> Result<Option<Sealed>, Error> {
+        Ok(self.rows("SELECT data FROM undo WHERE place = ?", [place], |row| row.get(0))?.pop())
+    }
+
+    fn drop_undo(&self, call: &str) -> Result<(), Error> {
+        // The call is nearly always the newest, where this search ends at once.
+        let sql = "DELETE FROM undo WHERE place =
+            (SELECT place FROM undo WHERE project = ? AND call = ? ORDER BY place DESC LIMIT 1)";
+        self.writing(|store| run(store, sql, params![self.project, call]))
+    }
+}
+
+/// Gives the version that the file had.
+fn connect(path: &Path) -> rusqlite::Result<(Connection, u32)> {
+    let connection = Connection::open(path)?;
+    connection.busy_timeout(LOCK_WAIT)?;
+    connection.execute_batch(
+        "PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL;
+         PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY",
+    )?;
+    let version = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    if version == 0 {
+        connection.execute_batch(concat!("BEGIN;", include_str!("schema-1.sql"), "COMMIT"))?;
+    }
+    Ok((connection, version))
+}
+
+fn run(store: &Transaction, sql: &str, values: impl Params) -> rusqlite::Result<()> {
+    store.prepare_cached(sql)?.execute(values).map(drop)
+}
+
+fn one<T: rusqlite::types::FromSql>(
+    store: &Transaction,
+    sql: &str,
+    values: impl Params,
+) -> rusqlite::Result<Option<T>> {
+    store.prepare_cached(sql)?.query_row(values, |row| row.get(0)).optional()
+}
+
+fn time(milliseconds: i64) -> Timestamp {
+    Timestamp::from_millisecond(milliseconds).unwrap_or_default()
+}
+
+fn failed(path: &Path) -> impl FnOnce(rusqlite::Error) -> Error {
+    move |cause| Error::Store(format!("cannot use {}: {cause}", path.display()))
+}
