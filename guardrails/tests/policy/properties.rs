@@ -1,78 +1,119 @@
 //! Laws that hold for every policy, tried on seeded random ones.
 
+mod naive;
+mod random;
+
+use naive::Decision;
 use paperclip_guardrails::Access::{CreateFolder, List, Read, Write};
-use paperclip_guardrails::{Effect, Written};
+use paperclip_guardrails::{Effect, Stage, Touch, Written};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
+use random::{Call, INTERVAL, calls, load, rule, rules};
 
 use crate::*;
 
-/// A rule without its id.
-fn rule(effects: &'static [&'static str]) -> impl Strategy<Value = String> {
-    let globs = || {
-        select(
-            &["'**'", "a", "'a/**'", "'**/b'", "'*/b/*'", "['**', '!a/b']", "['a/**', '!**/c']", "'/**'"][..],
-        )
-    };
-    let files = prop_oneof![
-        Just(String::new()),
-        globs().prop_map(|read| format!(", read: {read}")),
-        globs().prop_map(|write| format!(", write: {write}")),
-        (globs(), globs()).prop_map(|(read, write)| format!(", read: {read}, write: {write}")),
-        globs().prop_map(|write| format!(", write: {write}, content: {{matches: x}}")),
-    ];
-    let tools = select(&["'*'", "one", "[one, two]", "['*', '!one']"][..]);
-    let args = select(&["", "", ", args: {n: {min: 1}}", ", args: {n: {not: 2}}"][..]);
-    (select(effects), tools, files, args)
-        .prop_map(|(effect, tools, files, args)| format!("effect: {effect}, tools: {tools}{files}{args}"))
-}
+const FILES: [usize; 4] = [0, 1, 2, 3];
+const PATHS: [&str; 13] =
+    ["/tmp", "/tmp/ws", "/a/b", "/tmp/b", "a", "A", "ab", "b", "ws", "a/b", "a/a", "A/B/a", "b/a/b"];
 
-fn rules() -> impl Strategy<Value = Vec<String>> {
-    vec(rule(&["allow", "allow", "dry-run", "block"]), 0..8)
-        .prop_map(|rules| rules.iter().enumerate().map(|(id, rule)| format!("id: r{id}, {rule}")).collect())
-}
-
-/// The verdicts on a spread of calls, paths and writes.
-fn verdicts(rules: &[String]) -> Vec<(Effect, Option<String>)> {
-    let policy = policy(&rules.iter().map(String::as_str).collect::<Vec<_>>());
-    let mut verdicts = Vec::new();
-    for (tool, n) in [("one", json!(0)), ("one", json!([0, 2])), ("two", json!(2)), ("three", json!("2"))] {
-        let rules = rules_for(&policy, tool, &json!({ "n": n }), &[]);
-        verdicts.push(policy.judge_call(&rules));
-        for path in ["/tmp", "/tmp/ws", "/etc/b", "a", "A", "a/b", "a/b/c", "c/b"].map(absolute) {
-            verdicts.extend(
-                [Read, Write, List, CreateFolder].map(|access| policy.judge_path(&rules, &path, access)),
-            );
-            for (after, moved_from) in [(b"x", None), (b"y", None), (b"x", Some("/tmp/ws/a/c"))] {
-                verdicts.push(policy.judge_write(&rules, &path, &Written { before: b"", after, moved_from }));
-            }
-        }
-    }
-    verdicts.iter().map(|verdict| (verdict.effect, verdict.rule.map(str::to_owned))).collect()
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 200,
+fn config(cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        cases,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
-    })]
+    }
+}
+
+/// Shows each call to `look`, and then notes it as run whatever its verdict, so that all policies see one past.
+fn play(policy: &Policy, calls: &[Call], mut look: impl FnMut(usize, &Request, &History)) {
+    let mut history = History::default();
+    for (index, call) in calls.iter().enumerate() {
+        let touches =
+            [Touch { path: call.path, access: if call.writes { Write } else { Read }, written: None }];
+        let now = jiff::Timestamp::from_second((index * INTERVAL) as i64).unwrap();
+        let request = Request { now, touches: &touches, ..request(call.tool, &call.args) };
+        policy.note(Stage::Seen, &request, &mut history);
+        look(index, &request, &history);
+        policy.note(Stage::Running, &request, &mut history);
+        if call.succeeds {
+            policy.note(Stage::Done, &request, &mut history);
+        }
+    }
+}
+
+fn decision(verdict: Verdict) -> Decision {
+    (verdict.effect, verdict.rule.map(str::to_owned))
+}
+
+fn writing(text: &str) -> Written<'_> {
+    Written { before: b"", after: text.as_bytes(), moved_from: None }
+}
+
+/// The final verdicts on each call, were it to touch nothing, or any one of a spread of paths in any way.
+fn verdicts(policy: &Policy, calls: &[Call]) -> Vec<Decision> {
+    let mut verdicts = Vec::new();
+    play(policy, calls, |_, request, history| {
+        let rules = policy.select(request, history);
+        let on_call = policy.judge_call(&rules);
+        verdicts.push(decision(on_call));
+        for path in PATHS.map(absolute) {
+            let accesses = [Read, List, CreateFolder].map(|access| policy.judge_path(&rules, &path, access));
+            let moved = Written { moved_from: Some("/tmp/ws/a/a"), ..writing("x") };
+            let writes =
+                [writing("x"), writing("y"), moved].map(|file| policy.judge_write(&rules, &path, &file));
+            let last =
+                |on_path: Verdict| decision(if on_path.effect >= on_call.effect { on_path } else { on_call });
+            verdicts.extend(accesses.into_iter().chain(writes).map(last));
+        }
+    });
+    verdicts
+}
+
+proptest! {
+    #![proptest_config(config(200))]
 
     #[test]
-    fn order_never_matters((written, shuffled) in rules().prop_flat_map(|r| (Just(r.clone()), Just(r).prop_shuffle()))) {
-        prop_assert_eq!(verdicts(&written), verdicts(&shuffled));
+    fn the_order_of_rules_and_files_never_matters(
+        (written, mut shuffled) in rules().prop_flat_map(|r| (Just(r.clone()), Just(r).prop_shuffle())),
+        (order, moves) in (Just(FILES).prop_shuffle(), vec(0..3usize, 9)),
+        calls in calls(),
+    ) {
+        shuffled.iter_mut().zip(moves).for_each(|(rule, file)| rule.file = file);
+        prop_assert_eq!(verdicts(&load(&written, FILES), &calls), verdicts(&load(&shuffled, order), &calls));
     }
 
     #[test]
-    fn a_new_block_never_permits_anything(mut rules in rules(), block in rule(&["block"])) {
-        let before = verdicts(&rules);
-        rules.push(format!("id: new, {block}"));
-        for ((before, _), (after, _)) in before.into_iter().zip(verdicts(&rules)) {
+    fn a_new_block_never_permits_anything(mut rules in rules(), block in rule(&[Effect::Block]), calls in calls()) {
+        let before = verdicts(&load(&rules, FILES), &calls);
+        rules.push(block);
+        for ((before, _), (after, _)) in before.into_iter().zip(verdicts(&load(&rules, FILES), &calls)) {
             prop_assert!(after == before || after == Effect::Block);
         }
+    }
+
+    #[test]
+    fn the_engine_agrees_with_a_naive_one(rules in rules(), calls in calls()) {
+        let policy = load(&rules, FILES);
+        play(&policy, &calls, |index, request, history| {
+            let selected = policy.select(request, history);
+            let on_call = policy.judge_call(&selected);
+            let matching = match naive::select(&rules, &calls[..index], &calls[index]) {
+                Ok(matching) => matching,
+                Err(failed) => return assert!(on_call.effect == Effect::Block && failed.contains(&on_call.rule.unwrap())),
+            };
+            assert_eq!(decision(on_call), naive::on_call(&matching), "call {index}");
+            for path in &PATHS.map(absolute) {
+                let read = policy.judge_path(&selected, path, Read);
+                assert_eq!(decision(read), naive::on_read(&matching, path), "call {index} reads {path}");
+                for text in ["x", "y"] {
+                    let write = policy.judge_write(&selected, path, &writing(text));
+                    assert_eq!(decision(write), naive::on_write(&matching, path, text), "call {index} writes {path}");
+                }
+            }
+        });
     }
 
     #[test]
