@@ -85,6 +85,9 @@ pub enum Command {
         #[command(flatten)]
         caller: Caller,
     },
+    /// Check a policy before an agent meets it
+    #[command(subcommand, after_help = "Example:\n  paperclip policy lint")]
+    Policy(crate::policy::PolicyCommand),
     /// Read and verify the log
     #[command(subcommand, after_help = "Example:\n  paperclip audit log --last 20")]
     Audit(AuditCommand),

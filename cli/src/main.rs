@@ -10,6 +10,7 @@ mod init;
 mod mcp;
 mod output;
 mod plan;
+mod policy;
 mod project;
 mod tools;
 mod visible;
@@ -47,6 +48,7 @@ fn dispatch(command: Command, project: &Project, out: &mut Output) -> Result<Exi
         Command::Check { input, caller } => plan::check(project, &input, caller, out),
         Command::Run { input, reply, caller } => plan::run(project, &input, caller, reply, out),
         Command::Mcp { dirs, caller } => mcp::serve(project, &dirs, caller),
+        Command::Policy(command) => policy::dispatch(command, project, out),
         Command::Audit(command) => audit::dispatch(command, project, out),
         Command::Tool(command) => tools::dispatch(command, project, out),
         Command::Token(command) => identity::token(command, project, out),

@@ -1,0 +1,42 @@
+//! `paperclip policy`: the commands for policy authors.
+
+mod lint;
+mod tools_file;
+
+use std::path::PathBuf;
+
+use clap::Subcommand;
+use paperclip_runtime::{Config, Gate, Inspection};
+use tools_file::ToolsFile;
+
+use crate::exit::{Exit, Failure};
+use crate::output::Output;
+use crate::project::Project;
+
+#[derive(Subcommand)]
+pub enum PolicyCommand {
+    /// Find rules that are wrong, never decide anything, or grant too much
+    #[command(after_help = "Examples:\n  paperclip policy lint\n  paperclip policy lint draft.yaml")]
+    Lint(lint::Lint),
+}
+
+/// Runs one of the `policy` commands.
+pub fn dispatch(command: PolicyCommand, project: &Project, out: &mut Output) -> Result<Exit, Failure> {
+    match command {
+        PolicyCommand::Lint(lint) => lint.run(project, out),
+    }
+}
+
+/// The project's configuration, with any `files` in place of its policy. Given files, it needs no project.
+fn config(project: &Project, files: &[PathBuf]) -> Result<Config, Failure> {
+    if files.is_empty() {
+        return Ok(project.config()?);
+    }
+    let config = if project.file().is_some() { project.config()? } else { Config::folders(["."])? };
+    Ok(config.with_policy_paths(files.to_vec()))
+}
+
+/// Loads the tools for [`config`], and touches no state or log.
+fn inspect(project: &Project, files: &[PathBuf], tools: &ToolsFile) -> Result<Inspection, Failure> {
+    Ok(tools.add_to(Gate::builder(config(project, files)?))?.inspect()?)
+}
