@@ -68,6 +68,7 @@ pub(crate) struct Globs {
     text: Vec<(Vec<Part>, Part)>,
     /// `None` where the globs make no sense as paths.
     paths: Option<PathSet>,
+    pub written: Vec<Spanned<String>>,
     blocked_paths: Option<PathSet>,
 }
 
@@ -147,7 +148,7 @@ pub(crate) fn readings(name: &str) -> impl Iterator<Item = (&str, Option<&str>)>
 }
 
 /// Joins the answers that `ask` gives for each test other than a `not`.
-fn all(tests: &[Test], ask: &dyn Fn(&Test) -> Truth) -> Truth {
+pub(crate) fn all(tests: &[Test], ask: &dyn Fn(&Test) -> Truth) -> Truth {
     let answer = |test: &Test| match test {
         Test::Not(inner) => match all(inner, ask) {
             Truth::No => Truth::Yes,
@@ -160,7 +161,7 @@ fn all(tests: &[Test], ask: &dyn Fn(&Test) -> Truth) -> Truth {
 }
 
 impl Test {
-    fn on_value(&self, value: &Value) -> Truth {
+    pub fn on_value(&self, value: &Value) -> Truth {
         match (self, value) {
             (Test::OneOf(choices), _) => {
                 let mut expected = choices.iter().map(|choice| &choice.written.value);
@@ -195,7 +196,7 @@ impl Test {
         }
     }
 
-    fn on_path(&self, path: &Subject, effect: Effect, anchors: &Anchors) -> Truth {
+    pub fn on_path(&self, path: &Subject, effect: Effect, anchors: &Anchors) -> Truth {
         match self {
             Test::OneOf(choices) => {
                 let mut expected = choices.iter().flat_map(|choice| &choice.paths);
@@ -367,5 +368,10 @@ fn compile_globs(globs: &[Spanned<String>], effect: Effect, anchors: &Anchors) -
     }
     let as_paths = |effect| PathSet::of_globs(globs, effect, false, anchors).ok();
     let blocked_paths = if effect == Effect::Block { as_paths(effect) } else { None };
-    Ok(Test::Glob(Box::new(Globs { text, paths: as_paths(Effect::Allow), blocked_paths })))
+    Ok(Test::Glob(Box::new(Globs {
+        text,
+        written: globs.to_vec(),
+        paths: as_paths(Effect::Allow),
+        blocked_paths,
+    })))
 }

@@ -2,6 +2,7 @@
 
 mod inputs;
 mod library;
+mod parts;
 mod prepare;
 mod time;
 
@@ -57,8 +58,18 @@ impl Condition {
 
     /// It is doubt if the answer depends on which name of a link is taken. An error says what went wrong.
     pub fn test(&self, request: &Request, history: &History, anchors: &Anchors) -> Result<Truth, String> {
+        self.test_part(&self.program, request, history, anchors)
+    }
+
+    fn test_part(
+        &self,
+        part: &IdedExpr,
+        request: &Request,
+        history: &History,
+        anchors: &Anchors,
+    ) -> Result<Truth, String> {
         library::refuel();
-        let answer = self.test_readings(request, history, anchors);
+        let answer = self.test_readings(part, request, history, anchors);
         // `||` and `&&` can absorb an error, but must not hide that a limit was reached.
         if library::is_spent() {
             return Err("it handles too much data".into());
@@ -68,6 +79,7 @@ impl Condition {
 
     fn test_readings(
         &self,
+        part: &IdedExpr,
         request: &Request,
         history: &History,
         anchors: &Anchors,
@@ -80,7 +92,7 @@ impl Condition {
             let mut context = Context::with_env(library::environment()?);
             context.set_variable_resolver(&scope);
             context.set_interrupt(&deadline);
-            let cel::Value::Bool(answer) = context.resolve(&self.program)? else {
+            let cel::Value::Bool(answer) = context.resolve(part)? else {
                 return Err(library::mismatch(&CelBool::TRUE));
             };
             agreed = Some(match (agreed, answer) {

@@ -120,13 +120,7 @@ impl Policy {
     pub fn judge_write(&self, rules: &Selection, path: &str, written: &Written) -> Verdict<'_> {
         let Some(path) = &Subject::new(path, &self.anchors) else { return Verdict::by(None) };
         let origin = written.moved_from.and_then(|origin| Subject::new(origin, &self.anchors));
-        let brings_in = |rule: &Rule| {
-            let Some(content) = rule.content_at(path) else { return false };
-            origin.as_ref().is_none_or(|origin| rule.content_at(origin).is_none())
-                && content
-                    .is_brought_in(written.before, written.after)
-                    .unwrap_or(rule.effect != Effect::Allow)
-        };
+        let brings_in = |rule: &Rule| rule.brings_in(path, origin.as_ref(), written);
         let mut granted = false;
         let matching = self.selected(rules).filter(|rule| rule.governs_write(path) || brings_in(rule));
         let deciding = strictest(matching.inspect(|rule| granted |= rule.write.is_some()));

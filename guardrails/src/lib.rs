@@ -27,6 +27,7 @@
 mod args;
 mod condition;
 mod error;
+mod explain;
 mod glob;
 mod judge;
 mod names;
@@ -45,6 +46,7 @@ mod yaml;
 
 pub use args::PathArg;
 pub use error::{LoadError, nearest};
+pub use explain::{Explanation, FieldExplanation, RuleId};
 pub use judge::{Access, Verdict, Written};
 pub use paths::Anchors;
 pub use policy::{Grant, Policy, Selection};

@@ -125,12 +125,14 @@ pub(crate) struct PathSet {
     excluded: Vec<PathGlob>,
     pub included_sets: Vec<Arc<PathSet>>,
     pub excluded_sets: Vec<Arc<PathSet>>,
+    /// Its globs and `$names`, for the tools that explain it.
+    pub written: Vec<Spanned<String>>,
 }
 
 impl PathSet {
     /// Compiles globs and `$names` as a rule with this `effect` reads them.
     pub fn compile(globs: &[Spanned<String>], effect: Effect, names: &Names) -> Result<PathSet, Fault> {
-        let mut set = PathSet::default();
+        let mut set = PathSet { written: globs.to_vec(), ..PathSet::default() };
         for glob in globs {
             let (excludes, text) = glob::split_exclusion(&glob.value);
             let Some(name) = reference(text) else {
@@ -150,7 +152,7 @@ impl PathSet {
         inverse: bool,
         anchors: &Anchors,
     ) -> Result<PathSet, Fault> {
-        let mut set = PathSet::default();
+        let mut set = PathSet { written: globs.to_vec(), ..PathSet::default() };
         globs.iter().try_for_each(|glob| set.add(glob, effect, inverse, anchors))?;
         refuse_only_exclusions(globs).map(|()| set)
     }

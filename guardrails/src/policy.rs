@@ -35,6 +35,11 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// The rule at `index`, and no other.
+    pub(crate) fn only(index: u32) -> Selection {
+        Selection { rules: [index].into_iter().collect(), failure: None }
+    }
+
     /// A sentence that says why a `when` failed, if one did. It quotes nothing but the condition.
     pub fn failure(&self) -> Option<&str> {
         self.failure.as_deref().map(|(_, sentence)| sentence.as_str())

@@ -43,6 +43,11 @@ impl Regexp {
         Ok(regexp)
     }
 
+    /// The expression, less the flags of [`Regexp::for_content`].
+    pub fn written(&self) -> &str {
+        self.pattern.strip_prefix("(?mR)").unwrap_or(&self.pattern)
+    }
+
     /// Whether it starts at the root folder, and so is meant for absolute paths.
     pub fn is_absolute(&self) -> bool {
         self.pattern.contains("^/")

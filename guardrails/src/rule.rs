@@ -18,7 +18,7 @@ use crate::shapes::{self, Field, Texts};
 use crate::syntax::{EffectSyntax, RuleSyntax};
 use crate::tools::ToolSet;
 use crate::yaml::BLANK;
-use crate::{Access, Anchors, History, Request, Source, Touch};
+use crate::{Access, Anchors, History, Request, Source, Touch, Written};
 
 /// What a rule does with what it matches. The stricter effect is the greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -179,6 +179,13 @@ impl Rule {
 
     pub fn writes(&self, path: &Subject) -> bool {
         self.write.as_ref().is_some_and(|set| set.covers(path))
+    }
+
+    /// Whether a change to `path`, perhaps by a move from `origin`, brings in a match of its `content`.
+    pub fn brings_in(&self, path: &Subject, origin: Option<&Subject>, written: &Written) -> bool {
+        let Some(content) = self.content_at(path) else { return false };
+        origin.is_none_or(|origin| self.content_at(origin).is_none())
+            && content.is_brought_in(written.before, written.after).unwrap_or(self.effect != Effect::Allow)
     }
 
     /// Its `content` expression, if that applies to `path`.

@@ -13,7 +13,7 @@ use crate::names::Names;
 use crate::rule::Rule;
 use crate::syntax::{EarlierSyntax, EffectSyntax, RuleSyntax};
 use crate::{Anchors, Effect, Field, Request, Source};
-use budget::Budget;
+pub(crate) use budget::Budget;
 pub use budget::parse_duration;
 pub(crate) use history::Watchers;
 pub use history::{History, Noted, Stage};
@@ -124,7 +124,7 @@ fn as_rule(
 }
 
 /// Names the tools, which a planner can act on, and never the paths, which may be hidden from it.
-fn describe(call: &Rule) -> String {
+pub(crate) fn describe(call: &Rule) -> String {
     let is_plain = call.tools.lists.is_empty() && call.tools.entries.iter().all(|entry| !entry.excludes);
     let tools: Vec<_> = call.tools.entries.iter().map(|entry| format!("`{}`", entry.text.value)).collect();
     let is_any_call = call.args.is_empty() && call.when.is_none() && !call.needs_access();

@@ -61,7 +61,7 @@ pub(super) fn prepare(text: &Spanned<String>, names: &Names) -> Result<Prepared,
     Ok(Prepared { program, expression, inputs })
 }
 
-fn parse(text: &str) -> Result<IdedExpr, String> {
+pub(super) fn parse(text: &str) -> Result<IdedExpr, String> {
     if text.trim().is_empty() {
         return Err(BLANK.into());
     } else if text.len() > MAX_BYTES {

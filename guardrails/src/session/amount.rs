@@ -1,5 +1,6 @@
 //! Amounts that add up exactly, as money must.
 
+use std::fmt;
 use std::iter::Sum;
 
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,14 @@ impl Amount {
 
     pub fn plus(self, other: Amount) -> Amount {
         Amount(self.0.saturating_add(other.0))
+    }
+}
+
+impl fmt::Display for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let one = Amount::whole(1).0;
+        let text = format!("{}.{:0DECIMALS$}", self.0 / one, self.0 % one);
+        f.write_str(text.trim_end_matches('0').trim_end_matches('.'))
     }
 }
 

@@ -35,7 +35,7 @@ enum Measure {
 
 /// What has been charged to one rule, under each measure, oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Spent(BTreeMap<String, Vec<Bucket>>);
+pub(crate) struct Spent(BTreeMap<String, Vec<Bucket>>);
 
 /// Charges that are close in time, and the millisecond of the latest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,7 +100,7 @@ impl Budget {
     }
 
     /// Whether the call would take a total past its limit, or has an amount that is in doubt.
-    pub(super) fn is_exceeded(
+    pub fn is_exceeded(
         &self,
         spent: Option<&Spent>,
         rule: &Rule,
@@ -110,11 +110,24 @@ impl Budget {
         let now = request.now.as_millisecond();
         self.limits.iter().any(|(measure, limit)| {
             let Cost { amount, in_doubt } = measure.cost(rule, request, anchors);
-            let buckets = spent.and_then(|spent| spent.0.get(&measure.key())).into_iter().flatten();
-            let total: Amount =
-                buckets.filter(|bucket| self.counts(bucket, now)).map(|bucket| bucket.0).sum();
-            in_doubt || (amount > Amount::ZERO && total.plus(amount) > *limit)
+            in_doubt || (amount > Amount::ZERO && self.total(spent, measure, now).plus(amount) > *limit)
         })
+    }
+
+    /// For each measure: its name, what is spent, and what the call adds, unless that is in doubt.
+    pub fn usage(
+        &self,
+        spent: Option<&Spent>,
+        rule: &Rule,
+        request: &Request,
+        anchors: &Anchors,
+    ) -> Vec<(String, Amount, Option<Amount>)> {
+        let usage = |(measure, _): &(Measure, _)| {
+            let Cost { amount, in_doubt } = measure.cost(rule, request, anchors);
+            let total = self.total(spent, measure, request.now.as_millisecond());
+            (measure.key(), total, (!in_doubt).then_some(amount))
+        };
+        self.limits.iter().map(usage).collect()
     }
 
     /// Charges the call, and says whether it cost anything.
@@ -145,6 +158,11 @@ impl Budget {
             charged = true;
         }
         charged
+    }
+
+    fn total(&self, spent: Option<&Spent>, measure: &Measure, now: i64) -> Amount {
+        let buckets = spent.and_then(|spent| spent.0.get(&measure.key())).into_iter().flatten();
+        buckets.filter(|bucket| self.counts(bucket, now)).map(|bucket| bucket.0).sum()
     }
 
     fn counts(&self, Bucket(_, latest): &Bucket, now: i64) -> bool {

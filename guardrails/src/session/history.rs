@@ -25,7 +25,7 @@ pub struct History {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Memory {
+pub(crate) struct Memory {
     pub spent: Spent,
     pub restricted: bool,
     pub unlocked: bool,
@@ -177,11 +177,11 @@ impl Policy {
 }
 
 impl History {
-    pub(super) fn memory(&self, rule: &Rule) -> Option<&Memory> {
+    pub(crate) fn memory(&self, rule: &Rule) -> Option<&Memory> {
         self.rules.get(&rule.id.value)
     }
 
-    pub(super) fn repeats_more_than(&self, most: u32, request: &Request) -> bool {
+    pub(crate) fn repeats_more_than(&self, most: u32, request: &Request) -> bool {
         let (latest, times) = self.streak;
         times > most && latest == fingerprint(request)
     }

@@ -5,6 +5,7 @@ mod args;
 mod conditions;
 mod content;
 mod errors;
+mod explain;
 mod init;
 mod names;
 mod paths;

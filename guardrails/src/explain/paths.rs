@@ -1,0 +1,145 @@
+//! Which path met or missed which glob, and what a change brought in.
+
+use serde_saphyr::Spanned;
+
+use super::{Case, common_start, listed, shown};
+use crate::glob::split_exclusion;
+use crate::names::reference;
+use crate::paths::{PathSet, Subject};
+use crate::rule::Rule;
+use crate::{Access, Effect, Selection, Touch};
+
+/// Whether the rule's `read`, `write` or `content` matches anything that the call touches.
+pub(super) fn matches(index: u32, rule: &Rule, case: &Case) -> bool {
+    match case.request.touches {
+        [] => rule.effect == Effect::Allow || (rule.permits() && case.on_call == Some(&rule.id.value)),
+        _ => touches(index, rule, case).any(|(_, applies)| applies),
+    }
+}
+
+/// If not, the call makes no access of the kind that the rule restricts.
+pub(super) fn could_concern(rule: &Rule, case: &Case) -> bool {
+    let is_of_its_kind = |touch: &Touch| rule.read.is_some() || is_write(touch);
+    !rule.needs_access() || rule.permits() || case.request.touches.iter().any(is_of_its_kind)
+}
+
+/// How far a path starts like one of the rule's globs.
+pub(super) fn likeness(rule: &Rule, case: &Case) -> usize {
+    let sets = rule.read.iter().chain(&rule.write);
+    let globs =
+        sets.flat_map(|set| set.included_sets.iter().flat_map(|named| &named.written).chain(&set.written));
+    let likeness = |glob: &Spanned<String>| {
+        let paths = case.request.touches.iter().take(super::MOST_LISTED);
+        paths.map(|touch| common_start(split_exclusion(&glob.value).1, case.name(touch.path))).max()
+    };
+    globs.filter_map(likeness).max().unwrap_or(0)
+}
+
+/// The names of the rule's fields on files, and the reason.
+pub(super) fn why(index: u32, rule: &Rule, matched: bool, case: &Case) -> (String, String) {
+    let fields =
+        [("read", rule.read.is_some()), ("write", rule.write.is_some()), ("content", rule.content.is_some())];
+    let name = fields.iter().filter(|(_, has)| *has).map(|(name, _)| *name).collect::<Vec<_>>().join("/");
+    // An `allow` can match one path and leave another without a grant, which is then the thing to know.
+    let mut telling: Vec<_> = touches(index, rule, case)
+        .filter(|(_, applies)| *applies == matched || rule.effect == Effect::Allow)
+        .collect();
+    telling.sort_by_key(|(touch, applies)| (*applies, touch.written.is_none(), !is_write(touch)));
+    let mut seen = std::collections::HashSet::new();
+    telling.retain(|(touch, _)| seen.insert(touch.path));
+    let sentences = telling.iter().enumerate().map(|(position, &(touch, applies))| {
+        if position < super::MOST_LISTED { sentence(rule, touch, applies, case) } else { String::new() }
+    });
+    (name, if telling.is_empty() { "the call touches no file".into() } else { listed(sentences, "; ") })
+}
+
+/// Each touch, and whether the rule has a say in it.
+fn touches<'a>(index: u32, rule: &'a Rule, case: &'a Case) -> impl Iterator<Item = (&'a Touch<'a>, bool)> {
+    let (policy, alone) = (case.policy, Selection::only(index));
+    case.request.touches.iter().zip(&case.on_paths).map(move |(touch, verdict)| {
+        let subject = |path| Subject::new(path, &policy.anchors);
+        let otherwise = || match &touch.written {
+            Some(written) => subject(touch.path).is_some_and(|path| {
+                rule.brings_in(&path, written.moved_from.and_then(subject).as_ref(), written)
+            }),
+            // What it grants in passing counts unless a more lenient rule grants that too.
+            None => {
+                *verdict >= rule.effect && policy.judge_path(&alone, touch.path, touch.access).rule.is_some()
+            }
+        };
+        (touch, rule.concerns(touch, &policy.anchors) || otherwise())
+    })
+}
+
+fn is_write(touch: &Touch) -> bool {
+    matches!(touch.access, Access::Write | Access::CreateFolder)
+}
+
+fn sentence(rule: &Rule, touch: &Touch, applies: bool, case: &Case) -> String {
+    let doing = match touch.access {
+        Access::Read => "reading",
+        Access::Write => "writing",
+        Access::List => "listing",
+        Access::CreateFolder => "creating",
+    };
+    let action = format!("{doing} `{}`", shown(case.name(touch.path)));
+    let Some(path) = &Subject::new(touch.path, &case.policy.anchors) else {
+        return format!("{action} names no normalised path");
+    };
+    if let Some(content) = rule.content_at(path).filter(|_| is_write(touch)) {
+        let pattern = content.written();
+        return match (touch.written, applies) {
+            (None, _) => format!("{action} has no known contents to search for `{pattern}`"),
+            (Some(_), true) => format!("{action} brings in a match of `{pattern}`"),
+            (Some(_), false) => format!("{action} brings in no match of `{pattern}`"),
+        };
+    }
+    let (own, other) = if is_write(touch) { (&rule.write, &rule.read) } else { (&rule.read, &rule.write) };
+    let covering = own.iter().chain(other).find(|set| set.covers(path));
+    let Some(set) = covering.or(own.as_ref()).or(other.as_ref()) else {
+        return format!("{action} changes nothing");
+    };
+    let globs = against(set, path, rule.effect, case);
+    match (covering.is_some(), applies) {
+        (true, false) if is_write(touch) => format!("{action} {globs} of `read`, which grants no writing"),
+        (true, false) => format!("{action} {globs} of `write`, which never tightens a read"),
+        (false, true) => format!("{action} is on the way to what it grants"),
+        _ => format!("{action} {globs}"),
+    }
+}
+
+/// Finds the glob that settles it, by putting each to the engine by itself.
+fn against(set: &PathSet, path: &Subject, effect: Effect, case: &Case) -> String {
+    let covers = |globs: &[Spanned<String>]| {
+        PathSet::of_globs(globs, effect, false, &case.policy.anchors).is_ok_and(|set| set.covers(path))
+    };
+    let (mut included_sets, mut excluded_sets) = (set.included_sets.iter(), set.excluded_sets.iter());
+    let (mut met, mut excluding, mut missed) = (None, None, Vec::new());
+    for glob in &set.written {
+        let (excludes, text) = split_exclusion(&glob.value);
+        let named =
+            reference(text).and_then(|_| if excludes { excluded_sets.next() } else { included_sets.next() });
+        let everything = Spanned::new("/**".to_owned(), glob.referenced, glob.defined);
+        let hit = match named {
+            Some(named) => named.covers(path),
+            None if excludes => !covers(&[everything, glob.clone()]),
+            None => covers(std::slice::from_ref(glob)),
+        };
+        let quoted = format!("`{}`", glob.value);
+        match (hit, excludes, named) {
+            (true, true, _) => excluding = excluding.or(Some(quoted)),
+            (true, false, _) => met = met.or(Some(quoted)),
+            (false, true, _) => {}
+            (false, false, None) => missed.push((common_start(text, case.name(path.exact())), quoted)),
+            (false, false, Some(named)) => {
+                missed.push((usize::MAX, format!("{quoted} (it {})", against(named, path, effect, case))))
+            }
+        }
+    }
+    missed.sort_by_key(|(likeness, _)| std::cmp::Reverse(*likeness));
+    match (met, excluding) {
+        (Some(met), None) => format!("matches {met}"),
+        (Some(met), Some(excluding)) => format!("matches {met} but is taken out by {excluding}"),
+        (None, _) => format!("misses {}", listed(missed.into_iter().map(|(_, glob)| glob), ", ")),
+    }
+}
