@@ -191,7 +191,14 @@ impl Config {
             .map(|file| &mut file.path)
             .chain(&mut self.keys.log)
             .chain(&mut self.keys.token);
-        for path in policy.iter_mut().chain(&mut self.shadow).chain(components).chain(others).chain(also) {
+        for path in policy
+            .iter_mut()
+            .chain(&mut self.shadow)
+            .chain(components)
+            .chain(others)
+            .chain(&mut self.state_folder)
+            .chain(also)
+        {
             *path = std::path::absolute(&*path).map_err(Error::io("use", path))?;
         }
         Ok(())

@@ -113,7 +113,7 @@ impl State {
         Ok(read_versioned::<Pin>(&self.pin_file())?.map(|pin| pin.digest))
     }
 
-    fn pin_file(&self) -> PathBuf {
+    pub(crate) fn pin_file(&self) -> PathBuf {
         self.folder.join(format!("trust/{}.json", self.project))
     }
 }

@@ -3,8 +3,9 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::os::unix::fs::symlink;
+use std::sync::{Arc, Mutex};
 
-use paperclip_runtime::{Builder, CallReport, Session, Status, audit};
+use paperclip_runtime::{Builder, CallReport, Function, Gate, Session, Status, audit};
 use serde_json::{Value, json};
 
 use crate::harness::Project;
@@ -21,6 +22,7 @@ pub type Call = (&'static str, Value);
 
 /// When it is dropped, it checks that each call has its record in the log.
 pub struct Guarded {
+    pub gate: Gate,
     pub session: Session,
     pub project: Project,
     outcomes: RefCell<Vec<(u64, Status)>>,
@@ -35,8 +37,8 @@ impl Guarded {
     pub fn open_with(project: Project, builder: impl FnOnce(&Project) -> Builder) -> Self {
         let project = project.with_hostile(&SCRIPTS);
         project.write("ok.txt", "fine");
-        let session = builder(&project).open().unwrap().session().unwrap();
-        Self { session, project, outcomes: RefCell::default() }
+        let gate = builder(&project).open().unwrap();
+        Self { session: gate.session().unwrap(), gate, project, outcomes: RefCell::default() }
     }
 
     /// Whatever becomes of the call, the planner learns no secret, and no hidden name that it did not send.
@@ -127,6 +129,22 @@ pub fn policy(rules: &[&str]) -> String {
 }
 
 pub const ALLOW_EVERYTHING: &str = "id: all, effect: allow, tools: '*', read: '**', write: '**'";
+
+/// Such as `blocked budget`: the status, and the error's code unless it is the usual one, or else the rule.
+pub fn gist(report: &CallReport) -> String {
+    let code = report.error.as_ref().map(|error| error.code.as_str()).filter(|code| *code != "blocked");
+    format!("{} {}", report.status.as_str(), code.or(report.rule.as_deref()).unwrap_or("-"))
+}
+
+/// A function `pay`, which adds each `amount` to the list.
+pub fn pay(paid: &Arc<Mutex<Vec<u64>>>) -> Function {
+    let (paid, schema) =
+        (Arc::clone(paid), json!({"type": "object", "properties": {"amount": {"type": "integer"}}}));
+    Function::new("pay", "Pays.", schema, move |args: Value| {
+        paid.lock().unwrap().push(args["amount"].as_u64().ok_or("no amount")?);
+        Ok(format!("paid {}", args["amount"]))
+    })
+}
 
 pub fn plan(calls: &[Call]) -> Value {
     calls.iter().map(|(tool, args)| json!({"tool": tool, "args": args})).collect()

@@ -76,6 +76,12 @@ impl Project {
         self
     }
 
+    /// Adds lines to `paperclip.yaml`.
+    pub fn with_settings(self, lines: &str) -> Self {
+        self.write("paperclip.yaml", format!("{}{lines}\n", self.read("paperclip.yaml")));
+        self
+    }
+
     pub fn path(&self, path: &str) -> PathBuf {
         self.workspace.join(path)
     }

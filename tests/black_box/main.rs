@@ -7,6 +7,7 @@
     reason = "a test fails by panicking, in its helpers too"
 )]
 
+mod approvals;
 mod audit;
 mod cli;
 mod confinement;
@@ -24,11 +25,16 @@ mod mcp;
 mod other_writers;
 mod paths;
 mod plans;
+mod previews;
 mod protected;
+mod reload;
 mod reshuffle;
+mod results;
+mod sessions;
 mod staging;
 mod tokens;
 mod tracer;
 mod trust;
+mod undo;
 mod verdicts;
 mod workers;

@@ -7,6 +7,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use paperclip_runtime::{Approver, Status};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -14,6 +15,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::guarded::policy;
 use crate::harness::Project;
 use crate::reshuffle::{is_commit, kill_when, script, scripted, tree};
 
@@ -106,6 +108,62 @@ fn a_script_sees_and_leaves_what_plain_operations_would_and_a_trap_leaves_nothin
             assert_eq!(staged.get("ok"), plain.as_ref().ok(), "step {index}: {staged} and {plain:?}");
         }
         assert_eq!(tree(&project), tree(copy));
+    });
+    project.assert_log_verifies();
+}
+
+#[test]
+fn an_approved_script_leaves_what_an_allowed_one_would() {
+    let project = scripted();
+    project.write("policy.yaml", policy(&["id: ask, effect: ask, tools: script, read: '**', write: '**'"]));
+    let gate = project.builder().open().unwrap();
+    let session = gate.session().unwrap();
+    for_scripts(Config::default().cases / 2, &project, |steps, copy| {
+        copy.write("policy.yaml", project.read("policy.yaml"));
+        let id = session.call("script", json!({"steps": steps})).unwrap().approval.unwrap();
+        assert_eq!(tree(&project), tree(copy));
+        assert_eq!(gate.approve(&id, &Approver::this_user()).unwrap().error, None);
+        steps.iter().for_each(|step| drop(plainly(copy, step)));
+        assert_eq!(tree(&project), tree(copy));
+    });
+}
+
+#[test]
+fn a_previewed_plan_sees_and_lists_what_running_it_does() {
+    let project = scripted();
+    let session = project.builder().open().unwrap().session().unwrap();
+    for_scripts(Config::default().cases / 2, &project, |steps, copy| {
+        let plan = steps.chunks(3).map(|steps| script(json!(steps))).collect::<Value>().to_string();
+        let previewed = session.dry_run(&plan).unwrap().calls;
+        assert_eq!(tree(&project), tree(copy));
+        for (previewed, done) in previewed.iter().zip(session.run(&plan).unwrap().calls) {
+            assert_eq!((previewed.status, done.status), (Status::Previewed, Status::Done));
+            assert_eq!((&previewed.output, json!(previewed.changes)), (&done.output, json!(done.changes)));
+        }
+    });
+}
+
+#[test]
+fn undoing_any_scripts_brings_back_each_earlier_tree() {
+    let project = scripted();
+    let gate = project.builder().open().unwrap();
+    let (session, state) = (gate.session().unwrap(), gate.state());
+    for_scripts(Config::default().cases / 4, &project, |steps, _| {
+        let mut earlier = Vec::new();
+        for steps in steps.chunks(8) {
+            let before = tree(&project);
+            if !session.call("script", json!({"steps": steps})).unwrap().changes.is_empty() {
+                earlier.push(before);
+            }
+        }
+        let (calls, now) = (state.undoable().unwrap(), tree(&project));
+        let previewed = state.preview_undo(&calls).unwrap();
+        assert_eq!((calls.len(), previewed.len(), tree(&project)), (earlier.len(), earlier.len(), now));
+        for (call, previewed) in calls.chunks(1).zip(previewed) {
+            let undone = state.undo(call).unwrap().remove(0);
+            assert_eq!((&undone.error, json!(undone.changes)), (&None, json!(previewed.changes)));
+            assert_eq!(Some(tree(&project)), earlier.pop());
+        }
     });
     project.assert_log_verifies();
 }

@@ -39,6 +39,12 @@ impl Config {
         Err(Error::Untrusted { config: file.path.clone(), wish })
     }
 
+    /// Where [`trust`](Self::trust) leaves its pin, if this configuration needs one.
+    pub(crate) fn pin_file(&self) -> Option<PathBuf> {
+        self.file.as_ref().filter(|file| file.only_found)?;
+        Some(State::locate(&self.project, self.state_folder.clone()).ok()?.pin_file())
+    }
+
     pub(crate) fn project(&self) -> &Path {
         &self.project
     }

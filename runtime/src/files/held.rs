@@ -76,3 +76,29 @@ fn digest(listed: &[Listed]) -> String {
     });
     crate::digest::sha256_of_all(parts.map(|part| part.unwrap_or_default().as_bytes()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::files::layer::Permissions;
+
+    /// The encoding has no names, so a new order of fields or variants needs a new version of the store.
+    #[test]
+    fn version_1_is_encoded_as_it_always_was() {
+        let kept = Some(Permissions { mode: 1, user: 2, group: 3 });
+        let nodes = [
+            Node::New(Staged::file(b"x".into(), kept)),
+            Node::New(Staged::Folder(None)),
+            Node::Moved("a".into()),
+            Node::Gone,
+        ];
+        let layer = Layer(["a", "b", "c", "d"].map(PathBuf::from).into_iter().zip(nodes).collect());
+        let stamp = serde_json::from_str(r#"{"inode": 1, "size": 2, "modified": [3, 4], "changed": [5, 6]}"#);
+        let held = HeldChanges { layer, expected: vec![("a".into(), stamp.unwrap())], digest: "d".into() };
+        assert_eq!(
+            hex::encode(postcard::to_stdvec(&held).unwrap()),
+            "040161000001780101020301620001000163010161016402010001610101020608\
+             0a0c0164"
+        );
+    }
+}

@@ -137,3 +137,24 @@ fn put_back(staging: &mut Staging, path: &Path, displaced: Displaced, replaces_f
 fn aside(path: &Path) -> PathBuf {
     format!("/{SLOT_PREFIX}{}", crate::digest::sha256(path.as_os_str().as_encoded_bytes())).into()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The encoding has no names, so a new order of fields or variants needs a new version of the store.
+    #[test]
+    fn version_1_is_encoded_as_it_always_was() {
+        let paths = || ["a", "b", "c"].map(PathBuf::from).into_iter();
+        let displaced = [Displaced::Saved(Staged::Link("l".into())), Displaced::MovedTo("c".into())];
+        let reversal = Reversal {
+            made: paths().zip([Made::File("h".into()), Made::Folder, Made::Moved]).collect(),
+            displaced: paths().zip(displaced).collect(),
+        };
+        assert_eq!(
+            hex::encode(postcard::to_stdvec(&reversal).unwrap()),
+            "030161000168016201016302020161000201\
+            6c0162010163"
+        );
+    }
+}

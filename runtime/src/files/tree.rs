@@ -90,7 +90,13 @@ impl<'a> Tree<'a> {
             Location::Below(path) => below.list(&path)?,
             Location::Staged(Staged::Folder(_)) => BTreeMap::new(),
             Location::Staged(_) => return Err(io::ErrorKind::NotADirectory.into()),
-            Location::Missing => return Err(io::ErrorKind::NotFound.into()),
+            Location::Missing => {
+                let nearest = folder.ancestors().find_map(|above| self.kind(above).ok().flatten());
+                let in_a_file = nearest == Some(Kind::File);
+                return Err(
+                    if in_a_file { io::ErrorKind::NotADirectory } else { io::ErrorKind::NotFound }.into()
+                );
+            }
         };
         for path in top.inside(folder).filter(|path| path.parent() == Some(folder)) {
             let name = path.file_name().unwrap_or_default();

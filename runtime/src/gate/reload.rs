@@ -47,7 +47,14 @@ impl Gate {
 
 impl Seen {
     pub(super) fn now(config: &Config) -> Self {
-        Self(config.watched().into_iter().map(|path| (path.clone(), stamp(&path))).collect())
+        Self(
+            config
+                .watched()
+                .into_iter()
+                .chain(config.pin_file())
+                .map(|path| (path.clone(), stamp(&path)))
+                .collect(),
+        )
     }
 
     pub(super) fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {

@@ -215,3 +215,29 @@ fn time(milliseconds: i64) -> Timestamp {
 fn failed(path: &Path) -> impl FnOnce(rusqlite::Error) -> Error {
     move |cause| Error::Store(format!("cannot use {}: {cause}", path.display()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_store_from_a_later_version_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Sqlite::open(folder.path().join("store"), "project");
+        open().unwrap().connection.lock().pragma_update(None, "user_version", VERSION + 1).unwrap();
+        assert!(open().is_err_and(|error| error.to_string().contains("later version")));
+    }
+
+    #[test]
+    fn projects_that_share_a_file_do_not_share_approvals() {
+        let folder = tempfile::tempdir().unwrap();
+        let [own, other] =
+            ["own", "other"].map(|name| Sqlite::open(folder.path().join("store"), name).unwrap());
+        let (id, now) = ("id".to_owned(), Timestamp::now());
+        let waiting =
+            Waiting { session: id.clone(), fingerprint: id.clone(), id, size: 0, expires: Timestamp::MAX };
+        own.hold(&waiting, b"summary", b"held").unwrap();
+        assert!(other.waiting(now).unwrap().is_empty() && other.claim("id", b"yes", now).unwrap().is_none());
+        assert_eq!(own.claim("id", b"yes", now).unwrap().unwrap(), b"held");
+    }
+}
