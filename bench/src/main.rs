@@ -1,5 +1,6 @@
 //! Times each step of the gate, and Paperclip beside other MCP servers. `docs/performance.md` has the method.
 
+mod features;
 mod servers;
 mod steps;
 mod stopwatch;
@@ -16,6 +17,8 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 enum Benchmark {
     /// Times each step of the gate through the Rust API
     Steps(Places),
+    /// Times conditions, session rules, redaction, approvals, previews and undo through the Rust API
+    Features(Places),
     /// Times `paperclip mcp`, and any other servers, in interleaved rounds
     Mcp {
         /// NAME=COMMAND, a server with the same tools. `{}` stands for the folder to serve
@@ -45,6 +48,7 @@ fn main() -> Result<()> {
     paperclip_runtime::worker_entry();
     match Benchmark::parse() {
         Benchmark::Steps(places) => steps::run(&places),
+        Benchmark::Features(places) => features::run(&places),
         Benchmark::Mcp { peer, paperclip, rounds, places } => {
             let beside = std::env::current_exe()?.with_file_name("paperclip");
             servers::run(&paperclip.unwrap_or(beside), &peer, rounds, &places)
