@@ -8,7 +8,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use paperclip_guardrails::parse_duration;
 use paperclip_runtime::Format;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::exit::{Exit, Failure};
 use crate::output::Output;
@@ -18,8 +18,9 @@ const OVERVIEW: &str = r#"Example:
   echo '{"tool": "list_directory", "args": {"path": "."}}' | paperclip run
   paperclip audit verify
 
-Exit codes: 0 done or previewed; 1 a tool or a verification failed;
-            2 bad usage, configuration or policy; 3 blocked, skipped or refused"#;
+Exit codes: 0 done or previewed; 1 a tool, a verification or an undo failed;
+            2 bad usage, configuration or policy; 3 blocked, skipped or refused;
+            4 waiting for approval"#;
 
 /// Runs an AI planner's tool calls under a policy, in a sandbox, with a signed log
 #[derive(Parser)]
@@ -63,17 +64,10 @@ pub enum Command {
     },
     /// Judge each call, run those that are permitted, and log it all
     #[command(
-        after_help = "Examples:\n  paperclip run response.json\n  paperclip run --reply < response.json"
+        after_help = "Examples:\n  paperclip run response.json\n  paperclip run --dry-run response.json\n  \
+            paperclip run --reply < response.json"
     )]
-    Run {
-        #[command(flatten)]
-        input: Input,
-        /// Print the message for the planner, in the format that the plan came in
-        #[arg(long)]
-        reply: bool,
-        #[command(flatten)]
-        caller: Caller,
-    },
+    Run(Run),
     /// Serve the tools over MCP, on standard input and output
     #[command(
         after_help = "Examples:\n  paperclip mcp ~/notes ~/code\n  paperclip mcp --config paperclip.yaml"
@@ -88,6 +82,24 @@ pub enum Command {
     /// Check a policy before an agent meets it
     #[command(subcommand, after_help = "Example:\n  paperclip policy lint")]
     Policy(crate::policy::PolicyCommand),
+    /// See and answer the calls that wait for a person
+    #[command(after_help = "Example:\n  paperclip approvals list")]
+    Approvals {
+        #[command(subcommand)]
+        command: ApprovalsCommand,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Revert the file changes of a call or a session, or list those that can be
+    #[command(
+        after_help = "Examples:\n  paperclip undo\n  paperclip undo --last\n  paperclip undo --session --dry-run"
+    )]
+    Undo {
+        #[command(flatten)]
+        undo: UndoArgs,
+        #[command(flatten)]
+        place: Place,
+    },
     /// Read and verify the log
     #[command(subcommand, after_help = "Example:\n  paperclip audit log --last 20")]
     Audit(AuditCommand),
@@ -123,6 +135,85 @@ pub struct Caller {
     /// Call in a session from `session new`
     #[arg(long, value_name = "ID")]
     pub session: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub input: Input,
+    /// Print the message for the planner, in the format that the plan came in
+    #[arg(long)]
+    pub reply: bool,
+    /// Apply nothing. Each call sees the changes of those before it
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub caller: Caller,
+}
+
+#[derive(Args)]
+pub struct Place {
+    /// The project's folder, or the first that `mcp` serves, if it is not the current one
+    #[arg(long, global = true, value_name = "DIR", display_order = 99)]
+    pub project: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum ApprovalsCommand {
+    /// List the calls that are waiting, oldest first
+    #[command(after_help = "Example:\n  paperclip approvals list --project ~/notes")]
+    List,
+    /// Show a held call: its arguments, the files that it read, and its diff
+    #[command(after_help = "Example:\n  paperclip approvals show 3f9c2a7be01d4c55")]
+    Show {
+        /// An id from `approvals list`
+        id: String,
+    },
+    /// Apply exactly what `show` shows, with no further question
+    #[command(after_help = "Example:\n  paperclip approvals approve 3f9c2a7be01d4c55")]
+    Approve {
+        #[command(flatten)]
+        answer: Answer,
+    },
+    /// Discard a held call
+    #[command(
+        after_help = "Example:\n  paperclip approvals deny 3f9c2a7be01d4c55 --reason 'Keep the tests.'"
+    )]
+    Deny {
+        #[command(flatten)]
+        answer: Answer,
+        /// Why not, which the planner is told
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct Answer {
+    /// An id from `approvals list`
+    pub id: String,
+    /// Answer as the subject of a token with the `approve` scope
+    #[arg(long, env = "PAPERCLIP_TOKEN", hide_env_values = true)]
+    pub token: Option<String>,
+}
+
+#[derive(Args)]
+pub struct UndoArgs {
+    /// The call's id in the log, or the index of any of its records
+    #[arg(group = "which")]
+    pub call: Option<String>,
+    /// Revert a session's calls, newest first [default: your own session]
+    #[arg(long, group = "which", value_name = "ID")]
+    pub session: Option<Option<String>>,
+    /// Revert the newest call that is kept, in any session
+    #[arg(long, group = "which")]
+    pub last: bool,
+    /// List the calls that are kept, as `undo` alone does
+    #[arg(long, group = "which")]
+    pub list: bool,
+    /// Show what would be reverted, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
 }
 
 #[derive(Subcommand)]
@@ -192,6 +283,9 @@ pub enum TokenCommand {
         /// How long it lasts, at most 30d [default: 15m]
         #[arg(long, value_parser = lifetime)]
         ttl: Option<Duration>,
+        /// A claim for rules to find in `caller.claims`. The value is text, or JSON with NAME:=VALUE
+        #[arg(long = "claim", value_name = "NAME=VALUE", value_parser = claim)]
+        claims: Vec<(String, Value)>,
         /// Bind it to a session from `session new`
         #[arg(long, value_name = "ID")]
         session: Option<String>,
@@ -243,6 +337,13 @@ pub fn completions(shell: Shell, out: &mut Output) -> Exit {
 
 fn lifetime(text: &str) -> Result<Duration, &'static str> {
     parse_duration(text).ok_or("write a time with its unit, such as 90s, 15m, 8h or 7d")
+}
+
+fn claim(text: &str) -> Result<(String, Value), String> {
+    let named = text.split_once('=').filter(|(name, _)| !matches!(*name, "" | ":"));
+    let (name, value) = named.ok_or("write a name and a value, such as team=payments or level:=3")?;
+    let Some(name) = name.strip_suffix(':') else { return Ok((name.to_owned(), value.into())) };
+    Ok((name.to_owned(), value.parse().map_err(|why| format!("what follows := must be JSON: {why}"))?))
 }
 
 #[cfg(test)]

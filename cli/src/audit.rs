@@ -9,6 +9,8 @@ use paperclip_audit::latest_checkpoint;
 use paperclip_runtime::State;
 use serde_json::json;
 
+pub use self::log::describe_calls;
+pub use self::show::find;
 use crate::args::AuditCommand;
 use crate::exit::{Exit, Failure};
 use crate::output::Output;

@@ -3,12 +3,16 @@
 use std::fmt::Display;
 
 use anstyle::{AnsiColor, Style};
+use paperclip_runtime::Change;
 use serde_json::Value;
+use unicode_width::UnicodeWidthChar;
 
 use crate::output::{BOLD, DIM, GREEN, Output, RED, YELLOW};
-use crate::visible::{Line, Text};
+use crate::visible::{Line, MARKED_LINES, Quoted, route};
 
 const LONGEST_ARGUMENT: usize = 160;
+/// The columns before a quoted line.
+const GUTTER: usize = 6;
 
 impl Output {
     /// Starts a call's block with its status or verdict.
@@ -55,27 +59,32 @@ impl Output {
         }
     }
 
+    /// Changes to the files, with their diffs.
+    pub fn changes(&mut self, changes: &[Change]) {
+        for change in changes {
+            self.change(change.op.as_str(), &change.path, change.to.as_deref(), change.diff.as_deref());
+        }
+    }
+
     /// One change to the files, with its diff.
     pub fn change(&mut self, op: &str, path: &str, to: Option<&str>, diff: Option<&str>) {
-        self.field(op, to.map_or_else(|| path.to_owned(), |to| format!("{path} → {to}")));
-        let diff = diff.unwrap_or_default();
-        // The line above names the file already.
-        let header = if diff.starts_with("--- ") { 2 } else { 0 };
-        for line in diff.split_terminator('\n').skip(header) {
-            let colour = match line.chars().next() {
-                Some('+') => Some(AnsiColor::Green.into()),
-                Some('-') => Some(AnsiColor::Red.into()),
-                Some('@') => Some(AnsiColor::Cyan.into()),
-                _ => None,
-            };
-            self.quoted_line(line, Style::new().fg_color(colour));
+        self.field(op, route(path, to));
+        let colour = |line: &str| match line.chars().next() {
+            Some('+') => Some(AnsiColor::Green.into()),
+            Some('-') => Some(AnsiColor::Red.into()),
+            Some('@') => Some(AnsiColor::Cyan.into()),
+            _ => None,
+        };
+        match Quoted::diff(diff.unwrap_or_default()) {
+            Ok(lines) => self.quoted_lines(lines, |line| Style::new().fg_color(colour(line))),
+            Err(why) => writeln!(self, "    {YELLOW}The contents are not shown{YELLOW:#}: {}", Line(why)),
         }
     }
 
     /// A tool's own text.
     pub fn quotation(&mut self, label: &str, text: &str) {
         writeln!(self, "  {DIM}{label}{DIM:#}{}", if text.is_empty() { "    (empty)" } else { "" });
-        text.split_terminator('\n').for_each(|line| self.quoted_line(line, Style::new()));
+        self.quoted_lines(text.split_terminator('\n').map(Quoted::new), |_| Style::new());
     }
 
     /// Says that a call left the files as they were.
@@ -83,18 +92,45 @@ impl Output {
         writeln!(self, "  {BOLD}Nothing was applied.{BOLD:#}");
     }
 
-    /// The bar keeps the line from passing for one of ours.
-    fn quoted_line(&mut self, line: &str, style: Style) {
-        writeln!(self, "    {DIM}│{DIM:#} {style}{}{style:#}", Text(line));
+    /// A terminal would wrap a long line to the margin, where the rest could pass for another line, or for ours.
+    fn quoted_lines(&mut self, lines: impl Iterator<Item = Quoted>, style_of: impl Fn(&str) -> Style) {
+        let (room, mut marked) = (self.columns().map(|columns| columns.saturating_sub(GUTTER)), false);
+        for line in lines {
+            let (style, mut gutter) = (style_of(&line.text), line.gutter());
+            for piece in room.map_or_else(|| vec![line.text.as_str()], |room| folded(&line.text, room)) {
+                let gutter = std::mem::replace(&mut gutter, '…');
+                writeln!(self, "    {DIM}{gutter}{DIM:#} {style}{piece}{style:#}");
+            }
+            marked |= line.marked;
+        }
+        if marked {
+            writeln!(self, "    {YELLOW}{MARKED_LINES}{YELLOW:#}");
+        }
     }
+}
+
+/// Pieces of at most `room` columns. A tab counts as the most that it can take.
+fn folded(line: &str, room: usize) -> Vec<&str> {
+    let (mut pieces, mut rest, mut used) = (Vec::new(), line, 0);
+    for (at, character) in line.char_indices() {
+        let width = character.width().unwrap_or(8);
+        if used > 0 && used + width > room {
+            let (piece, after) = rest.split_at(rest.len() - (line.len() - at));
+            pieces.push(piece);
+            (rest, used) = (after, 0);
+        }
+        used += width;
+    }
+    pieces.push(rest);
+    pieces
 }
 
 /// The colour of a status or an effect.
 pub fn style_of(word: &str) -> Style {
     match word {
-        "done" | "allow" => GREEN,
-        "previewed" | "dry-run" | "skipped" | "unfinished" => YELLOW,
-        "blocked" | "block" | "failed" | "refusal" => RED,
+        "done" | "allow" | "approved" | "reverted" => GREEN,
+        "pending" | "ask" | "expired" | "previewed" | "dry-run" | "skipped" | "unfinished" => YELLOW,
+        "blocked" | "block" | "denied" | "failed" | "refusal" => RED,
         _ => DIM,
     }
 }
@@ -103,4 +139,15 @@ pub fn style_of(word: &str) -> Style {
 pub fn count(number: impl Display, noun: &str) -> String {
     let number = number.to_string();
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_line_is_folded_by_its_width_and_loses_nothing() {
+        assert_eq!(folded("+ab日本語\tc", 4), ["+ab", "日本", "語", "\t", "c"]);
+        assert_eq!(folded("", 4), [""]);
+    }
 }

@@ -85,7 +85,7 @@ impl Failure {
 }
 
 /// A load error has made its own text inert.
-fn with_source_line(error: &LoadError) -> String {
+pub fn with_source_line(error: &LoadError) -> String {
     let handler = GraphicalReportHandler::new_themed(GraphicalTheme::unicode()).with_wrap_lines(false);
     let mut text = String::new();
     match handler.render_report(&mut text, error) {

@@ -11,10 +11,15 @@ use crate::visible::Line;
 
 /// `paperclip token`.
 pub fn token(command: TokenCommand, project: &Project, out: &mut Output) -> Result<Exit, Failure> {
-    let TokenCommand::Issue { subject, scopes, ttl, session } = command;
+    let TokenCommand::Issue { subject, scopes, ttl, claims, session } = command;
     let mut request = TokenRequest::new(subject, scopes);
     request.lifetime = ttl.unwrap_or(request.lifetime);
     request.session = session;
+    for (name, value) in claims {
+        if request.claims.insert(name.clone(), value).is_some() {
+            return Err(Failure::Usage(format!("the claim `{}` is given twice", Line(name))));
+        }
+    }
     let issued = project.state_with_keys()?.issue_token(&request)?;
     out.result(&issued, |out| out.exact(&issued.token));
     Ok(Exit::Done)

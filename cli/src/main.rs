@@ -1,5 +1,6 @@
 //! The `paperclip` command. It reads the command line, asks the runtime, and shows the answer.
 
+mod approvals;
 mod args;
 mod audit;
 mod blocks;
@@ -13,7 +14,7 @@ mod plan;
 mod policy;
 mod project;
 mod tools;
-mod visible;
+mod undo;
 
 use std::process::ExitCode;
 
@@ -21,6 +22,7 @@ use args::{Cli, Command};
 use clap::Parser;
 use exit::{Exit, Failure};
 use output::Output;
+use paperclip_server::visible;
 use project::Project;
 
 /// A call makes hundreds of small allocations, and another thread frees many of them.
@@ -46,9 +48,11 @@ fn dispatch(command: Command, project: &Project, out: &mut Output) -> Result<Exi
         Command::Doctor => Ok(doctor::examine(project, out)),
         Command::Parse { input } => plan::parse(&input, out),
         Command::Check { input, caller } => plan::check(project, &input, caller, out),
-        Command::Run { input, reply, caller } => plan::run(project, &input, caller, reply, out),
+        Command::Run(run) => plan::run(project, run, out),
         Command::Mcp { dirs, caller } => mcp::serve(project, &dirs, caller),
         Command::Policy(command) => policy::dispatch(command, project, out),
+        Command::Approvals { command, place } => approvals::dispatch(command, &project.at(place)?, out),
+        Command::Undo { undo, place } => undo::dispatch(&undo, &project.at(place)?, out),
         Command::Audit(command) => audit::dispatch(command, project, out),
         Command::Tool(command) => tools::dispatch(command, project, out),
         Command::Token(command) => identity::token(command, project, out),

@@ -3,13 +3,13 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use paperclip_runtime::Config;
+use paperclip_runtime::{CallReport, Config, Error, Gate, Reload};
 use paperclip_server::mcp;
 
 use crate::args::Caller;
-use crate::exit::{Exit, Failure};
-use crate::output::warn;
-use crate::project::{Project, open_gate};
+use crate::exit::{Exit, Failure, with_source_line};
+use crate::output::{diagnostic, note, warn};
+use crate::project::{Project, build_gate};
 
 const FORMS: &str = "
 
@@ -27,12 +27,38 @@ pub fn serve(project: &Project, folders: &[PathBuf], caller: Caller) -> Result<E
         }
         _ => Config::folders(present(folders))?,
     };
-    let gate = open_gate(config)?;
-    match mcp::serve_stdio(&gate, caller.enter(&gate)?) {
+    let served = if folders.is_empty() { project.clone() } else { Project::in_folder(config.workspace()) };
+    let gate = build_gate(Gate::builder(config).on_reload(tell_of_reload))?;
+    let state = gate.state().clone();
+    let announce = move |call: &CallReport| {
+        let show = format!("approvals show {}", call.approval.as_deref().unwrap_or_default());
+        let command = served.command_from_anywhere(&state, &show);
+        note(format_args!("a call of {} is waiting for approval. To review it, run: {command}", call.tool));
+    };
+    match mcp::serve_stdio(&gate, caller.enter(&gate)?, announce) {
         Ok(()) => Ok(Exit::Done),
         Err(mcp::Error::Io(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(Exit::Done),
         Err(mcp::Error::Io(error)) => Err(Failure::Connection(error)),
         Err(mcp::Error::Gate(error)) => Err(error.into()),
+    }
+}
+
+fn tell_of_reload(reload: &Reload) {
+    let (what, why) = match reload {
+        Reload::Refused(why) => {
+            ("the changed policy is refused, and the last good policy stays in force", why)
+        }
+        Reload::ShadowRefused(why) => {
+            ("the changed shadow policy is refused, and the last good one stays", why)
+        }
+        _ => return note("the policy has changed, and the new one is in force"),
+    };
+    match why {
+        Error::Load(error) => {
+            warn(format_args!("{what}:"));
+            diagnostic(format_args!("{}", with_source_line(error)));
+        }
+        _ => warn(format_args!("{what}: {why}")),
     }
 }
 

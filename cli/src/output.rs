@@ -67,6 +67,11 @@ impl Output {
         }
     }
 
+    /// The terminal's width, if this is one.
+    pub fn columns(&self) -> Option<usize> {
+        terminal_size::terminal_size_of(self.stdout.get_ref()).map(|(width, _)| width.0.into())
+    }
+
     /// Whether nobody is reading any more.
     pub fn is_closed(&self) -> bool {
         self.error.is_some()

@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 
-use paperclip_runtime::{CallReport, Effect, Error, MAX_INPUT, Status, Validator};
+use paperclip_runtime::{CallReport, Effect, Error, MAX_INPUT, State, Status, Validator};
 use serde_json::Value;
 
-use crate::args::{Caller, Input};
+use crate::args::{Caller, Input, Run};
 use crate::blocks::count;
 use crate::exit::{Exit, Failure};
 use crate::output::{BOLD, DIM, Output, note};
@@ -53,30 +53,49 @@ pub fn check(project: &Project, input: &Input, caller: Caller, out: &mut Output)
 }
 
 /// `paperclip run`.
-pub fn run(
-    project: &Project,
-    input: &Input,
-    caller: Caller,
-    reply: bool,
-    out: &mut Output,
-) -> Result<Exit, Failure> {
-    let (config, input) = (project.config()?, read(input)?);
-    let report = caller.enter(&open_gate(config)?)?.run(input)?;
-    if reply {
+pub fn run(project: &Project, run: Run, out: &mut Output) -> Result<Exit, Failure> {
+    let (config, input) = (project.config()?, read(&run.input)?);
+    let gate = open_gate(config)?;
+    let session = run.caller.enter(&gate)?;
+    let report = if run.dry_run { session.dry_run(input) } else { session.run(input) }?;
+    if run.reply {
         out.exact(&report.reply());
     } else {
         out.result(&report, |out| {
-            report.calls.iter().for_each(|call| show(call, out));
-            writeln!(out, "{}", tally(report.calls.iter().map(|call| call.status.as_str())));
+            show_all(&report.calls, project, gate.state(), out);
+            if run.dry_run {
+                writeln!(out, "This was only a dry run, and nothing was applied.");
+            }
         });
     }
+    Ok(exit_of(&report.calls))
+}
+
+/// What became of each call, and a tally.
+pub fn show_all(calls: &[CallReport], project: &Project, state: &State, out: &mut Output) {
+    for call in calls {
+        show(call, out);
+        if let Some(id) = &call.approval {
+            out.field("approval", id);
+            out.field("next", project.next_command(state, &format!("approvals show {id}")));
+        }
+        if call.status != Status::Done {
+            out.nothing_applied();
+        }
+        writeln!(out);
+    }
+    writeln!(out, "{}", tally(calls.iter().map(|call| call.status.as_str())));
+}
+
+/// The highest of the calls' exit codes.
+pub fn exit_of(calls: &[CallReport]) -> Exit {
     let exit = |call: &CallReport| match call.status {
         Status::Done | Status::Previewed => Exit::Done,
         Status::Failed => Exit::Failed,
         Status::Pending => Exit::Pending,
         _ => Exit::Blocked,
     };
-    Ok(report.calls.iter().map(exit).max().unwrap_or(Exit::Done))
+    calls.iter().map(exit).max().unwrap_or(Exit::Done)
 }
 
 /// Stops one byte past the limit, which is enough for the validator to refuse it.
@@ -102,9 +121,7 @@ fn show(call: &CallReport, out: &mut Output) {
     if let Some(error) = call.error.as_ref().filter(|error| error.message != call.reason) {
         out.field("error", format_args!("{} ({})", error.message, error.code));
     }
-    for change in &call.changes {
-        out.change(change.op.as_str(), &change.path, change.to.as_deref(), change.diff.as_deref());
-    }
+    out.changes(&call.changes);
     match &call.output {
         Some(Value::Object(fields))
             if fields.len() == 1
@@ -115,11 +132,8 @@ fn show(call: &CallReport, out: &mut Output) {
         Some(output) => out.quotation("output", &format!("{output:#}")),
         None => {}
     }
+    out.fields("redacted", call.redacted.iter().map(|rule| format!("by rule {rule}")));
     out.field("record", call.receipt.index);
-    if call.status != Status::Done {
-        out.nothing_applied();
-    }
-    writeln!(out);
 }
 
 /// Such as "3 calls: 2 done, 1 blocked."

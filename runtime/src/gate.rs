@@ -15,7 +15,7 @@ mod reload;
 mod session;
 mod trial;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 pub use builder::Builder;
@@ -71,6 +71,7 @@ struct Core {
     operator: Author,
     /// Starts at a random number, so that processes which share a log give their calls different ids.
     next_call: AtomicU64,
+    stopped_waiting: AtomicBool,
 }
 
 impl Gate {

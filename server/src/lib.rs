@@ -1,3 +1,4 @@
 //! Paperclip's doors for other programs. Each goes through the whole gate of [`paperclip_runtime`].
 
 pub mod mcp;
+pub mod visible;

@@ -3,9 +3,12 @@
 //! A `tools/call` goes to the gate's validator as the bytes that the client sent. That is why this is not built on
 //! an MCP library, which would parse the arguments first and let a duplicate key through.
 
+mod client;
 mod lines;
 mod order;
+mod prompt;
 mod protocol;
+mod questions;
 mod stdio;
 
 use std::io;

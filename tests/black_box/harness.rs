@@ -192,8 +192,12 @@ pub struct Mcp {
 
 impl Mcp {
     pub fn start(mut command: Command) -> Self {
-        let mut server =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        command.stderr(Stdio::null());
+        Self::start_keeping_stderr(command)
+    }
+
+    pub fn start_keeping_stderr(mut command: Command) -> Self {
+        let mut server = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut mcp = Self { replies: BufReader::new(server.stdout.take().unwrap()), server, last_id: 0 };
         let client = json!({"name": "test", "version": "1"});
         mcp.request(

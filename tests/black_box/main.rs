@@ -8,6 +8,7 @@
 )]
 
 mod approvals;
+mod approver;
 mod audit;
 mod cli;
 mod confinement;
@@ -22,6 +23,8 @@ mod limits;
 mod links;
 mod loading;
 mod mcp;
+mod mcp_approvals;
+mod operator;
 mod other_writers;
 mod paths;
 mod plans;

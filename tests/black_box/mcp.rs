@@ -15,7 +15,7 @@ fn project() -> Project {
     project
 }
 
-fn params((name, arguments): Call) -> Value {
+pub fn params((name, arguments): Call) -> Value {
     json!({"name": name, "arguments": arguments})
 }
 

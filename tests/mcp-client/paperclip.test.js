@@ -107,7 +107,7 @@ test("the tools have the reference server's names and arguments", async (context
   const servers = await bothServers(context);
   const [ours, theirs] = await Promise.all(servers.map(async ({ client }) => (await client.listTools()).tools));
   const names = (tools) => tools.map((tool) => tool.name).sort();
-  assert.deepEqual(names(ours), [...names(theirs), "delete", "grep"].sort());
+  assert.deepEqual(names(ours), [...names(theirs), "delete", "grep", "wait_for_outcome"].sort());
   assert.deepEqual([...new Set(ORDINARY_CALLS.map(([name]) => name))].sort(), names(theirs));
   for (const { name, inputSchema, annotations } of theirs) {
     const tool = ours.find((tool) => tool.name === name);

@@ -130,7 +130,7 @@ pub fn clear<'a>(record: &'a Stored, field: &str) -> Option<&'a str> {
 pub fn status(last: &Stored) -> &str {
     match last.kind() {
         "outcome" => clear(last, "status").unwrap_or_default(),
-        "verdict" | "intent" => "unfinished",
+        "verdict" | "intent" | "undo" => "unfinished",
         kind => kind,
     }
 }

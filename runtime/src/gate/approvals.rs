@@ -1,6 +1,7 @@
 //! Answering a held call through the gate that can carry it out.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::context::{Context, Mode};
 use super::record::Author;
@@ -30,6 +31,11 @@ impl Gate {
     pub fn approval(&self, id: &str) -> Result<Approval, Error> {
         let id = id.to_owned();
         self.0.unconfined(move |core| core.state.approval_in(core.store()?, &id))
+    }
+
+    /// Has each call of [`WAIT_TOOL`](crate::WAIT_TOOL), now and later, answer at once. It is for shutting down.
+    pub fn stop_waiting(&self) {
+        self.0.stopped_waiting.store(true, Ordering::Relaxed);
     }
 
     /// Whether a door may ask for approval through its client, if the operator has said.

@@ -132,6 +132,7 @@ impl Builder {
             journal: Journal::open(state.journal_file(config.workspace()), config.workspace())?,
             session_tokens: SessionTokens::new(&state)?,
             call_tokens: CallTokens::new()?,
+            stopped_waiting: false.into(),
             next_call: u64::from_ne_bytes(digest::random()?).into(),
             store: OnceLock::new(),
             config,

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{State, read_json, read_versioned, versioned};
 use crate::error::{Error, quoted};
 use crate::files::disk::present;
+use crate::tokens::session::this_user;
 use crate::{digest, private_folder};
 
 /// Records that belong to no caller's session, such as a start-up, are sealed under this one's keys.
@@ -52,6 +53,12 @@ impl State {
     /// The keys that unseal a session's paths and contents in the log, if they are here.
     pub fn session_keys(&self, id: &str) -> Result<Option<SessionKeys>, Error> {
         self.session_file("keys/sessions", id).map_or(Ok(None), |path| read_json(&path))
+    }
+
+    /// The id of the default session of the user that this process runs as.
+    pub fn own_session(&self) -> Result<String, Error> {
+        self.secure()?;
+        self.default_session(&this_user())
     }
 
     /// The caller plus the project, so that a planner cannot shed its history by reconnecting.

@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
-use paperclip_runtime::Session;
-use parking_lot::{Condvar, Mutex};
+use paperclip_runtime::Manifest;
+use parking_lot::{Condvar, Mutex, RwLock};
 
 /// How long a read waits for the changes before it. Going ahead of them can damage nothing.
 const READS_WAIT_FOR: Duration = Duration::from_secs(1);
 
 /// A call that may change something waits for every earlier call. One that only reads waits for earlier changes.
+#[derive(Default)]
 pub(super) struct Order {
-    read_only_tools: HashSet<String>,
+    read_only_tools: RwLock<HashSet<String>>,
     /// Whether each unfinished call only reads, by its place in the queue.
     unfinished: Mutex<BTreeMap<u64, bool>>,
     one_ended: Condvar,
@@ -25,18 +26,26 @@ pub(super) struct Turn<'a> {
 }
 
 impl Order {
-    pub(super) fn new(session: &Session) -> Self {
-        let read_only = session.tools().into_iter().filter(|tool| tool.read_only);
-        let read_only_tools = read_only.map(|tool| tool.name.clone()).collect();
-        Self { read_only_tools, unfinished: Mutex::default(), one_ended: Condvar::new() }
+    /// A tool that it has not been told of is taken to change things.
+    pub(super) fn learn(&self, tools: &[&Manifest]) {
+        let read_only = tools.iter().filter(|tool| tool.read_only);
+        self.read_only_tools.write().extend(read_only.map(|tool| tool.name.clone()));
     }
 
     pub(super) fn only_reads(&self, tool: &str) -> bool {
-        self.read_only_tools.contains(tool)
+        self.read_only_tools.read().contains(tool)
     }
 
     pub(super) fn join(&self, tool: &str) -> Turn<'_> {
-        let (mut unfinished, only_reads) = (self.unfinished.lock(), self.only_reads(tool));
+        self.join_as(self.only_reads(tool))
+    }
+
+    pub(super) fn join_as_change(&self) -> Turn<'_> {
+        self.join_as(false)
+    }
+
+    fn join_as(&self, only_reads: bool) -> Turn<'_> {
+        let mut unfinished = self.unfinished.lock();
         let place = unfinished.last_key_value().map_or(0, |(last, _)| last + 1);
         unfinished.insert(place, only_reads);
         Turn { order: self, place, only_reads }

@@ -1,10 +1,14 @@
 //! From one JSON-RPC message to its response, whatever carries them.
 
 use std::io::{self, BufReader, Read};
+use std::sync::Arc;
 
-use paperclip_runtime::{Error, Format, MAX_INPUT, Session, Submitted};
+use paperclip_runtime::{Error, Format, MAX_INPUT, Report, Session, Submitted, WAIT_TOOL};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
+
+use super::client::Client;
 
 /// Newest first. The first has no `initialize`, and each request states it instead.
 const REVISIONS: [&str; 5] = ["2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
@@ -37,6 +41,8 @@ struct Params {
     offered_revision: Option<String>,
     #[serde(rename = "_meta")]
     meta: Option<Meta>,
+    #[serde(rename = "requestState")]
+    request_state: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -48,28 +54,39 @@ struct Meta {
 pub(super) enum Response {
     Ready(String),
     /// Ready once its records are on disk.
-    Call {
-        id: Value,
-        stateless: bool,
-        submitted: Submitted,
-    },
+    Call(Arc<Request>, Submitted),
 }
 
 /// What a line from the client turns out to be.
 pub(super) enum Message {
-    /// A notification or a response, which gets no answer.
+    /// A notification that changes nothing.
     Ignored,
     Answered(String),
+    /// An `initialize`, with its answer.
+    Introduction(Client, String),
     Call(Call),
+    /// A call that waits for a person.
+    Wait(Call),
+    /// A call that is sent again with a `requestState`. It is never run.
+    Retry(Arc<Request>),
+    /// The client's response to a request of ours, or so it says.
+    Response(Value),
+    /// The client gives up the request with this id.
+    Cancelled(Value),
 }
 
 /// A `tools/call` that is yet to go through the gate.
 pub(super) struct Call {
     /// The tool that it seems to be for, which decides only when it runs.
     pub(super) tool: String,
+    request: Arc<Request>,
+}
+
+/// A `tools/call` as it came.
+pub(super) struct Request {
     line: Vec<u8>,
-    id: Value,
-    stateless: bool,
+    pub(super) id: Value,
+    pub(super) stateless: bool,
 }
 
 #[derive(Deserialize)]
@@ -85,22 +102,36 @@ pub(super) fn read(session: &Session, line: Vec<u8>, rest: impl Read) -> io::Res
 
 /// Runs the calls in order, as the iterator is advanced.
 pub(super) fn submit<'a>(session: &'a Session, calls: &'a [Call]) -> impl Iterator<Item = Response> {
-    let submitted = session.submit_all(calls.iter().map(|call| &call.line));
-    submitted.zip(calls).map(|(submitted, Call { id, stateless, .. })| match submitted {
-        Ok(submitted) => Response::Call { id: id.clone(), stateless: *stateless, submitted },
-        Err(why) => Response::Ready(failure(id, INVALID_PARAMS, &why)),
-    })
+    let submitted = session.submit_all(calls.iter().map(|call| &call.request.line));
+    submitted.zip(calls).map(|(submitted, call)| Response::to(&call.request, submitted))
+}
+
+pub(super) fn notification(method: &str, params: &Value) -> String {
+    json!({"jsonrpc": "2.0", "method": method, "params": params}).to_string()
 }
 
 /// A line that is too long is still read to its end, without being kept, to find the id to refuse it under.
 fn envelope(line: &[u8], rest: impl Read) -> io::Result<serde_json::Result<Envelope>> {
     if line.len() <= MAX_INPUT {
-        return Ok(serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)));
+        return Ok(serde_json::from_slice(without_mark(line)));
     }
     let mut whole = BufReader::new(line.chain(rest));
     let envelope = serde_json::from_reader(&mut whole);
     io::copy(&mut whole, &mut io::sink())?;
     Ok(envelope)
+}
+
+/// All of a message, for the rare ones that need more than the envelope.
+fn whole(line: &[u8]) -> Value {
+    serde_json::from_slice(without_mark(line)).unwrap_or_default()
+}
+
+fn params_of(line: &[u8]) -> Value {
+    whole(line).get_mut("params").map(Value::take).unwrap_or_default()
+}
+
+fn without_mark(line: &[u8]) -> &[u8] {
+    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)
 }
 
 fn route(session: &Session, line: Vec<u8>, envelope: serde_json::Result<Envelope>) -> Message {
@@ -121,13 +152,16 @@ fn route(session: &Session, line: Vec<u8>, envelope: serde_json::Result<Envelope
             return refuse(&id, if why.is_data() { INVALID_REQUEST } else { PARSE_ERROR }, &why.to_string());
         }
     };
-    let Some(method) = method else { return Message::Ignored };
+    let Some(method) = method else { return Message::Response(whole(&line)) };
     let id = match id {
         Some(id @ (Value::String(_) | Value::Number(_))) if jsonrpc == "2.0" => id,
+        None if method == "notifications/cancelled" => {
+            return params_of(&line).get("requestId").cloned().map_or(Message::Ignored, Message::Cancelled);
+        }
         None if method != "tools/call" => return Message::Ignored,
         id => return refuse(&id.unwrap_or_default(), INVALID_REQUEST, "its `id` or `jsonrpc` is wrong"),
     };
-    let Params { name, offered_revision, meta } = params.unwrap_or_default();
+    let Params { name, offered_revision, meta, request_state } = params.unwrap_or_default();
     let stated = meta.and_then(|meta| meta.revision);
     if let Some(stated) = stated.as_deref().filter(|stated| !REVISIONS.contains(stated)) {
         let data = json!({"requested": stated, "supported": REVISIONS});
@@ -138,11 +172,20 @@ fn route(session: &Session, line: Vec<u8>, envelope: serde_json::Result<Envelope
     let result = match method.as_str() {
         "tools/call" => {
             let tool = name.as_ref().and_then(Value::as_str).unwrap_or_default().to_owned();
-            return Message::Call(Call { tool, line, id, stateless });
+            let request = Arc::new(Request { line, id, stateless });
+            return match request_state {
+                Some(_) if stateless => Message::Retry(request),
+                _ if tool == WAIT_TOOL => Message::Wait(Call { tool, request }),
+                _ => Message::Call(Call { tool, request }),
+            };
         }
         "tools/list" if stateless => uncached(json!({"tools": session.tool_definitions(Format::Mcp)})),
         "tools/list" => json!({"tools": session.tool_definitions(Format::Mcp)}),
-        "initialize" => initialize(offered_revision.as_deref()),
+        "initialize" => {
+            let revision = agree(offered_revision.as_deref());
+            let client = Client::introduced(revision, &params_of(&line));
+            return Message::Introduction(client, success(&id, &initialize(revision)));
+        }
         "server/discover" => uncached(discover()),
         "ping" => json!({}),
         _ => {
@@ -154,33 +197,74 @@ fn route(session: &Session, line: Vec<u8>, envelope: serde_json::Result<Envelope
             ));
         }
     };
-    Message::Answered(json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string())
+    Message::Answered(success(&id, &result))
+}
+
+impl Request {
+    pub(super) fn params(&self) -> Value {
+        params_of(&self.line)
+    }
+
+    /// The response that has this result.
+    pub(super) fn answer(&self, result: &Value) -> String {
+        success(&self.id, result)
+    }
+
+    /// The response for a call that was not done.
+    pub(super) fn not_done(&self, text: &str) -> String {
+        self.completed(self.answer(&json!({"content": [{"type": "text", "text": text}], "isError": true})))
+    }
+
+    /// Logs a refusal, and gives its response.
+    pub(super) fn refuse(&self, session: &Session, code: &str, why: &str) -> Response {
+        Response::Ready(failure(&self.id, INVALID_PARAMS, &session.refuse(code, why, &self.line)))
+    }
+
+    /// A reply ends with the braces of its result and of the response.
+    fn completed(&self, mut reply: String) -> String {
+        if self.stateless {
+            reply.truncate(reply.len().saturating_sub("}}".len()));
+            reply += r#","resultType":"complete"}}"#;
+        }
+        reply
+    }
 }
 
 impl Response {
-    /// One line, without its line break.
-    pub(super) fn wait(self) -> String {
+    pub(super) fn to(request: &Arc<Request>, submitted: Result<Submitted, Error>) -> Self {
+        match submitted {
+            Ok(submitted) => Self::Call(Arc::clone(request), submitted),
+            Err(why) => Self::Ready(failure(&request.id, INVALID_PARAMS, &why)),
+        }
+    }
+
+    /// One line, without its line break. `ask` may give a question to send in place of a call's reply.
+    pub(super) fn wait(self, ask: impl FnOnce(&Arc<Request>, &Report) -> Option<String>) -> String {
         match self {
             Self::Ready(text) => text,
-            Self::Call { id, stateless, submitted } => match submitted.wait() {
-                Ok(report) if stateless => marked_complete(report.reply()),
-                Ok(report) => report.reply(),
-                Err(why) => failure(&id, INTERNAL_ERROR, &why),
+            Self::Call(request, submitted) => match submitted.wait() {
+                Ok(report) => ask(&request, &report).unwrap_or_else(|| request.completed(report.reply())),
+                Err(why) => failure(&request.id, INTERNAL_ERROR, &why),
             },
         }
     }
 }
 
-fn initialize(offered: Option<&str>) -> Value {
+fn agree(offered: Option<&str>) -> &str {
     let known = offered.filter(|offered| REVISIONS.contains(offered) && *offered != STATELESS_REVISION);
+    known.unwrap_or(NEWEST_WITH_INITIALIZE)
+}
+
+fn initialize(revision: &str) -> Value {
     json!({
-        "protocolVersion": known.unwrap_or(NEWEST_WITH_INITIALIZE),
-        "capabilities": {"tools": {}},
+        "protocolVersion": revision,
+        "capabilities": {"tools": {"listChanged": true}},
         "serverInfo": server_info(),
         "instructions": INSTRUCTIONS,
     })
 }
 
+/// Here `listChanged` would promise `subscriptions/listen`. A list that may not be cached needs none.
 fn discover() -> Value {
     json!({
         "supportedVersions": REVISIONS,
@@ -203,10 +287,8 @@ fn uncached(mut result: Value) -> Value {
     result
 }
 
-/// A reply ends with the braces of its result and of the response.
-fn marked_complete(mut reply: String) -> String {
-    reply.truncate(reply.len().saturating_sub("}}".len()));
-    reply + r#","resultType":"complete"}}"#
+fn success(id: &Value, result: &Value) -> String {
+    json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string()
 }
 
 /// `code` is for a refusal. Any other error is our own.

@@ -2,22 +2,26 @@
 //!
 //! The thread that reads a request also runs and answers it, since a hand-over costs more than most calls do. When
 //! requests queue up it only runs them, and the thread that started the server sends their answers in batches, each
-//! after one sync of the log. That thread also brings in another when a call is slow.
+//! after one sync of the log. That thread also brings in another when a call is slow. A thread of its own looks for
+//! what happens outside the conversation: a new policy, or an answer given in a terminal.
 
 use std::fs::File;
 use std::io::{self, IoSlice, Write};
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use paperclip_runtime::{Gate, Session};
+use paperclip_runtime::{CallReport, Gate, Session};
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use serde_json::json;
 
 use super::Error;
 use super::lines::Lines;
 use super::order::Order;
 use super::protocol::{self, Call, Message, Response};
+use super::questions::Questions;
 
 /// How long an answer may be held back while later requests run. The client can work on it meanwhile.
 const HOLD_ANSWERS_FOR: Duration = Duration::from_micros(500);
@@ -28,7 +32,10 @@ const MOST_READS_TOGETHER: usize = 16;
 const GAP_IN_A_BURST: Duration = Duration::from_micros(30);
 const MOST_ANSWERS_HELD: usize = 40;
 const MOST_THREADS: usize = 16;
+/// Threads that only wait for a person are counted apart, so that they keep nothing else from being served.
+const MOST_WAITING_THREADS: usize = 100;
 const PIPE_BYTES: usize = 1 << 20;
+const LOOK_OUTSIDE_EVERY: Duration = Duration::from_secs(1);
 
 struct Server {
     gate: Gate,
@@ -36,6 +43,7 @@ struct Server {
     input: Mutex<Input>,
     output: Mutex<File>,
     order: Order,
+    questions: Questions,
     state: Mutex<State>,
     wake_watcher: Condvar,
     wake_spare: Condvar,
@@ -50,6 +58,8 @@ struct Input {
 struct State {
     /// Threads that are serving. Others wait on `wake_spare` to be needed again.
     active: usize,
+    /// Those of them that wait for a person.
+    waiting: usize,
     /// Whether a thread is waiting for the client, which leaves the others nothing to do.
     listening: bool,
     requests_taken: u64,
@@ -80,15 +90,23 @@ impl State {
 
 /// Serves MCP until standard input ends, and every request has been answered.
 ///
-/// Nothing else may use standard input or output meanwhile.
-pub fn serve_stdio(gate: &Gate, session: Session) -> Result<(), Error> {
+/// Nothing else may use standard input or output meanwhile. `on_pending` is told of each call that is held for a
+/// person. The end of the input also ends the gate's [waits](Gate::stop_waiting).
+pub fn serve_stdio(
+    gate: &Gate,
+    session: Session,
+    on_pending: impl Fn(&CallReport) + Send + Sync + 'static,
+) -> Result<(), Error> {
     let input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     // A large result then needs fewer turns with the client. Not every output is a pipe.
     let _ = rustix::pipe::fcntl_setpipe_size(&output, PIPE_BYTES);
+    // Whoever started this client is the operator, so it is asked unless they have said otherwise.
+    let may_ask = gate.asks_through_client() != Some(false);
     let server = Arc::new(Server {
         gate: gate.clone(),
-        order: Order::new(&session),
+        order: Order::default(),
+        questions: Questions::new(gate.clone(), session.clone(), may_ask, Box::new(on_pending)),
         session,
         input: Mutex::new(Input { lines: Lines::new(input), put_back: None }),
         output: Mutex::new(output),
@@ -96,7 +114,7 @@ pub fn serve_stdio(gate: &Gate, session: Session) -> Result<(), Error> {
         wake_watcher: Condvar::new(),
         wake_spare: Condvar::new(),
     });
-    match server.watch() {
+    match server.run() {
         // A client that has gone away has no more need of the server.
         Err(Error::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         Err(error) => Err(error),
@@ -111,6 +129,42 @@ pub fn serve_stdio(gate: &Gate, session: Session) -> Result<(), Error> {
 }
 
 impl Server {
+    fn run(self: &Arc<Self>) -> Result<(), Error> {
+        let (policy, tools) = (self.gate.refresh()?, self.learn_tools());
+        std::thread::scope(|scope| {
+            let (_running, stopped) = mpsc::channel();
+            let look = move || self.look_outside(policy, tools, &stopped);
+            std::thread::Builder::new().spawn_scoped(scope, look)?;
+            let watched = self.watch();
+            self.gate.stop_waiting();
+            watched
+        })?;
+        Ok(self.send_now(self.questions.withdraw_all())?)
+    }
+
+    /// If the log or the output fails here, the next request meets that too, and reports it.
+    fn look_outside(&self, mut policy: String, mut tools: Vec<String>, stopped: &Receiver<()>) {
+        while stopped.recv_timeout(LOOK_OUTSIDE_EVERY) == Err(RecvTimeoutError::Timeout) {
+            let mut news = self.questions.follow_up();
+            if let Some(new) = self.gate.refresh().ok().filter(|new| *new != policy) {
+                policy = new;
+                let before = std::mem::replace(&mut tools, self.learn_tools());
+                if before != tools && self.questions.knows_client() {
+                    let changed = protocol::notification("notifications/tools/list_changed", &json!({}));
+                    news.push(Response::Ready(changed));
+                }
+            }
+            let _ = self.send_now(news);
+        }
+    }
+
+    /// Gives the names of those that are offered now.
+    fn learn_tools(&self) -> Vec<String> {
+        let tools = self.session.tools();
+        self.order.learn(&tools);
+        tools.iter().map(|tool| tool.name.clone()).collect()
+    }
+
     fn watch(self: &Arc<Self>) -> Result<(), Error> {
         let mut state = self.state.lock();
         self.add_thread(&mut state)?;
@@ -125,7 +179,8 @@ impl Server {
                 self.wake_watcher.wait_while(&mut state, |state| state.watcher_asleep && undisturbed(state));
                 continue;
             }
-            if stalled && !state.ended && state.active < MOST_THREADS && !self.input.is_locked() {
+            let most = MOST_THREADS + state.waiting.min(MOST_WAITING_THREADS);
+            if stalled && !state.ended && state.active < most && !self.input.is_locked() {
                 self.add_thread(&mut state)?;
             }
             if stalled || state.answers_due {
@@ -179,9 +234,45 @@ impl Server {
                         self.hand_over(&mut self.state.lock());
                     }
                 }
+                Some(Message::Introduction(client, answer)) => {
+                    self.questions.meet(client);
+                    self.hold(Response::Ready(answer))?;
+                }
+                Some(Message::Wait(call)) => self.wait_for_person(call, input)?,
+                Some(Message::Retry(request)) => {
+                    self.as_change(input, || Some(self.questions.take_retry(&request)))?;
+                }
+                Some(Message::Response(response)) if self.questions.awaits(&response) => {
+                    self.as_change(input, || self.questions.take_response(&response))?;
+                }
+                Some(Message::Response(_)) => {}
+                Some(Message::Cancelled(id)) => {
+                    self.questions.withdraw_for(&id).into_iter().try_for_each(|notice| self.hold(notice))?;
+                }
             }
         }
         Ok(())
+    }
+
+    /// It takes no turn, since later calls must not wait for the person too.
+    fn wait_for_person(&self, call: Call, input: MutexGuard<Input>) -> io::Result<()> {
+        drop(input);
+        self.state.lock().waiting += 1;
+        let held = protocol::submit(&self.session, &[call]).try_for_each(|answer| self.hold(answer));
+        self.state.lock().waiting -= 1;
+        held
+    }
+
+    /// A yes applies a call's changes, so an answer takes its turn as any change does.
+    fn as_change(
+        &self,
+        input: MutexGuard<Input>,
+        answer: impl FnOnce() -> Option<Response>,
+    ) -> io::Result<()> {
+        let turn = self.order.join_as_change();
+        drop(input);
+        turn.wait();
+        answer().map_or(Ok(()), |response| self.hold(response))
     }
 
     /// Gives `None` at the end of the input.
@@ -197,6 +288,7 @@ impl Server {
             self.wake_watcher.notify_one();
         }
         if state.ended {
+            self.gate.stop_waiting();
             // Each spare thread wakes, meets the end of the input, and goes.
             state.active += self.wake_spare.notify_all();
         }
@@ -254,13 +346,22 @@ impl Server {
         self.wake_watcher.notify_one();
     }
 
+    fn send_now(&self, messages: Vec<Response>) -> io::Result<()> {
+        if messages.is_empty() {
+            return Ok(());
+        }
+        self.state.lock().answers.extend(messages);
+        self.send_answers()
+    }
+
     fn send_answers(&self) -> io::Result<()> {
         let mut output = self.output.lock();
         let mut state = self.state.lock();
         state.holding_since = None;
         let answers = std::mem::take(&mut state.answers);
         drop(state);
-        let lines: Vec<_> = answers.into_iter().map(Response::wait).collect();
+        let line = |answer: Response| answer.wait(|request, report| self.questions.ask(request, report));
+        let lines: Vec<_> = answers.into_iter().map(line).collect();
         let mut slices: Vec<_> =
             lines.iter().flat_map(|line| [line.as_bytes(), b"\n"]).map(IoSlice::new).collect();
         let mut unsent = slices.as_mut_slice();

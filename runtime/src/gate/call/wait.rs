@@ -1,6 +1,7 @@
 //! How a planner learns what became of a call that was held. It is the gate's own tool, and can change nothing.
 
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -95,6 +96,7 @@ fn await_answer(context: &Context, call: &Call) -> Result<Approval, Problem> {
     let deadline = Instant::now() + Duration::from_secs(seconds.into());
     while Instant::now() < deadline
         && Timestamp::now() < expires
+        && !context.core.stopped_waiting.load(Ordering::Relaxed)
         && !store.is_answered(&id).map_err(failed)?
     {
         std::thread::sleep(LOOK_EVERY);

@@ -1,0 +1,216 @@
+//! Asks a person about a held call through the client, and carries out the answer.
+//!
+//! A question has a random key: the id of our request or, in the stateless revision, the `requestState`. All that the
+//! key stands for stays here, so a client can alter nothing, and it is forgotten on first use.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use paperclip_runtime::{ApprovalState, Approver, CallReport, Error, Gate, Report, Session, WAIT_TOOL};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::client::Client;
+use super::prompt;
+use super::protocol::{Request, Response, notification};
+
+/// Clients commonly give up on a call after a minute, and the planner would then not learn how to wait.
+const KEEP_A_CALL_FOR: Duration = Duration::from_secs(50);
+/// For another process to finish applying a call that it has approved.
+const SECONDS_TO_FINISH: u32 = 10;
+/// The name of our one entry in `inputRequests`.
+const INPUT: &str = "approval";
+
+type Listener = Box<dyn Fn(&CallReport) + Send + Sync>;
+
+/// The questions that one client has been asked, and has not answered.
+pub(super) struct Questions {
+    gate: Gate,
+    session: Session,
+    may_ask: bool,
+    on_pending: Listener,
+    /// From `initialize`.
+    client: Mutex<Option<Client>>,
+    /// Our own requests, by their ids.
+    sent: Mutex<HashMap<String, Sent>>,
+    /// Our `input_required` results, by their `requestState`.
+    returned: Mutex<HashMap<String, Returned>>,
+}
+
+struct Question {
+    approval: String,
+    approver: Approver,
+    /// What the planner is told if there is no answer.
+    still_pending: String,
+}
+
+struct Sent {
+    question: Question,
+    /// The call, until it has had its reply.
+    request: Option<Arc<Request>>,
+    reply_by: Instant,
+}
+
+struct Returned {
+    question: Question,
+    call: [Option<Value>; 2],
+    expires: SystemTime,
+}
+
+impl Questions {
+    /// A client can answer by itself, so each door decides from [`Gate::asks_through_client`] whether it `may_ask`.
+    pub(super) fn new(gate: Gate, session: Session, may_ask: bool, on_pending: Listener) -> Self {
+        let (client, sent, returned) = Default::default();
+        Self { gate, session, may_ask, on_pending, client, sent, returned }
+    }
+
+    pub(super) fn meet(&self, client: Client) {
+        *self.client.lock() = Some(client);
+    }
+
+    pub(super) fn knows_client(&self) -> bool {
+        self.client.lock().is_some()
+    }
+
+    /// What to send in place of the reply, if the call is pending and the person can be asked.
+    pub(super) fn ask(&self, request: &Arc<Request>, report: &Report) -> Option<String> {
+        let call = report.calls.first()?;
+        let approval = call.approval.as_ref().filter(|_| call.tool != WAIT_TOOL)?;
+        (self.on_pending)(call);
+
+        let params = request.stateless.then(|| request.params());
+        let client = params.as_ref().map(Client::stated).or_else(|| self.client.lock().clone());
+        let client = client.filter(|client| self.may_ask && client.shows_forms)?;
+        let held = self.gate.approval(approval).ok()?.call;
+        let (form, key, expires) = (prompt::form(&held)?, random_key()?, SystemTime::from(held.expires));
+        let question = Question {
+            approval: held.id,
+            approver: Approver::new(client.name, "mcp-client"),
+            still_pending: call.text_for_planner().into_owned(),
+        };
+        if let Some(params) = params {
+            let mut returned = self.returned.lock();
+            returned.retain(|_, other| other.question.approval != *approval);
+            returned.insert(key.clone(), Returned { question, call: call_in(&params), expires });
+            let inputs = json!({INPUT: {"method": "elicitation/create", "params": form}});
+            let result =
+                json!({"resultType": "input_required", "inputRequests": inputs, "requestState": key});
+            return Some(request.answer(&result));
+        }
+        let mut sent = self.sent.lock();
+        if sent.values().any(|other| other.question.approval == *approval) {
+            return None;
+        }
+        let reply_by =
+            Instant::now() + KEEP_A_CALL_FOR.min(expires.duration_since(SystemTime::now()).ok()? / 2);
+        sent.insert(key.clone(), Sent { question, request: Some(Arc::clone(request)), reply_by });
+        Some(json!({"jsonrpc": "2.0", "id": key, "method": "elicitation/create", "params": form}).to_string())
+    }
+
+    /// Whether this is the response to an open request of ours.
+    pub(super) fn awaits(&self, response: &Value) -> bool {
+        response.get("id").and_then(Value::as_str).is_some_and(|key| self.sent.lock().contains_key(key))
+    }
+
+    /// Carries out such a response, and gives the call's reply if it has had none.
+    pub(super) fn take_response(&self, response: &Value) -> Option<Response> {
+        let Sent { question, request, .. } = self.sent.lock().remove(response.get("id")?.as_str()?)?;
+        let result = response.get("result").filter(|_| response.get("error").is_none());
+        let settled = self.settle(&question, result);
+        Some(self.reply(&request?, &question, settled))
+    }
+
+    /// Carries out the answer that comes with a call that is sent again.
+    pub(super) fn take_retry(&self, request: &Arc<Request>) -> Response {
+        let params = request.params();
+        let key = params.get("requestState").and_then(Value::as_str).unwrap_or_default();
+        let returned = self.returned.lock().remove(key).filter(|returned| returned.call == call_in(&params));
+        let Some(Returned { question, .. }) = returned else {
+            let why =
+                "The `requestState` is used, has expired or is not this call's. Send the call without it.";
+            return request.refuse(&self.session, "invalid_request_state", why);
+        };
+        let result = params.get("inputResponses").and_then(|responses| responses.get(INPUT));
+        self.reply(request, &question, self.settle(&question, result))
+    }
+
+    /// Takes back the questions that were answered elsewhere or have expired, and replies to calls that cannot wait.
+    pub(super) fn follow_up(&self) -> Vec<Response> {
+        self.returned.lock().retain(|_, returned| returned.expires > SystemTime::now());
+        let is_over = |_: &String, sent: &mut Sent| matches!(self.is_pending(&sent.question), Ok(false));
+        let over: Vec<_> = self.sent.lock().extract_if(is_over).collect();
+        let mut messages = Vec::new();
+        for (key, Sent { question, request, .. }) in over {
+            messages.push(withdrawal(&key));
+            messages.extend(request.map(|request| self.reply(&request, &question, Ok(true))));
+        }
+        // The person may still be reading, so the question stays.
+        for Sent { question, request, reply_by } in self.sent.lock().values_mut() {
+            let overdue = request.take_if(|_| *reply_by <= Instant::now());
+            messages.extend(overdue.map(|request| self.reply(&request, question, Ok(false))));
+        }
+        messages
+    }
+
+    /// Takes back the question about a call that the client has cancelled.
+    pub(super) fn withdraw_for(&self, id: &Value) -> Option<Response> {
+        let is_its =
+            |_: &String, sent: &mut Sent| sent.request.as_ref().is_some_and(|request| request.id == *id);
+        self.sent.lock().extract_if(is_its).next().map(|(key, _)| withdrawal(&key))
+    }
+
+    /// Takes back every question, and leaves its call pending.
+    pub(super) fn withdraw_all(&self) -> Vec<Response> {
+        let mut messages = Vec::new();
+        for (key, Sent { question, request, .. }) in self.sent.lock().drain() {
+            messages.push(withdrawal(&key));
+            messages.extend(request.map(|request| self.reply(&request, &question, Ok(false))));
+        }
+        messages
+    }
+
+    /// Gives whether the call has stopped being pending, by this result or otherwise.
+    fn settle(&self, question: &Question, result: Option<&Value>) -> Result<bool, Error> {
+        let Question { approval, approver, .. } = question;
+        let answered = match result.and_then(prompt::decision) {
+            _ if !self.is_pending(question)? => Ok(()),
+            Some(true) => self.gate.approve(approval, approver).map(drop),
+            Some(false) => self.gate.deny(approval, approver, None).map(drop),
+            None => return Ok(false),
+        };
+        match answered {
+            // A refusal means that another answer, or the expiry, came first.
+            Ok(()) | Err(Error::Refused(_)) => Ok(true),
+            Err(why) => Err(why),
+        }
+    }
+
+    fn is_pending(&self, question: &Question) -> Result<bool, Error> {
+        Ok(self.gate.approval(&question.approval)?.state == ApprovalState::Pending)
+    }
+
+    /// The outcome is collected as the planner would collect it, whoever answered.
+    fn reply(&self, request: &Arc<Request>, question: &Question, settled: Result<bool, Error>) -> Response {
+        if matches!(settled, Ok(false)) {
+            return Response::Ready(request.not_done(&question.still_pending));
+        }
+        let arguments = json!({"approval": question.approval, "seconds": SECONDS_TO_FINISH});
+        let params = json!({"name": WAIT_TOOL, "arguments": arguments});
+        let wait = json!({"jsonrpc": "2.0", "id": request.id, "method": "tools/call", "params": params});
+        Response::to(request, settled.and_then(|_| self.session.submit(wait.to_string())))
+    }
+}
+
+fn call_in(params: &Value) -> [Option<Value>; 2] {
+    ["name", "arguments"].map(|field| params.get(field).cloned())
+}
+
+fn withdrawal(key: &str) -> Response {
+    Response::Ready(notification("notifications/cancelled", &json!({"requestId": key})))
+}
+
+fn random_key() -> Option<String> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).ok().map(|()| hex::encode(bytes))
+}
