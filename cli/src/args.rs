@@ -39,12 +39,8 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Write a configuration and a safe policy to start from
-    #[command(after_help = "Example:\n  paperclip init my-project")]
-    Init {
-        /// The project's folder
-        #[arg(default_value = ".")]
-        dir: PathBuf,
-    },
+    #[command(after_help = "Examples:\n  paperclip init my-project\n  paperclip init --policy coding-agent")]
+    Init(crate::init::Init),
     /// Test this machine's confinement, and the project's setup
     #[command(after_help = "Example:\n  paperclip doctor")]
     Doctor,

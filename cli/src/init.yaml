@@ -7,6 +7,15 @@ workspace: .
 # The rules: a file, a folder of files, or a list of those.
 policy: policy.yaml
 
+# A candidate policy to run beside that one. It decides nothing, and the log notes where it differs.
+# shadow_policy: candidate.yaml
+
+# How long a call that an `ask` holds waits, and whether an MCP client may put the question.
+# approvals: { expire_after: 1h, ask_through_client: true }
+
+# How long, and how much, is kept for `paperclip undo`.
+# undo: { keep_for: 7d, keep_at_most: 256MiB }
+
 # Your own tools, beside the built-in ones, and limits for either kind.
 # tools:
 #   wordcount: { wasm: tools/wordcount.wasm }

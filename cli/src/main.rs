@@ -44,7 +44,7 @@ fn main() -> ExitCode {
 
 fn dispatch(command: Command, project: &Project, out: &mut Output) -> Result<Exit, Failure> {
     match command {
-        Command::Init { dir } => init::write(&dir, out),
+        Command::Init(init) => init.run(out),
         Command::Doctor => Ok(doctor::examine(project, out)),
         Command::Parse { input } => plan::parse(&input, out),
         Command::Check { input, caller } => plan::check(project, &input, caller, out),

@@ -1,12 +1,15 @@
 //! `paperclip policy`: the commands for policy authors.
 
 mod lint;
+mod schema;
+mod test;
 mod tools_file;
 
 use std::path::PathBuf;
 
 use clap::Subcommand;
 use paperclip_runtime::{Config, Gate, Inspection};
+pub use schema::FileKind;
 use tools_file::ToolsFile;
 
 use crate::exit::{Exit, Failure};
@@ -18,12 +21,22 @@ pub enum PolicyCommand {
     /// Find rules that are wrong, never decide anything, or grant too much
     #[command(after_help = "Examples:\n  paperclip policy lint\n  paperclip policy lint draft.yaml")]
     Lint(lint::Lint),
+    /// Run the tests in NAME.test.yaml, beside the policy
+    #[command(
+        after_help = "Examples:\n  paperclip policy test\n  paperclip policy test --coverage draft.test.yaml"
+    )]
+    Test(test::Test),
+    /// Print the JSON Schema of a policy, a configuration or a test file
+    #[command(after_help = "Example:\n  paperclip policy schema policy > policy.schema.json")]
+    Schema { kind: FileKind },
 }
 
 /// Runs one of the `policy` commands.
 pub fn dispatch(command: PolicyCommand, project: &Project, out: &mut Output) -> Result<Exit, Failure> {
     match command {
         PolicyCommand::Lint(lint) => lint.run(project, out),
+        PolicyCommand::Test(test) => test.run(project, out),
+        PolicyCommand::Schema { kind } => Ok(kind.print_schema(out)),
     }
 }
 

@@ -67,6 +67,7 @@ fn describe(error: &Error, at: Option<char>, reserved: &[&str]) -> String {
     match error {
         Error::SerdeUnknownField { field, expected, .. } => unknown("field", field, expected),
         Error::SerdeUnknownVariant { variant, expected, .. } => unknown("value", variant, expected),
+        Error::Eof { .. } => "the file is empty; start it with `version: 1`".into(),
         Error::NullIntoString { .. } => BLANK.into(),
         Error::InvalidScalar { ty, .. } if ty.ends_with(|c: char| c.is_ascii_digit()) => {
             format!("expected a number that fits in {ty}; write it without quotes or units")

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use paperclip_guardrails::{INIT_POLICY, Source};
 
 pub(crate) use provenance::Provenance;
+pub use syntax::config_schema;
 pub(crate) use syntax::{ApprovalSettings, ToolSetting};
 
 use crate::error::Error;
@@ -204,7 +205,8 @@ impl Config {
         Ok(())
     }
 
-    fn policy_paths(&self) -> &[PathBuf] {
+    /// The policy's files and folders, as they were named.
+    pub fn policy_paths(&self) -> &[PathBuf] {
         match &self.policy {
             PolicySource::Paths(paths) => paths,
             PolicySource::Text(_) => &[],
@@ -262,7 +264,8 @@ fn policy_files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
     Ok(files)
 }
 
-fn read_source(path: &Path, action: &'static str) -> Result<Source, Error> {
+/// Reads a YAML file that people edit. `action` is what an error says was tried, such as "read the policy".
+pub fn read_source(path: &Path, action: &'static str) -> Result<Source, Error> {
     let bytes = read_file(path, LARGEST_YAML).map_err(Error::io(action, path))?;
     let name = path.strip_prefix(".").unwrap_or(path).display().to_string();
     match String::from_utf8(bytes) {

@@ -42,7 +42,7 @@ mod validator;
 mod worker;
 
 pub use approval::{Answer, Approval, ApprovalState, Approver, HeldCall};
-pub use config::{CONFIG_FILE, Config};
+pub use config::{CONFIG_FILE, Config, config_schema, read_source};
 pub use error::{Error, Problem};
 pub use formats::{Format, UnknownFormat};
 pub use gate::{

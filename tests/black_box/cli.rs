@@ -34,7 +34,10 @@ fn init_never_overwrites_or_writes_through_a_link() {
     let project = Project::empty();
     project.write("policy.yaml", "mine");
     let output = project.cli(&["init", "--json"], "").json();
-    assert_eq!(output, json!({"created": ["paperclip.yaml"], "kept": ["policy.yaml"]}));
+    assert_eq!(
+        output,
+        json!({"created": ["paperclip.yaml"], "kept": ["policy.yaml"], "schemas": ".paperclip"})
+    );
     assert_eq!(project.read("policy.yaml"), "mine");
 
     fs::create_dir(project.path("sub")).unwrap();

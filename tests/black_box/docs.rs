@@ -8,15 +8,33 @@ use serde_json::json;
 
 use crate::harness::{Output, Project, binary, cache, repository};
 
-fn pages() -> Vec<(PathBuf, String)> {
+pub fn pages() -> Vec<(PathBuf, String)> {
     let docs = fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = docs.chain(["README.md", "SECURITY.md", "CHANGELOG.md"].map(|name| repository().join(name)));
+    let others = ["README.md", "SECURITY.md", "CHANGELOG.md", "policies/README.md"];
+    let pages = docs.chain(others.map(|name| repository().join(name)));
     pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
 
-fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
-    let fenced = page.split("```").skip(1).step_by(2);
-    fenced.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
+/// Each block's language, the file that may be named after that, and its text.
+pub fn fenced(page: &str) -> impl Iterator<Item = (&str, &str, &str)> {
+    page.split("```").skip(1).step_by(2).filter_map(|block| {
+        let (info, text) = block.split_once('\n')?;
+        let (language, file) = info.split_once(' ').unwrap_or((info, ""));
+        Some((language, file, text))
+    })
+}
+
+pub fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+    fenced(page).filter(|block| block.0 == language).map(|block| block.2).collect()
+}
+
+/// Runs a script in the project as a reader would, with `paperclip` on the PATH.
+pub fn shell(project: &Project, script: &str) -> Output {
+    let mut shell = Command::new("bash");
+    shell.args(["-euo", "pipefail", "-c", script]).current_dir(&project.workspace).env_clear();
+    shell.env("PATH", format!("{}:/usr/bin:/bin", binary().parent().unwrap().display()));
+    shell.env("HOME", project.root.join("home")).env("PAPERCLIP_CACHE", cache());
+    Output::of(&mut shell, "")
 }
 
 fn initialised() -> Project {
@@ -28,8 +46,9 @@ fn initialised() -> Project {
 #[test]
 fn every_whole_policy_and_configuration_loads() {
     let mut loaded = 0;
+    let is_whole = |yaml: &&str| yaml.starts_with("version:") && !yaml.contains("\ntests:");
     for (path, page) in pages() {
-        for yaml in blocks(&page, "yaml").into_iter().filter(|yaml| yaml.starts_with("version:")) {
+        for yaml in blocks(&page, "yaml").into_iter().filter(is_whole) {
             let project = initialised();
             project.write(if yaml.contains("rules:") { "policy.yaml" } else { "paperclip.yaml" }, yaml);
             let output = project.cli(&["tool", "list"], "");
@@ -49,16 +68,26 @@ fn every_shell_example_runs() {
         let builds =
             |script: &&str| ["cargo ", "scripts/", "target/"].iter().any(|word| script.contains(word));
         for script in blocks(&page, "sh").into_iter().filter(|script| !builds(script)) {
-            let mut shell = Command::new("bash");
-            shell.args(["-euo", "pipefail", "-c", script]).current_dir(&project.workspace).env_clear();
-            shell.env("PATH", format!("{}:/usr/bin:/bin", binary().parent().unwrap().display()));
-            shell.env("HOME", project.root.join("home")).env("PAPERCLIP_CACHE", cache());
-            let output = Output::of(&mut shell, "");
+            let output = shell(&project, script);
             assert_eq!(output.code, 0, "{path:?}: {script}\n{output:?}");
             ran += 1;
         }
     }
     assert!(ran >= 3);
+}
+
+#[test]
+fn the_example_tests_pass() {
+    let page = fs::read_to_string(repository().join("docs/testing.md")).unwrap();
+    let budget =
+        "  - { id: daily-spend, effect: ask, tools: pay, budget: { sum: { amount: 1000 }, per: 24h } }";
+    let examples: [_; 2] = blocks(&page, "yaml").try_into().unwrap();
+    for (tests, more_rules) in examples.into_iter().zip(["", budget]) {
+        let project = Project::new(&format!("{}{more_rules}", paperclip_runtime::INIT_POLICY));
+        project.write("policy.test.yaml", tests);
+        let output = project.cli(&["policy", "test"], "");
+        assert_eq!(output.code, 0, "{output:?}");
+    }
 }
 
 #[test]

@@ -60,7 +60,7 @@ fn function(tool: &Value) -> serde_json::Result<Function> {
     Ok(paths.into_iter().flatten().fold(function, |function, (name, access)| function.path(name, access)))
 }
 
-fn described(name: String, input_schema: Value, read_only: bool) -> Function {
+pub(super) fn described(name: String, input_schema: Value, read_only: bool) -> Function {
     let function = Function::new(name, "", input_schema, |_: Value| {
         Err::<(), _>("This tool is only described, and cannot run.".into())
     });

@@ -1,4 +1,4 @@
-//! `paperclip.yaml`.
+//! `paperclip.yaml`. The doc comments on what is read are what editors show, through the JSON Schema.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,8 +6,11 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use paperclip_guardrails::{Field, LoadError, Source, Spanned, parse_duration, parse_yaml};
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, Visitor};
+use serde_json::Value;
 
 use super::Folder;
 use crate::error::Error;
@@ -23,6 +26,8 @@ const VERSION: u32 = 1;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// A message to or from a worker has a 32-bit length, and a guest a 32-bit address space.
 const LARGEST_SIZE: u64 = 3 << 30;
+/// A size has a unit, or is a number of bytes.
+const SIZE: [&str; 2] = ["string", "integer"];
 
 pub(super) struct Settings {
     /// It may be missing while the rest is still of use.
@@ -59,69 +64,108 @@ pub(crate) struct ToolSetting {
     pub(crate) place: String,
 }
 
-#[derive(Deserialize)]
+/// One project's settings. Paths are relative to this file, and `~/` is the home folder.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "Paperclip configuration")]
 struct File {
+    /// The version of this format.
+    #[schemars(with = "u32", extend("const" = VERSION))]
     version: Spanned<u32>,
+    /// The folder that tools work in, and that the policy's globs start from. By default, this file's.
     #[serde(default)]
     workspace: Field<String>,
+    /// The rules: a file, a folder of files, or a list of those. By default, policy.yaml.
     #[serde(default)]
     policy: Field<OneOrMore>,
+    /// A candidate policy that decides nothing. The log notes where its verdict would differ.
     #[serde(default)]
     shadow_policy: Field<OneOrMore>,
+    /// How calls that an `ask` holds are answered.
     #[serde(default)]
-    approvals: Approvals,
+    approvals: Field<Approvals>,
+    /// What is kept for `paperclip undo`.
     #[serde(default)]
-    undo: Undo,
+    undo: Field<Undo>,
+    /// Your own tools, and settings for the built-in ones, by name.
     #[serde(default)]
-    tools: BTreeMap<String, Spanned<Tool>>,
+    #[schemars(with = "BTreeMap<String, Tool>")]
+    tools: Field<BTreeMap<String, Spanned<Tool>>>,
+    /// Ed25519 keys in PEM form, in place of those that are made on first use.
     #[serde(default)]
-    keys: Keys,
+    keys: Field<Keys>,
+    /// Runs tools under seccomp and rlimits alone, on a kernel without Landlock. The log says so.
     #[serde(default)]
     unsafe_run_without_landlock: bool,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Tool {
+    /// The component to load. Leave it out to change a built-in tool's settings.
     wasm: Field<String>,
+    /// Which arguments are paths, in place of what its manifest says. A call is narrowed to those.
     paths: Field<BTreeMap<String, PathAccess>>,
-    limits: ToolLimits,
+    /// What one call may use.
+    limits: Field<ToolLimits>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct ToolLimits {
+    /// The time from the tool's start to its result, such as 30s.
     wall_time: Field<String>,
+    /// About one unit for each Wasm instruction.
     fuel: Field<u64>,
+    /// All of its memories and tables, such as 512MiB.
+    #[schemars(extend("type" = SIZE))]
     memory: Field<String>,
+    /// The size of its result, such as 32MiB.
+    #[schemars(extend("type" = SIZE))]
     output: Field<String>,
+    /// How many files it may have open.
     open_files: Field<u32>,
+    /// How much it may write, such as 128MiB.
+    #[schemars(extend("type" = SIZE))]
     bytes_written: Field<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Keys {
+    /// The file of the key that signs the log.
     log: Field<String>,
+    /// The file of the key that signs session tokens.
     token: Field<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Approvals {
+    /// How long a held call waits for its answer, such as 15m. By default, 1h.
     expire_after: Field<String>,
+    /// Whether an MCP client may put the question to its user. By default, only one on standard input may.
     ask_through_client: Field<bool>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Undo {
+    /// How long a change can be undone, such as 24h. By default, 7d.
     keep_for: Field<String>,
+    /// How much is kept in all, such as 1GiB. By default, 256MiB. With 0, nothing can be undone.
+    #[schemars(extend("type" = SIZE))]
     keep_at_most: Field<String>,
 }
 
+#[derive(JsonSchema)]
+#[schemars(inline, extend("type" = ["string", "array"]))]
 struct OneOrMore(Vec<String>);
+
+/// The JSON Schema of `paperclip.yaml`.
+pub fn config_schema() -> Value {
+    SchemaSettings::draft07().into_generator().into_root_schema_for::<File>().to_value()
+}
 
 /// Paths in the file are relative to `folder`.
 pub(super) fn parse(source: &Source, folder: &Path) -> Result<Settings, Error> {
@@ -149,25 +193,26 @@ pub(super) fn parse(source: &Source, folder: &Path) -> Result<Settings, Error> {
             name,
             wasm: given(wasm),
             paths: paths.0.map(|paths| paths.value),
-            limits: limits.parse(source)?,
+            limits: or_default(limits).parse(source)?,
             place,
         })
     };
+    let (approvals, undo, keys) = (or_default(file.approvals), or_default(file.undo), or_default(file.keys));
     Ok(Settings {
         workspace,
         policy: paths(file.policy).unwrap_or_else(|| vec![path(DEFAULT_POLICY)]),
         shadow: paths(file.shadow_policy).unwrap_or_default(),
         approvals: ApprovalSettings {
-            lifetime: time(source, file.approvals.expire_after, 30)?
+            lifetime: time(source, approvals.expire_after, 30)?
                 .unwrap_or(ApprovalSettings::default().lifetime),
-            through_client: file.approvals.ask_through_client.0.map(|given| given.value),
+            through_client: approvals.ask_through_client.0.map(|given| given.value),
         },
         undo: UndoLimits {
-            age: time(source, file.undo.keep_for, 3650)?.unwrap_or(DEFAULT_UNDO.age),
-            bytes: size(source, file.undo.keep_at_most, 1 << 40)?.unwrap_or(DEFAULT_UNDO.bytes),
+            age: time(source, undo.keep_for, 3650)?.unwrap_or(DEFAULT_UNDO.age),
+            bytes: size(source, undo.keep_at_most, 1 << 40)?.unwrap_or(DEFAULT_UNDO.bytes),
         },
-        tools: file.tools.into_iter().map(tool).collect::<Result<_, LoadError>>()?,
-        keys: KeyFiles { log: given(file.keys.log), token: given(file.keys.token) },
+        tools: or_default(file.tools).into_iter().map(tool).collect::<Result<_, LoadError>>()?,
+        keys: KeyFiles { log: given(keys.log), token: given(keys.token) },
         without_landlock: file.unsafe_run_without_landlock,
     })
 }
@@ -185,6 +230,10 @@ impl ToolLimits {
             bytes_written: size(self.bytes_written, default.bytes_written)?,
         })
     }
+}
+
+fn or_default<T: Default>(field: Field<T>) -> T {
+    field.0.map(|given| given.value).unwrap_or_default()
 }
 
 fn size(source: &Source, given: Field<String>, most: u64) -> Result<Option<u64>, LoadError> {

@@ -1,7 +1,7 @@
 //! Trying calls against a policy, for its author.
 
 use jiff::Timestamp;
-use paperclip_guardrails::{Caller, History};
+use paperclip_guardrails::{Caller, History, Policy};
 use serde_json::{Value, json};
 
 use super::Session;
@@ -63,6 +63,11 @@ impl Trial {
     /// Whether a person is taken to say yes from now on, so that later calls see what an `ask` held.
     pub fn set_approving(&mut self, approves: bool) -> Result<(), Error> {
         self.context().map(|context| context.rehearsal.approves = approves)
+    }
+
+    /// The policy that judges the calls.
+    pub fn policy(&mut self) -> Result<&Policy, Error> {
+        self.context().map(|context| &context.project().policy)
     }
 
     /// Tries one call.

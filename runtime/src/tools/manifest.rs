@@ -38,7 +38,7 @@ pub struct Manifest {
 }
 
 /// What a tool does with a path argument, and so with everything inside that path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum PathAccess {
     /// It reads or lists it.
