@@ -99,7 +99,7 @@ pub fn exit_of(calls: &[CallReport]) -> Exit {
 }
 
 /// Stops one byte past the limit, which is enough for the validator to refuse it.
-fn read(Input { file }: &Input) -> Result<Vec<u8>, Failure> {
+pub fn read(Input { file }: &Input) -> Result<Vec<u8>, Failure> {
     let source: io::Result<Box<dyn Read>> = if file.as_os_str() == "-" {
         if io::stdin().is_terminal() {
             note("reading the plan from the terminal. Paste it and press Ctrl-D, or name a file instead");
@@ -137,7 +137,7 @@ fn show(call: &CallReport, out: &mut Output) {
 }
 
 /// Such as "3 calls: 2 done, 1 blocked."
-fn tally(words: impl Iterator<Item = &'static str>) -> String {
+pub fn tally(words: impl Iterator<Item = &'static str>) -> String {
     let (words, mut parts) = (words.collect::<Vec<_>>(), Vec::new());
     for word in &words {
         let part = format!("{} {word}", words.iter().filter(|other| *other == word).count());

@@ -1,7 +1,10 @@
 //! `paperclip policy`: the commands for policy authors.
 
+mod explain;
 mod lint;
+mod replay;
 mod schema;
+mod suggest;
 mod test;
 mod tools_file;
 
@@ -29,6 +32,17 @@ pub enum PolicyCommand {
     /// Print the JSON Schema of a policy, a configuration or a test file
     #[command(after_help = "Example:\n  paperclip policy schema policy > policy.schema.json")]
     Schema { kind: FileKind },
+    /// Show which rules match a call, or nearly do, and why
+    #[command(after_help = explain::EXAMPLES)]
+    Explain(explain::Explain),
+    /// Judge the logged calls under a policy, and list the verdicts that change
+    #[command(after_help = "Example:\n  paperclip policy replay draft.yaml --since 7d")]
+    Replay(replay::Replay),
+    /// Print the narrowest rules that cover a session, or the calls that keep being approved
+    #[command(
+        after_help = "Examples:\n  paperclip policy suggest > draft.yaml\n  paperclip policy suggest --approvals"
+    )]
+    Suggest(suggest::Suggest),
 }
 
 /// Runs one of the `policy` commands.
@@ -37,6 +51,9 @@ pub fn dispatch(command: PolicyCommand, project: &Project, out: &mut Output) -> 
         PolicyCommand::Lint(lint) => lint.run(project, out),
         PolicyCommand::Test(test) => test.run(project, out),
         PolicyCommand::Schema { kind } => Ok(kind.print_schema(out)),
+        PolicyCommand::Explain(explain) => explain.run(project, out),
+        PolicyCommand::Replay(replay) => replay.run(project, out),
+        PolicyCommand::Suggest(suggest) => suggest.run(project, out),
     }
 }
 

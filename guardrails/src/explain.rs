@@ -14,7 +14,8 @@ use crate::args::ArgMatcher;
 use crate::condition::Condition;
 use crate::rule::Rule;
 use crate::screen::Screen;
-use crate::{Effect, History, Policy, Request};
+use crate::session::Budget;
+use crate::{Effect, History, Policy, Request, Selection};
 use session::SessionField;
 
 /// How many of the rules that did not match are explained.
@@ -65,6 +66,21 @@ impl Policy {
     /// Every rule, in order of id.
     pub fn rule_ids(&self) -> Vec<RuleId<'_>> {
         self.rules.iter().map(rule_id).collect()
+    }
+
+    /// The `when` of the rule with this id, if it has one.
+    pub fn condition_of(&self, id: &str) -> Option<&str> {
+        Some(&self.rules.iter().find(|rule| rule.id.value == id)?.when.as_ref()?.text.value)
+    }
+
+    /// Whether any budget is on `bytes_written`.
+    pub fn counts_bytes(&self) -> bool {
+        self.rules.iter().filter_map(|rule| rule.session.as_ref()?.budget.as_ref()).any(Budget::counts_bytes)
+    }
+
+    /// Whether a selected rule could block the call for what it returns.
+    pub fn may_withhold(&self, rules: &Selection) -> bool {
+        self.all_selected(rules).flat_map(|rule| &rule.result).any(|screen| !screen.redacts)
     }
 
     /// All the rules that match a call, strictest first, and then the ten that come nearest, nearest first.

@@ -165,7 +165,8 @@ impl Config {
         })
     }
 
-    pub(crate) fn policy_sources(&self) -> Result<Vec<Source>, Error> {
+    /// The texts of the policy's files.
+    pub fn policy_sources(&self) -> Result<Vec<Source>, Error> {
         match &self.policy {
             PolicySource::Text(source) => Ok(vec![source.clone()]),
             PolicySource::Paths(paths) => read_policy(paths),

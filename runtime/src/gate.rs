@@ -7,7 +7,7 @@ mod context;
 pub(crate) mod decide;
 pub(crate) mod evidence;
 mod execute;
-mod in_force;
+pub(crate) mod in_force;
 mod inspection;
 pub(crate) mod record;
 pub(crate) mod recover;

@@ -91,6 +91,10 @@ impl Budget {
         Ok(budget)
     }
 
+    pub fn counts_bytes(&self) -> bool {
+        self.limits.iter().any(|(measure, _)| matches!(measure, Measure::BytesWritten))
+    }
+
     /// The arguments that it adds up.
     pub fn summed(&self) -> impl Iterator<Item = &Spanned<String>> {
         self.limits.iter().filter_map(|(measure, _)| match measure {

@@ -34,14 +34,14 @@ impl Protected {
     }
 
     /// Why a tool may not read `path`.
-    pub(super) fn against_reading(&self, path: &Path) -> Option<&'static str> {
+    pub(crate) fn against_reading(&self, path: &Path) -> Option<&'static str> {
         let hidden = self.unreachable.iter().any(|folder| is_within(path, folder))
             || memchr::memmem::find(path.as_os_str().as_bytes(), SLOT_PREFIX.as_bytes()).is_some();
         hidden.then_some("It belongs to Paperclip, and is out of every tool's reach.")
     }
 
     /// Why a tool may not create or change `path`.
-    pub(super) fn against_writing(&self, path: &Path) -> Option<&'static str> {
+    pub(crate) fn against_writing(&self, path: &Path) -> Option<&'static str> {
         let frozen = path.iter().any(|name| name.eq_ignore_ascii_case(CONFIG_FILE))
             || self.unchangeable.iter().any(|frozen| is_within(path, frozen));
         let why = "It is part of Paperclip's configuration, which only a person can change.";

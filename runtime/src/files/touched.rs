@@ -41,7 +41,7 @@ impl Touched {
         Self { changes: keeps_changes.then(Vec::new), ..Self::default() }
     }
 
-    pub(super) fn keep(&mut self, path: &Path, access: Access, written: Option<&Written>) {
+    pub(crate) fn keep(&mut self, path: &Path, access: Access, written: Option<&Written>) {
         let Some(changes) = &mut self.changes else { return };
         let mut bounded = |bytes: &[u8]| {
             self.contents_kept = self.contents_kept.saturating_add(bytes.len());

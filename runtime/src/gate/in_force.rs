@@ -42,7 +42,7 @@ impl Shadow {
     }
 }
 
-pub(super) fn digest_of(sources: &[Source]) -> String {
+pub(crate) fn digest_of(sources: &[Source]) -> String {
     digest::sha256_of_all(sources.iter().map(|source| source.text.as_bytes()))
 }
 
@@ -57,7 +57,7 @@ pub(super) fn anchors(config: &Config) -> Anchors {
     Anchors { workspaces, home: home().as_ref().map(text), real_path: Some(real_path) }
 }
 
-pub(super) fn names(config: &Config, anchors: &Anchors) -> Names {
+pub(crate) fn names(config: &Config, anchors: &Anchors) -> Names {
     let linked = config.folders.iter().filter(|folder| folder.given != folder.real);
     let aliases = linked.map(|folder| (folder.given.clone(), folder.real.clone())).collect();
     Names { workspace: config.workspace().to_owned(), home: anchors.home.as_ref().map(Into::into), aliases }

@@ -63,11 +63,15 @@ impl State {
 
     /// The caller plus the project, so that a planner cannot shed its history by reconnecting.
     pub(crate) fn default_session(&self, caller: &str) -> Result<String, Error> {
-        let id = digest::short_name([self.project.as_bytes(), caller.as_bytes()]);
+        let id = self.default_session_id(caller);
         match self.check_session(&id) {
             Ok(()) => Ok(id),
             Err(_) => Ok(self.store_session(id, Some(caller.to_owned()))?.id),
         }
+    }
+
+    pub(crate) fn default_session_id(&self, caller: &str) -> String {
+        digest::short_name([self.project.as_bytes(), caller.as_bytes()])
     }
 
     pub(crate) fn check_session(&self, id: &str) -> Result<(), Error> {

@@ -1,0 +1,139 @@
+//! `paperclip policy explain`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use jiff::Timestamp;
+use paperclip_guardrails::Explanation;
+use paperclip_runtime::{CallReport, Effect, Gate, Tried};
+use serde_json::{Value, json};
+
+use super::ToolsFile;
+use super::replay::time;
+use crate::args::{Caller, Input};
+use crate::blocks::style_of;
+use crate::exit::{Exit, Failure};
+use crate::output::{BOLD, DIM, Output};
+use crate::plan;
+use crate::project::{Project, build_gate};
+use crate::visible::Line;
+
+pub const EXAMPLES: &str = r#"Examples:
+  paperclip policy explain response.json
+  paperclip policy explain --tool read_text_file --args '{"path": ".env"}'"#;
+
+#[derive(Args)]
+pub struct Explain {
+    #[command(flatten)]
+    input: Input,
+    /// Explain one call of this tool, in place of a plan
+    #[arg(long, value_name = "NAME", conflicts_with = "file")]
+    tool: Option<String>,
+    /// That call's arguments
+    #[arg(long, value_name = "JSON", requires = "tool", value_parser = json_text)]
+    args: Option<String>,
+    /// The files or folders of one policy, in place of the project's
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    policy: Vec<PathBuf>,
+    /// The time that conditions and budgets see, such as 2030-01-31T09:00:00+01:00
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    at: Option<Timestamp>,
+    #[command(flatten)]
+    caller: Caller,
+    #[command(flatten)]
+    tools: ToolsFile,
+}
+
+impl Explain {
+    pub fn run(self, project: &Project, out: &mut Output) -> Result<Exit, Failure> {
+        let builder = self.tools.add_to(Gate::builder(super::config(project, &self.policy)?))?;
+        let plan = match &self.tool {
+            // The arguments stay as they were typed, so that the validator refuses what it would in a plan.
+            Some(tool) => {
+                format!(r#"{{"tool": {}, "args": {}}}"#, json!(tool), self.args.as_deref().unwrap_or("{}"))
+                    .into()
+            }
+            None => plan::read(&self.input)?,
+        };
+        let mut trial = self.caller.enter(&build_gate(builder)?)?.trial()?;
+        self.at.map(|time| trial.set_time(time)).transpose()?;
+        let calls = trial.run(plan)?;
+
+        if out.wants_json() {
+            let calls: Vec<_> =
+                calls.iter().map(|call| explained(call, |rules| as_json(call, rules))).collect();
+            out.json(&json!({ "calls": calls }));
+        } else {
+            calls.iter().for_each(|call| explained(call, |rules| show(call, rules, out)));
+            let tally = plan::tally(calls.iter().map(|call| call.report.verdict.as_str()));
+            writeln!(out, "{tally} Nothing was applied.");
+        }
+        Ok(Exit::Done)
+    }
+}
+
+fn json_text(text: &str) -> Result<String, serde_json::Error> {
+    serde_json::from_str::<Value>(text).map(|_| text.into())
+}
+
+/// Gives `with` the call's explanations, that of the deciding rule first.
+fn explained<T>(call: &Tried, with: impl FnOnce(&[Explanation]) -> T) -> T {
+    let Some(evidence) = &call.evidence else { return with(&[]) };
+    evidence.examine(|policy, request, history| {
+        let mut rules = policy.explain(request, history);
+        rules.sort_by_key(|rule| call.report.rule.as_deref() != Some(rule.rule.id));
+        with(&rules)
+    })
+}
+
+/// What decided, as a word for programs and a sentence for people.
+fn cause(call: &Tried) -> (&str, Option<&'static str>) {
+    let CallReport { verdict, rule, reason, error, .. } = &call.report;
+    match error.as_ref().map(|error| error.code.as_str()) {
+        Some(code) if call.evidence.is_none() => {
+            (code, Some("It never reached the policy, so no rule could permit it."))
+        }
+        _ if rule.is_some() || *verdict != Effect::Block => ("rule", None),
+        _ if reason.starts_with("No rule permits") => ("no_rule", None),
+        _ => ("built_in", Some("This block is built in, and no rule can lift it.")),
+    }
+}
+
+fn as_json(call: &Tried, rules: &[Explanation]) -> Value {
+    let CallReport { id, tool, args, verdict, rule, reason, error, .. } = &call.report;
+    json!({
+        "id": id, "tool": tool, "args": args, "verdict": verdict, "rule": rule, "reason": reason,
+        "cause": cause(call).0, "error": error, "rules": rules,
+    })
+}
+
+fn show(call: &Tried, rules: &[Explanation], out: &mut Output) {
+    let report = &call.report;
+    out.heading(report.verdict.as_str(), &report.tool, &report.id);
+    out.arguments(&report.args);
+    out.verdict(report.verdict.as_str(), report.rule.as_deref());
+    out.field("reason", &report.reason);
+    out.fields("note", cause(call).1);
+    if let Some(error) = report.error.as_ref().filter(|error| error.message != report.reason) {
+        out.field("error", &error.message);
+        out.field("note", "The tool failed, so what it would have gone on to touch was not judged.");
+    }
+    for Explanation { rule, effect, matched, fields } in rules {
+        let standing = match matched {
+            _ if report.rule.as_deref() == Some(rule.id) => "decides",
+            true => "matches",
+            false => "nearly",
+        };
+        let (style, id, file) = (style_of(effect), Line(rule.id), Line(rule.file));
+        writeln!(
+            out,
+            "  {standing:<9} {BOLD}{id}{BOLD:#} {style}{effect}{style:#} {DIM}{file}:{}{DIM:#}",
+            rule.line
+        );
+        for field in fields {
+            let mark = if field.matched { "yes" } else { "no" };
+            writeln!(out, "    {mark:<7} {}: {}", Line(&field.field), Line(&field.why));
+        }
+    }
+    writeln!(out);
+}

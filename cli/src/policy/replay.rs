@@ -1,0 +1,135 @@
+//! `paperclip policy replay`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use jiff::Timestamp;
+use paperclip_guardrails::parse_duration;
+use paperclip_runtime::{Compared, Config, Decided, Direction, Error, Gate, Inspection, LeftOut, LogFilter};
+use serde_json::json;
+
+use super::ToolsFile;
+use crate::blocks::count;
+use crate::exit::{Exit, Failure};
+use crate::output::{BOLD, DIM, Output, RED, YELLOW};
+use crate::project::Project;
+use crate::visible::Line;
+
+#[derive(Args)]
+pub struct Replay {
+    /// The files or folders of one policy, in place of the project's
+    #[arg(value_name = "CANDIDATE")]
+    files: Vec<PathBuf>,
+    /// List the disagreements that `shadow_policy` logged
+    #[arg(long, conflicts_with = "files")]
+    shadow: bool,
+    /// Only this session's calls
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// Only the calls since a time, or in the last 30m, 24h or 7d
+    #[arg(long, value_name = "TIME", value_parser = since)]
+    since: Option<Timestamp>,
+    /// Exit with 1 if any verdict is looser or stricter
+    #[arg(long)]
+    fail_on_change: bool,
+    #[command(flatten)]
+    tools: ToolsFile,
+}
+
+impl Replay {
+    pub fn run(self, project: &Project, out: &mut Output) -> Result<Exit, Failure> {
+        let (inspection, filter) =
+            (logged(project, &self.tools)?, LogFilter { session: self.session, since: self.since });
+        let replay = match self.files.as_slice() {
+            [] if self.shadow => inspection.shadow_disagreements(&filter),
+            [] => inspection.replay(&inspection.sources()?, &filter),
+            files => inspection.replay(&super::config(project, files)?.policy_sources()?, &filter),
+        };
+        let replay = replay.map_err(unreadable)?;
+        let [looser, stricter, unknown] =
+            [Direction::Looser, Direction::Stricter, Direction::Unknown].map(|change| replay.count(change));
+        if out.wants_json() {
+            let summary =
+                json!({"judged": replay.judged, "looser": looser, "stricter": stricter, "unknown": unknown});
+            out.json(&json!({"summary": summary, "calls": replay.calls, "left_out": replay.left_out}));
+        } else {
+            replay.calls.iter().for_each(|call| show(call, out));
+            let style = if looser > 0 { RED } else { anstyle::Style::new() };
+            let judged = count(replay.judged, "call");
+            writeln!(
+                out,
+                "{judged}: {style}{looser} looser{style:#}, {stricter} stricter, {unknown} unknown."
+            );
+            passed_over(&replay.left_out).iter().for_each(|line| writeln!(out, "{line}"));
+        }
+        Ok(if self.fail_on_change && looser + stricter > 0 { Exit::Failed } else { Exit::Done })
+    }
+}
+
+/// The project whose log is read. A folder with no configuration has one too, if `mcp` has served it.
+pub fn logged(project: &Project, tools: &ToolsFile) -> Result<Inspection, Failure> {
+    let config = if project.file().is_some() { project.config()? } else { Config::folders(["."])? };
+    Ok(tools.add_to(Gate::builder(config))?.inspect()?)
+}
+
+/// To the runtime, an error of the log's is one in writing it.
+pub fn unreadable(error: Error) -> Failure {
+    match error {
+        Error::Log(error) => Failure::Reading(error),
+        other => other.into(),
+    }
+}
+
+/// A sentence on the calls that were left out, if any were.
+pub fn passed_over(left_out: &LeftOut) -> Option<String> {
+    let causes = [
+        (left_out.checks, "only checked or previewed"),
+        (left_out.built_in, "blocked under any policy"),
+        (left_out.sealed, "sealed with keys that are not here"),
+        (left_out.other_projects, "in other projects"),
+        (left_out.unfinished, "unfinished"),
+    ];
+    let parts: Vec<_> = causes
+        .iter()
+        .filter(|(calls, _)| *calls > 0)
+        .map(|(calls, cause)| format!("{calls} {cause}"))
+        .collect();
+    (!parts.is_empty()).then(|| format!("Left out: {}.", parts.join(", ")))
+}
+
+/// A time with its offset, or a date, which starts at midnight in UTC.
+pub fn time(text: &str) -> Result<Timestamp, &'static str> {
+    let parsed = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse());
+    parsed.map_err(|_| "write a date, or a time with its offset, such as 2030-01-31 or 2030-01-31T09:00:00Z")
+}
+
+fn since(text: &str) -> Result<Timestamp, String> {
+    match parse_duration(text) {
+        Some(ago) => Ok(Timestamp::now().checked_sub(ago).unwrap_or(Timestamp::MIN)),
+        None => time(text).map_err(|remedy| format!("{remedy}, or a period such as 24h")),
+    }
+}
+
+fn show(call: &Compared, out: &mut Output) {
+    let (style, word) = match call.change {
+        Direction::Looser => (RED, "LOOSER"),
+        Direction::Stricter => (YELLOW, "stricter"),
+        Direction::Unknown => (DIM, "unknown"),
+    };
+    let (tool, session) = (Line(&call.tool), Line(&call.session));
+    writeln!(
+        out,
+        "{style}{word}{style:#} {BOLD}{tool}{BOLD:#} {DIM}record {}, {:.0}, session {session}{DIM:#}",
+        call.record, call.time
+    );
+    out.arguments(&call.args);
+    let by = |Decided { verdict, rule, .. }: &Decided| {
+        rule.as_ref()
+            .map_or_else(|| format!("{verdict}, by no rule"), |rule| format!("{verdict}, by rule {rule}"))
+    };
+    out.field("was", by(&call.was));
+    out.field(if call.change == Direction::Unknown { "perhaps" } else { "now" }, by(&call.now));
+    out.fields("path", &call.path);
+    out.fields("doubt", &call.doubts);
+    writeln!(out);
+}
