@@ -1,8 +1,11 @@
 //! Which path met or missed which glob, and what a change brought in.
 
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
 use serde_saphyr::Spanned;
 
-use super::{Case, common_start, listed, shown};
+use super::{Case, MOST_LISTED, common_start, listed, shown};
 use crate::glob::split_exclusion;
 use crate::names::reference;
 use crate::paths::{PathSet, Subject};
@@ -23,16 +26,15 @@ pub(super) fn could_concern(rule: &Rule, case: &Case) -> bool {
     !rule.needs_access() || rule.permits() || case.request.touches.iter().any(is_of_its_kind)
 }
 
-/// How far a path starts like one of the rule's globs.
+/// How far one of the call's first paths starts like one of the rule's globs.
 pub(super) fn likeness(rule: &Rule, case: &Case) -> usize {
-    let sets = rule.read.iter().chain(&rule.write);
-    let globs =
-        sets.flat_map(|set| set.included_sets.iter().flat_map(|named| &named.written).chain(&set.written));
-    let likeness = |glob: &Spanned<String>| {
-        let paths = case.request.touches.iter().take(super::MOST_LISTED);
-        paths.map(|touch| common_start(split_exclusion(&glob.value).1, case.name(touch.path))).max()
-    };
-    globs.filter_map(likeness).max().unwrap_or(0)
+    case.request
+        .touches
+        .iter()
+        .take(MOST_LISTED)
+        .map(|touch| likeness_to(rule, touch, case))
+        .max()
+        .unwrap_or(0)
 }
 
 /// The names of the rule's fields on files, and the reason.
@@ -44,13 +46,24 @@ pub(super) fn why(index: u32, rule: &Rule, matched: bool, case: &Case) -> (Strin
     let mut telling: Vec<_> = touches(index, rule, case)
         .filter(|(_, applies)| *applies == matched || rule.effect == Effect::Allow)
         .collect();
-    telling.sort_by_key(|(touch, applies)| (*applies, touch.written.is_none(), !is_write(touch)));
-    let mut seen = std::collections::HashSet::new();
-    telling.retain(|(touch, _)| seen.insert(touch.path));
-    let sentences = telling.iter().enumerate().map(|(position, &(touch, applies))| {
-        if position < super::MOST_LISTED { sentence(rule, touch, applies, case) } else { String::new() }
+    telling.sort_by_cached_key(|(touch, applies)| {
+        (*applies, Reverse(likeness_to(rule, touch, case)), touch.written.is_none(), !is_write(touch))
     });
-    (name, if telling.is_empty() { "the call touches no file".into() } else { listed(sentences, "; ") })
+    let mut seen = HashSet::new();
+    telling.retain(|(touch, _)| seen.insert(touch.path));
+    // Of the paths that all miss, the nearest says enough.
+    let (told, untold) = telling.split_at(telling.len().min(if matched { MOST_LISTED } else { 1 }));
+    let mut sentences: Vec<_> =
+        told.iter().map(|&(touch, applies)| sentence(rule, touch, applies, case)).collect();
+    sentences.extend((!untold.is_empty()).then(|| format!("and {} more", untold.len())));
+    (name, if told.is_empty() { "the call touches no file".into() } else { sentences.join("; ") })
+}
+
+fn likeness_to(rule: &Rule, touch: &Touch, case: &Case) -> usize {
+    let (sets, name) = (rule.read.iter().chain(&rule.write), case.name(touch.path));
+    let globs =
+        sets.flat_map(|set| set.included_sets.iter().flat_map(|named| &named.written).chain(&set.written));
+    globs.map(|glob| common_start(split_exclusion(&glob.value).1, name)).max().unwrap_or(0)
 }
 
 /// Each touch, and whether the rule has a say in it.
@@ -136,7 +149,7 @@ fn against(set: &PathSet, path: &Subject, effect: Effect, case: &Case) -> String
             }
         }
     }
-    missed.sort_by_key(|(likeness, _)| std::cmp::Reverse(*likeness));
+    missed.sort_by_key(|(likeness, _)| Reverse(*likeness));
     match (met, excluding) {
         (Some(met), None) => format!("matches {met}"),
         (Some(met), Some(excluding)) => format!("matches {met} but is taken out by {excluding}"),

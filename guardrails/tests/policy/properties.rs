@@ -117,6 +117,24 @@ proptest! {
     }
 
     #[test]
+    fn the_strictest_rule_that_is_explained_as_matching_gives_the_verdict(rules in rules(), calls in calls()) {
+        let policy = load(&rules, FILES);
+        play(&policy, &calls, |index, request, history| {
+            for written in [None, Some(writing("x"))] {
+                let touch = request.touches[0];
+                let touches = &[Touch { written: written.filter(|_| touch.access == Write), ..touch }];
+                let request = &Request { touches, ..*request };
+                let (verdict, mut matched) = (policy.judge(request, history).0, policy.explain(request, history));
+                matched.retain(|rule| rule.matched && rule.fields.iter().all(|field| field.field != "result"));
+                let Some(id) = verdict.rule else { continue };
+                assert!(matched.iter().any(|rule| rule.rule.id == id), "call {index}: {verdict:?} {matched:#?}");
+                let order = |effect| ["allow", "ask", "dry-run", "block"].iter().position(|it| *it == effect);
+                assert!(order(matched[0].effect) <= order(verdict.effect.as_str()), "call {index}: {verdict:?} {matched:#?}");
+            }
+        });
+    }
+
+    #[test]
     fn a_block_covers_all_that_the_same_glob_grants(
         glob in vec(select(&["a", "É", "ß", "*", "?", "[!a]", "/", "/**/", "abc", "{a,abc}"][..]), 1..6),
         paths in vec(vec(select(&["a", "A", "É", "ß", "abc", "abcabc", "abc\u{323}"][..]), 1..4), 20),
