@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 use crate::digest;
 use crate::error::{Error, Problem, quoted};
 use crate::files::apply::{Apply, explain};
-use crate::files::changes::Changes;
+use crate::files::changes::{Changes, Listed};
 use crate::files::disk::Disk;
 use crate::files::journal::{Journal, Locked};
+use crate::files::layer::Layer;
 use crate::files::names::Names;
 use crate::files::protected::Protected;
 use crate::files::reversal::Reversal;
@@ -127,45 +128,65 @@ impl State {
 
     fn revert(&self, calls: &[Undoable], previews: bool) -> Result<Vec<Undone>, Error> {
         let Some(store) = self.existing_store()? else { return Ok(Vec::new()) };
-        let (log, user, mut undone, mut previewed) = (self.open_log()?, this_user(), Vec::new(), Vec::new());
-        for Undoable { call, session, place, .. } in calls {
-            let author = Author::named(&user, session, self)?;
-            let gone = || Error::NotFound(format!("call {} can no longer be undone", quoted(call)));
-            let data = store.undo_data(*place)?.ok_or_else(gone)?;
-            let Data { workspace, tool, reversal } =
-                Slot::new(author.keys(), "undo", call).open_packed(data)?;
-
-            let (journal, project) =
-                (Journal::open(self.journal_file(&workspace), &workspace)?, unbounded(&workspace)?);
-            let mut locked = journal.lock()?;
-            recover::settle(&mut locked, &log, self)?;
-            let record = CallRecord::new(&log, &author, digest::random_name()?);
-            drop(record.undo(call)?);
-
-            let reverted =
-                match stage(reversal, &project, Tree::new(&project.disk, &previewed), author.keys()) {
-                    Ok(changes) if !previews => apply(changes, &project, &mut locked, &record, &log)?,
-                    Ok(changes) => {
-                        previewed.push(changes.layer);
-                        Ok(changes.listed.into_iter().map(|listed| listed.change).collect())
-                    }
-                    Err(problem) => Err(problem),
-                };
-            let (status, changes, error) = match reverted {
-                Ok(changes) => (if previews { Status::Previewed } else { Status::Done }, changes, None),
-                Err(problem) => (Status::Failed, Vec::new(), Some(problem)),
-            };
-            let receipt =
-                record.ended(status, Effect::Allow, None, error.as_ref())?.sync(&log)?.into_receipt();
-            locked.finish()?;
-            undone.push(Undone { call: call.clone(), tool, status, changes, error, receipt });
-            match status {
-                Status::Done => store.drop_undo(call)?,
-                Status::Failed => break,
-                _ => {}
+        let (log, mut previewed, mut all) = (self.open_log()?, previews.then(Vec::new), Vec::<Undone>::new());
+        for call in calls {
+            let undone =
+                self.revert_one(call, &*store, &log, &mut previewed).map_err(|error| match all.last() {
+                    Some(last) if !previews => Error::Conflict(format!(
+                        "the calls back to {} were undone, but then: {error}",
+                        last.call
+                    )),
+                    _ => error,
+                })?;
+            if all.push_mut(undone).status == Status::Failed {
+                break;
             }
         }
-        Ok(undone)
+        Ok(all)
+    }
+
+    /// In a preview, `previewed` has the changes of the undos before this one.
+    fn revert_one(
+        &self,
+        Undoable { call, session, place, .. }: &Undoable,
+        store: &dyn Store,
+        log: &Log,
+        previewed: &mut Option<Vec<Layer>>,
+    ) -> Result<Undone, Error> {
+        let author = Author::named(&this_user(), session, self)?;
+        let gone = || Error::NotFound(format!("call {} can no longer be undone", quoted(call)));
+        let data = store.undo_data(*place)?.ok_or_else(gone)?;
+        let Data { workspace, tool, reversal } = Slot::new(author.keys(), "undo", call).open_packed(data)?;
+
+        let (journal, project) =
+            (Journal::open(self.journal_file(&workspace), &workspace)?, unbounded(&workspace)?);
+        let mut locked = journal.lock()?;
+        recover::settle(&mut locked, log, self)?;
+        let record = CallRecord::new(log, &author, digest::random_name()?);
+        drop(record.undo(call)?);
+
+        let tree = Tree::new(&project.disk, previewed.as_deref().unwrap_or_default());
+        let reverted = match (stage(reversal, &project, tree, author.keys()), previewed) {
+            (Ok(changes), None) => {
+                apply(changes, &project, &mut locked, &record, log)?.map(|it| (Status::Done, it))
+            }
+            (Ok(changes), Some(previewed)) => {
+                previewed.push(changes.layer);
+                Ok((Status::Previewed, changes.listed))
+            }
+            (Err(problem), _) => Err(problem),
+        };
+        let ((status, listed), error) = match reverted {
+            Ok(reverted) => (reverted, None),
+            Err(problem) => ((Status::Failed, Vec::new()), Some(problem)),
+        };
+        let receipt = record.ended(status, Effect::Allow, None, error.as_ref())?.sync(log)?.into_receipt();
+        locked.finish()?;
+        if status == Status::Done {
+            store.drop_undo(call)?;
+        }
+        let changes = listed.into_iter().map(|listed| listed.change).collect();
+        Ok(Undone { call: call.clone(), tool, status, changes, error, receipt })
     }
 }
 
@@ -196,13 +217,13 @@ fn apply(
     workspace: &mut Locked,
     record: &CallRecord,
     log: &Log,
-) -> Result<Result<Vec<Change>, Problem>, Error> {
+) -> Result<Result<Vec<Listed>, Problem>, Error> {
     let listed = std::mem::take(&mut changes.listed);
     let applied = match Apply::begin(project, workspace, record.origin(), changes) {
         Ok(apply) => apply.run(record.intent(Effect::Allow, None, &listed)?.sync(log)?, record.id())?,
         Err(conflict) => Err(conflict),
     };
-    Ok(applied.map(|()| listed.into_iter().map(|listed| listed.change).collect()))
+    Ok(applied.map(|()| listed))
 }
 
 /// A project in which only Paperclip's own files are out of bounds.

@@ -178,7 +178,7 @@ fn it_is_judged_again_under_the_current_policy() {
         (copy, "effect: block, read: notes.txt", "blocked added"),
         (read("hr/pay.txt"), "effect: block, result: { matches: s3c }", "blocked added"),
         (write("src/a.txt", "new"), "effect: block, budget: { bytes_written: 1 }", "blocked added"),
-        (write("src/a.txt", "new"), "effect: dry-run, tools: '*', write: 'src/**'", "previewed added"),
+        (write("src/a.txt", "new"), "effect: dry-run, tools: '*', write: 'src/**'", "blocked added"),
     ] {
         let guarded = Guarded::open(project(&[]));
         guarded.project.write("notes.txt", "notes");

@@ -8,7 +8,7 @@ use super::record::Author;
 use super::{Core, Gate, call, recover};
 use crate::approval::{Approval, Approver, Outcome};
 use crate::error::{Error, Problem, quoted};
-use crate::report::{CallReport, Status};
+use crate::report::CallReport;
 use crate::tokens::session::Identity;
 
 impl Gate {
@@ -68,9 +68,7 @@ fn approve(core: &Arc<Core>, id: &str, approver: &Approver) -> Result<CallReport
     let concluded = answered.sync(core).and_then(|(report, _)| {
         let code = report.error.as_ref().map_or(report.status.as_str(), |error| &error.code);
         let error = report.output.is_none().then(|| Problem::new(code, report.text_for_planner()));
-        // A preview's text is whole only as the error of a call that was stopped.
-        let status = if report.status == Status::Previewed { Status::Blocked } else { report.status };
-        Outcome { status, output: report.output.clone(), error }
+        Outcome { status: report.status, output: report.output.clone(), error }
             .store(store, author.keys(), id)
             .map(|()| report)
     });

@@ -173,5 +173,8 @@ pub(in crate::gate) fn resume(
             Code::Function(body) => passage.call_function(&call, permit, body, verdict)?,
         },
     };
+    // The approver asked for the changes, and must not take a preview for them.
+    let is_previewed = ending.status == Status::Previewed;
+    let ending = if is_previewed { Ending::blocked(passage.judgement.as_problem()) } else { ending };
     passage.close(call, ending)
 }
