@@ -40,7 +40,8 @@ pub struct Config {
     /// The workspace, and any further folders that relative globs apply to.
     pub(crate) folders: Vec<Folder>,
     policy: PolicySource,
-    own_policy: bool,
+    /// The configuration's own files, once another policy has been given in their place.
+    replaced: Option<Vec<PathBuf>>,
     /// Empty if there is no shadow policy.
     shadow: Vec<PathBuf>,
     pub(crate) approvals: ApprovalSettings,
@@ -91,7 +92,7 @@ impl Config {
             file: None,
             folders,
             policy: PolicySource::Text(Source { name: "the init policy".into(), text: INIT_POLICY.into() }),
-            own_policy: false,
+            replaced: None,
             shadow: Vec::new(),
             approvals: ApprovalSettings::default(),
             undo: syntax::DEFAULT_UNDO,
@@ -105,17 +106,13 @@ impl Config {
     /// Uses this policy instead. `name` is what errors call it.
     #[must_use]
     pub fn with_policy(self, name: impl Into<String>, yaml: impl Into<String>) -> Self {
-        Self {
-            policy: PolicySource::Text(Source { name: name.into(), text: yaml.into() }),
-            own_policy: true,
-            ..self
-        }
+        self.with_source(PolicySource::Text(Source { name: name.into(), text: yaml.into() }))
     }
 
     /// Uses the policy in these files and folders instead, which are watched for changes as the usual ones are.
     #[must_use]
     pub fn with_policy_paths(self, paths: Vec<PathBuf>) -> Self {
-        Self { policy: PolicySource::Paths(paths), own_policy: true, ..self }
+        self.with_source(PolicySource::Paths(paths))
     }
 
     /// Keeps the keys and the log here, rather than in `$PAPERCLIP_STATE` or the XDG state folder.
@@ -138,6 +135,15 @@ impl Config {
         Ok(state.with_keys(self.keys.clone()))
     }
 
+    fn with_source(self, policy: PolicySource) -> Self {
+        Self { replaced: Some(self.configured_policy().to_vec()), policy, ..self }
+    }
+
+    /// What the configuration names, which stays protected and pinned whichever policy is in use.
+    fn configured_policy(&self) -> &[PathBuf] {
+        self.replaced.as_deref().unwrap_or(self.policy_paths())
+    }
+
     fn read(path: &Path, only_found: bool) -> Result<Self, Error> {
         let source = read_source(path, "read the configuration").map_err(|error| match error {
             Error::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound => Error::Config(format!(
@@ -154,7 +160,7 @@ impl Config {
             project,
             folders: vec![settings.workspace?],
             policy: PolicySource::Paths(settings.policy),
-            own_policy: false,
+            replaced: None,
             shadow: settings.shadow,
             approvals: settings.approvals,
             undo: settings.undo,
@@ -195,6 +201,7 @@ impl Config {
             .chain(&mut self.keys.token);
         for path in policy
             .iter_mut()
+            .chain(self.replaced.iter_mut().flatten())
             .chain(&mut self.shadow)
             .chain(components)
             .chain(others)

@@ -65,6 +65,8 @@ pub struct CallReport {
     pub receipt: Receipt,
     #[serde(skip)]
     pub(crate) planner_gave_id: bool,
+    #[serde(skip)]
+    pub(crate) built_in: bool,
     /// Whether the error holds the tool's own words, which are output like any other, and may not be shown.
     #[serde(skip)]
     pub(crate) withholds_error: bool,
@@ -157,6 +159,11 @@ impl Report {
 }
 
 impl CallReport {
+    /// Whether it was blocked for a reason that no policy could lift.
+    pub fn is_built_in_block(&self) -> bool {
+        self.built_in
+    }
+
     /// What the planner may be told of this call. A preview has no diff, tool output or hidden name in it.
     pub fn text_for_planner(&self) -> Cow<'_, str> {
         let error = self.error.as_ref().map_or("", |error| &error.message);

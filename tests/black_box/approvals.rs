@@ -194,6 +194,15 @@ fn it_is_judged_again_under_the_current_policy() {
 }
 
 #[test]
+fn a_file_that_a_held_search_read_must_still_be_granted() {
+    let guarded = Guarded::open(project(&[]));
+    let id = guarded.hold(&("grep", json!({"pattern": ".", "path": "hr"})));
+    guarded.project.write("policy.yaml", policy(&["id: narrow, effect: ask, tools: grep, read: '**/*.md'"]));
+    let report = guarded.approve(&id);
+    assert_eq!((gist(&report).as_str(), report.output), ("blocked -", None));
+}
+
+#[test]
 fn a_planner_gets_a_held_result_only_once_it_is_approved_and_only_its_own() {
     let guarded = Guarded::open(project(&[]));
     let id = guarded.hold(&read("hr/pay.txt"));

@@ -88,13 +88,13 @@ fn explained<T>(call: &Tried, with: impl FnOnce(&[Explanation]) -> T) -> T {
 
 /// What decided, as a word for programs and a sentence for people.
 fn cause(call: &Tried) -> (&str, Option<&'static str>) {
-    let CallReport { verdict, rule, reason, error, .. } = &call.report;
+    let CallReport { verdict, rule, error, .. } = &call.report;
     match error.as_ref().map(|error| error.code.as_str()) {
         Some(code) if call.evidence.is_none() => {
             (code, Some("It never reached the policy, so no rule could permit it."))
         }
         _ if rule.is_some() || *verdict != Effect::Block => ("rule", None),
-        _ if reason.starts_with("No rule permits") => ("no_rule", None),
+        _ if !call.report.is_built_in_block() => ("no_rule", None),
         _ => ("built_in", Some("This block is built in, and no rule can lift it.")),
     }
 }

@@ -14,7 +14,9 @@ impl Config {
         let others = self.folders.iter().filter(|folder| !has_usual_name || folder.real != self.project);
         others.for_each(|folder| Self::protect_project_in(&folder.real, protected));
         self.file.iter().for_each(|file| protected.freeze(&file.path));
-        protect_named(&[self.policy_paths(), &self.shadow].concat(), &self.tools, &self.keys, protected);
+        let policies =
+            [self.policy_paths(), self.replaced.as_deref().unwrap_or_default(), &self.shadow].concat();
+        protect_named(&policies, &self.tools, &self.keys, protected);
     }
 
     /// It need not be able to run now: a tool could have seen to that, and could undo it afterwards.

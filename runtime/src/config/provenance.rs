@@ -24,7 +24,7 @@ impl Config {
             file: file.map(|file| self.project.join(file.path.file_name().unwrap_or_default())),
             only_found: file.is_some_and(|file| file.only_found),
             folders: self.folders.iter().map(|folder| folder.real.clone()).collect(),
-            own_policy: self.own_policy,
+            own_policy: self.replaced.is_some(),
         }
     }
 }

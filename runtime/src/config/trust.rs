@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use paperclip_guardrails::Source;
 
-use super::Config;
+use super::{Config, read_policy, with_their_files};
 use crate::digest;
 use crate::error::Error;
 use crate::state::State;
@@ -25,7 +25,10 @@ impl Config {
         }
         let is_outside =
             |path: &&PathBuf| path.canonicalize().is_ok_and(|real| !real.starts_with(&self.project));
-        let (policy_files, folders) = (self.watched(), self.folders.iter().map(|folder| &folder.real));
+        // A policy that was given in place of the configuration's own was named by the operator.
+        let chosen = if self.replaced.is_some() { &[] } else { self.policy_paths() };
+        let policy_files = with_their_files(&[chosen, &self.shadow].concat());
+        let folders = self.folders.iter().map(|folder| &folder.real);
         let components = self.tools.iter().filter_map(|tool| tool.wasm.as_ref());
         let wish = if self.without_landlock {
             "turn Landlock off".to_owned()
@@ -51,6 +54,8 @@ impl Config {
 
     /// The workspace is in it because a link in the repository could be pointed elsewhere.
     fn digest(&self, policy: &[Source]) -> String {
+        let replaced = self.replaced.as_ref().map(|paths| read_policy(paths).unwrap_or_default());
+        let policy = replaced.as_deref().unwrap_or(policy);
         let texts = self.file.iter().map(|file| &file.text).chain(policy.iter().map(|source| &source.text));
         digest::sha256_of_all(
             texts.map(String::as_bytes).chain([self.workspace().as_os_str().as_encoded_bytes()]),

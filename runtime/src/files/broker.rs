@@ -177,6 +177,7 @@ impl<'g> Broker<'g> {
         if purpose == Purpose::Use {
             if verdict.effect > self.judgement.effect {
                 self.touched.decisive = Some((names.display(path), writes(access)));
+                self.touched.folders.extend((access == Access::List).then(|| names.display(path)));
             }
             self.judgement.tighten(verdict, subject);
         }

@@ -12,6 +12,8 @@ const MOST_CONTENTS_KEPT: usize = 128 << 20;
 #[derive(Default)]
 pub(crate) struct Touched {
     pub(crate) opened: BTreeSet<String>,
+    /// Those of the paths that it read or tried to read that were folders.
+    pub(crate) folders: BTreeSet<String>,
     pub(crate) denied: BTreeSet<String>,
     /// The last access that made the verdict stricter, and whether it was a write.
     pub(crate) decisive: Option<(String, bool)>,
@@ -39,6 +41,11 @@ struct Contents {
 impl Touched {
     pub(crate) fn new(keeps_changes: bool) -> Self {
         Self { changes: keeps_changes.then(Vec::new), ..Self::default() }
+    }
+
+    /// What reading this path was. A folder can be seen for lying above a grant, and a file cannot.
+    pub(crate) fn reading(&self, shown: &str) -> Access {
+        if self.folders.contains(shown) { Access::List } else { Access::Read }
     }
 
     pub(crate) fn keep(&mut self, path: &Path, access: Access, written: Option<&Written>) {

@@ -83,11 +83,13 @@ impl<'a> Passage<'a> {
         let Decision { judgement, facts, permit } = decide(context, call, sight);
         let will_observe =
             facts.uses_history || context.mode == Mode::Trial || context.in_force.shadow.is_some();
+        let mut touched = Touched::new(will_observe);
+        touched.folders.extend(facts.folders(&context.project().names));
         let passage = Self {
             context,
             record: CallRecord::new(&context.core.log, &context.author, id),
             judgement,
-            touched: Touched::new(will_observe),
+            touched,
             facts,
             observed: None,
             admitted: false,

@@ -124,7 +124,13 @@ impl Facts<'_> {
         self.named.iter().map(|path| path.real().to_string_lossy().into_owned()).collect()
     }
 
-    /// The same for those that go through a link, as they are shown.
+    /// Those that are folders and are only read, as they are shown.
+    pub(super) fn folders(&self, names: &Names) -> impl Iterator<Item = String> {
+        let folders = self.named.iter().filter(|path| path.kinds_of_access() == [Access::List]);
+        folders.flat_map(Named::forms).map(|path| names.display(path))
+    }
+
+    /// Those that go through a link, with where they lead, as they are shown.
     pub(super) fn links(&self, names: &Names) -> BTreeMap<String, String> {
         let linked = self.named.iter().filter(|path| *path.real() != path.absolute);
         linked.map(|path| (names.display(&path.absolute), names.display(path.real()))).collect()

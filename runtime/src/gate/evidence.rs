@@ -49,12 +49,11 @@ impl Observed {
     pub(super) fn new(context: &Context, call: &Call, facts: &Facts, touched: &Touched) -> Self {
         let accessed = |shown, access| Accessed::new(&context.project().names.undisplay(shown), access);
         let named = facts.named.iter().flat_map(|path| path.accesses());
-        // Listing a folder is the only way to open one, and a file is never above a grant.
-        let opened = touched.opened.iter().map(|path| accessed(path, Access::List));
+        let opened = touched.opened.iter().map(|path| accessed(path, touched.reading(path)));
         let decisive = touched
             .decisive
             .iter()
-            .map(|(path, write)| accessed(path, if *write { Access::Write } else { Access::Read }));
+            .map(|(path, write)| accessed(path, if *write { Access::Write } else { touched.reading(path) }));
         Self {
             tool: call.tool.clone(),
             args: call.args.clone(),

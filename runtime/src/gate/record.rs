@@ -320,6 +320,7 @@ impl<'a> CallRecord<'a> {
         };
         let paths = OutcomePaths {
             opened: &touched.opened,
+            folders: &touched.folders,
             denied: &touched.denied,
             changes: changed_paths(changes),
             links,
@@ -329,7 +330,14 @@ impl<'a> CallRecord<'a> {
             let (reason, error, diffs) =
                 (judgement.reason(), error.map(|error| &error.message), diffs(changes));
             let (approval, previewed_plan) = (ending.approval.as_deref(), mode == Mode::Preview);
-            text(&OutcomeContents { reason, error, diffs, approval, previewed_plan })
+            text(&OutcomeContents {
+                reason,
+                error,
+                diffs,
+                approval,
+                previewed_plan,
+                built_in: judgement.is_built_in(),
+            })
         });
         self.append(event, Some(text(&paths)), contents)
     }
@@ -379,6 +387,8 @@ struct VerdictContents<'a> {
 #[derive(Serialize)]
 struct OutcomePaths<'a> {
     opened: &'a BTreeSet<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    folders: &'a BTreeSet<String>,
     denied: &'a BTreeSet<String>,
     changes: Vec<ChangedPath<'a>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -402,6 +412,8 @@ struct OutcomeContents<'a> {
     approval: Option<&'a str>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     previewed_plan: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    built_in: bool,
 }
 
 #[derive(Serialize)]

@@ -17,9 +17,6 @@ use crate::gate::{Inspection, WAIT_TOOL, in_force};
 use crate::report::Status;
 use crate::state::State;
 
-/// How the reason for a block with no rule starts if a policy could lift it.
-const NO_RULE: &str = "No rule permits";
-
 /// What the log tells, in its order.
 pub(crate) enum Entry {
     /// Each policy comes once, before the calls that it judged.
@@ -227,9 +224,7 @@ impl<'a> Reader<'a> {
             return Ok(Err(|counts| &mut counts.checks));
         }
         let error = clear::<String>(outcome, "error");
-        let lacked_a_rule = error.as_deref() == Some("blocked")
-            && field::<String>(&ending, "reason").is_some_and(|reason| reason.starts_with(NO_RULE));
-        if was.verdict == Effect::Block && was.rule.is_none() && !lacked_a_rule {
+        if field(&ending, "built_in") == Some(true) {
             return Ok(Err(|counts| &mut counts.built_in));
         }
 

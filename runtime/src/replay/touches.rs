@@ -47,8 +47,6 @@ pub(crate) enum Gap {
     Size,
     /// What was inside a folder that was moved.
     Inside { from: String, to: String },
-    /// Whether a path that is no longer there was a folder. It is taken for one, which is the more lenient.
-    Kind(String),
     /// Which arguments are paths, since the tool is not known here.
     Manifest,
 }
@@ -56,7 +54,6 @@ pub(crate) enum Gap {
 impl Gap {
     /// Says what is not known, if it could change a verdict of these rules.
     pub(super) fn doubt(&self, policy: &Policy, rules: &Selection) -> Option<String> {
-        let effect = |path, access| policy.judge_path(rules, path, access).effect;
         match self {
             Self::Contents(path) if policy.reads_content(rules, path) => {
                 Some(format!("A `content` rule covers {}, and the log has no text of it.", quoted(path)))
@@ -64,10 +61,6 @@ impl Gap {
             Self::Inside { from, .. } => {
                 Some(format!("What was inside the folder {} is not logged.", quoted(from)))
             }
-            Self::Kind(path) if effect(path, Access::Read) != effect(path, Access::List) => Some(format!(
-                "It matters whether {} was a file or a folder, and it is not there now.",
-                quoted(path)
-            )),
             Self::Manifest => {
                 Some("Its tool is not known here, nor which arguments are paths. Give `--tools`.".into())
             }
@@ -82,6 +75,7 @@ impl Touches {
             touched: Touched::new(true),
             gaps: Vec::from_iter(parts.manifest.is_none().then_some(Gap::Manifest)),
         };
+        found.touched.folders = field(parts.paths, "folders").unwrap_or_default();
         let path_args = found.named(parts, names);
         let named: HashSet<_> = path_args.0.iter().flat_map(|(_, paths)| paths).collect();
 
@@ -89,12 +83,12 @@ impl Touches {
         let opened = field::<Vec<String>>(parts.paths, "opened").unwrap_or_default();
         let mut only_opened = HashSet::new();
         for path in opened.iter().map(|shown| names.undisplay(shown)) {
-            found.read(&path);
+            found.read(&path, names);
             only_opened.extend(Some(text(&path)).filter(|path| !named.contains(path)));
         }
         let decisive = parts.paths.get("decisive").unwrap_or(&Value::Null);
         match field::<String>(decisive, "path").map(|shown| names.undisplay(&shown)) {
-            Some(path) if field(decisive, "write") != Some(true) => found.read(&path),
+            Some(path) if field(decisive, "write") != Some(true) => found.read(&path, names),
             // A folder that was made on the way to a change needs no grant of its own.
             Some(path) if !changed.iter().any(|changed| changed.starts_with(&path)) => {
                 found.touched.keep(&path, Access::Write, None);
@@ -129,7 +123,7 @@ impl Found {
             }
             for path in &forms {
                 match access {
-                    PathAccess::Read => self.read(path),
+                    PathAccess::Read => self.read(path, names),
                     _ => access
                         .as_accesses(false)
                         .iter()
@@ -183,11 +177,8 @@ impl Found {
         changed
     }
 
-    /// The log does not say whether a path was a folder, so the disk is asked.
-    fn read(&mut self, path: &Path) {
-        let is_folder = path.metadata().map(|found| found.is_dir()).ok();
-        self.touched.keep(path, if is_folder == Some(false) { Access::Read } else { Access::List }, None);
-        self.gaps.extend(is_folder.is_none().then(|| Gap::Kind(text(path))));
+    fn read(&mut self, path: &Path, names: &Names) {
+        self.touched.keep(path, self.touched.reading(&names.display(path)), None);
     }
 
     fn write(&mut self, path: &Path, written: &Written) {

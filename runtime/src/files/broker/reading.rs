@@ -98,7 +98,9 @@ impl Broker<'_> {
                 entries.push(Entry { name, kind });
             }
         }
-        self.touched.opened.insert(self.project.names.display(&place.real));
+        let shown = self.project.names.display(&place.real);
+        self.touched.folders.insert(shown.clone());
+        self.touched.opened.insert(shown);
         Ok(entries)
     }
 

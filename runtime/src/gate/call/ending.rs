@@ -118,6 +118,7 @@ impl Answered {
             planner_gave_id: call.planner_gave_id,
             verdict: judgement.effect,
             reason: judgement.reason(),
+            built_in: judgement.is_built_in(),
             rule: judgement.rule,
             status,
             output: ending.output,

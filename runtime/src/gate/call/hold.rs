@@ -1,7 +1,8 @@
 //! Holding a call for a person, and taking it up again once it is approved.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
-use paperclip_guardrails::Access;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -29,6 +30,8 @@ struct Held {
     /// As JSON.
     output: Option<String>,
     redacted: Vec<String>,
+    /// Those of the paths that it opened that were folders.
+    folders: BTreeSet<String>,
     changes: HeldChanges,
 }
 
@@ -64,6 +67,7 @@ impl Passage<'_> {
         let held = Held {
             output: output.map(Value::to_string),
             redacted: self.redacted.clone(),
+            folders: self.touched.folders.clone(),
             changes: HeldChanges::of(changes),
         };
         let (caller, targets) = (context.identity.subject(), self.facts.targets());
@@ -116,8 +120,13 @@ impl Passage<'_> {
         opened: &[String],
     ) -> Result<(Value, Changes), Failure> {
         let (project, grants) = (self.context.project(), permit.into_grants());
+        self.touched.folders = held.folders;
         for shown in opened {
-            let verdict = project.judge_real(&grants.rules, &project.names.undisplay(shown), Access::List);
+            let verdict = project.judge_real(
+                &grants.rules,
+                &project.names.undisplay(shown),
+                self.touched.reading(shown),
+            );
             self.judgement.overrule(verdict, || "reading a file that this call read".into());
             self.touched.opened.insert(shown.clone());
         }
