@@ -1,5 +1,7 @@
 //! The `args` matchers of a rule.
 
+mod implication;
+
 use std::cmp::Ordering;
 use std::mem::discriminant;
 use std::sync::Arc;

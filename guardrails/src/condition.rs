@@ -51,6 +51,11 @@ impl Condition {
         Ok(Condition { text, expression, program, inputs })
     }
 
+    /// Gives `value` the condition's place in the file.
+    pub fn spanning<T>(&self, value: T) -> Spanned<T> {
+        Spanned::new(value, self.text.referenced, self.text.defined)
+    }
+
     /// Whether it refers to the counts of a session's calls.
     pub fn counts_calls(&self) -> bool {
         self.inputs.iter().any(|(_, input)| matches!(input, Input::Calls | Input::CallsByTool))
@@ -126,14 +131,19 @@ impl Expression {
     /// The fields that follow `prefix`, wherever a name starts with it.
     pub fn fields_of(&self, prefix: &[&str]) -> Vec<&[String]> {
         match self {
-            Expression::Literal(_) => Vec::new(),
             Expression::Name(name) | Expression::Element(name) | Expression::Has(name) => {
                 let split = name.split_at_checked(prefix.len());
                 split.filter(|(start, _)| *start == prefix).map(|(_, fields)| fields).into_iter().collect()
             }
-            Expression::Call(_, inner) | Expression::List(inner) | Expression::Other(inner) => {
-                inner.iter().flat_map(|inner| inner.fields_of(prefix)).collect()
-            }
+            _ => self.operands().iter().flat_map(|inner| inner.fields_of(prefix)).collect(),
+        }
+    }
+
+    /// The expressions directly within it.
+    pub fn operands(&self) -> &[Expression] {
+        match self {
+            Expression::Call(_, inner) | Expression::List(inner) | Expression::Other(inner) => inner,
+            _ => &[],
         }
     }
 }

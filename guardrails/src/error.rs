@@ -12,6 +12,7 @@ pub struct LoadError(Box<Details>);
 
 struct Details {
     line: String,
+    fault: Fault,
     file: NamedSource<String>,
     label: LabeledSpan,
 }
@@ -20,6 +21,11 @@ impl LoadError {
     /// An error that points at `value`. What follows the last `; ` of `message` is also shown as help.
     pub fn at<T>(source: &Source, value: &Spanned<T>, message: String) -> LoadError {
         Fault::at(value, message).within(source)
+    }
+
+    /// The file's name, and what is wrong there.
+    pub(crate) fn parts(&self) -> (&str, &Fault) {
+        (self.0.file.name(), &self.0.fault)
     }
 }
 
@@ -100,7 +106,7 @@ impl Fault {
         let (row, column) = (self.location.line().max(1), self.location.column().max(1));
         let line = format!("{}:{row}:{column}: {}", source.name, self.message).chars().map(inert).collect();
         let name: String = source.name.chars().map(inert).collect();
-        LoadError(Box::new(Details { line, file: NamedSource::new(name, text), label }))
+        LoadError(Box::new(Details { line, fault: self, file: NamedSource::new(name, text), label }))
     }
 }
 

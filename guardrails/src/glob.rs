@@ -11,7 +11,7 @@ const MAX_ALTERNATIVES: usize = 256;
 const MAX_PARTS: usize = 63;
 
 /// What stands between two slashes of a glob.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) enum Part {
     Literal(Box<str>),
     Prefix(Box<str>),
@@ -80,13 +80,18 @@ impl<'g> Walk<'g> {
     }
 
     pub fn step(&mut self, name: &str) {
+        self.step_where(|part| part.matches(name));
+    }
+
+    /// Takes one name, which `**` matches, and the other parts if `matches` says so.
+    pub fn step_where(&mut self, matches: impl Fn(&Part) -> bool) {
         let mut from = std::mem::take(&mut self.places);
         while from != 0 {
             let place = from.trailing_zeros() as usize;
             from &= from - 1;
             match self.parts.get(place) {
                 Some(Part::AnyDepth) => self.reach(place),
-                Some(part) if part.matches(name) => self.reach(place + 1),
+                Some(part) if matches(part) => self.reach(place + 1),
                 _ => {}
             }
         }

@@ -1,6 +1,6 @@
 //! The named `lists` and `paths` of a policy. Each is compiled once for each kind of use, and shared.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 use std::mem::discriminant;
 use std::sync::Arc;
@@ -25,9 +25,20 @@ pub(crate) struct Names {
 }
 
 struct Defined<T> {
-    /// As `FILE:LINE`.
-    place: String,
+    file: String,
+    name: Spanned<String>,
+    is_used: Cell<bool>,
     value: T,
+}
+
+impl<T> Defined<T> {
+    fn place(&self) -> String {
+        format!("{}:{}", self.file, self.name.referenced.line())
+    }
+
+    fn if_unused(&self) -> Option<(String, Spanned<String>)> {
+        (!self.is_used.get()).then(|| (self.file.clone(), self.name.clone()))
+    }
 }
 
 struct List {
@@ -81,7 +92,7 @@ impl Names {
 
     /// The list `name`, as tools.
     pub fn tools(&self, name: &str) -> Result<Arc<ToolList>, String> {
-        let Defined { place, value: list } = self.list(name)?;
+        let defined @ Defined { value: list, .. } = self.list(name)?;
         let text = |Choice { written, .. }: &Choice| match &written.value {
             Value::String(text) => Ok(Spanned::new(text.clone(), written.referenced, written.defined)),
             other => {
@@ -92,7 +103,8 @@ impl Names {
             let globs = list.choices.iter().map(text).collect::<Result<Vec<_>, _>>()?;
             Ok(ToolList::new(ToolSet::compile(&globs, self)?))
         };
-        shared(&list.tools, compile).map_err(|fault| format!("in `${name}` ({place}), {}", fault.message))
+        shared(&list.tools, compile)
+            .map_err(|fault| format!("in `${name}` ({}), {}", defined.place(), fault.message))
     }
 
     /// The set `name`, as a rule with this `effect` reads it.
@@ -106,6 +118,12 @@ impl Names {
         };
         let compile = || PathSet::of_globs(&set.written, effect, excluded, &self.anchors);
         shared(if excluded { inverse } else { plain }, compile).map_err(|fault| fault.message)
+    }
+
+    /// The names that have not been asked for, each with its file.
+    pub fn unused(&self) -> Vec<(String, Spanned<String>)> {
+        let lists = self.lists.values().filter_map(Defined::if_unused);
+        lists.chain(self.paths.values().filter_map(Defined::if_unused)).collect()
     }
 
     fn list(&self, name: &str) -> Result<&Defined<List>, String> {
@@ -172,20 +190,20 @@ fn define<T>(
         let message =
             format!("`{text}` cannot be a name; start with a letter, and use letters, digits, `_` and `-`");
         return Err(Fault::at(&name, message));
-    } else if let Some(Defined { place, .. }) = all.get(text) {
+    } else if let Some(place) = all.get(text).map(Defined::place) {
         return Err(Fault::at(&name, format!("`{text}` is already defined at {place}; choose another name")));
     }
-    all.insert(name.value, Defined { place: format!("{}:{}", source.name, name.referenced.line()), value });
+    all.insert(text.clone(), Defined { file: source.name.clone(), name, is_used: Cell::new(false), value });
     Ok(())
 }
 
 fn find<'n, T>(
-    all: &'n BTreeMap<String, T>,
+    all: &'n BTreeMap<String, Defined<T>>,
     name: &str,
     section: &str,
     in_other_section: bool,
-) -> Result<&'n T, String> {
-    all.get(name).ok_or_else(|| {
+) -> Result<&'n Defined<T>, String> {
+    all.get(name).inspect(|defined| defined.is_used.set(true)).ok_or_else(|| {
         let remedy = match all.keys().map(String::as_str).collect::<Vec<_>>() {
             _ if in_other_section => {
                 "`read` and `write` take names from `paths`, and all else from `lists`".into()

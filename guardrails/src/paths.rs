@@ -1,14 +1,18 @@
 //! The `read` and `write` lists: globs tied to folders, and the paths that they cover.
 
+mod containment;
+mod locating;
+
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde_saphyr::Spanned;
+use serde_saphyr::{Location, Spanned};
 
 use crate::Effect;
 use crate::error::Fault;
 use crate::glob::{self, Part, Walk, fold};
 use crate::names::{Names, reference};
+pub(crate) use locating::Answers;
 
 /// The folders that globs start from, absolute and normalised. Glob characters in them are literal.
 #[derive(Clone, Debug, Default)]
@@ -127,21 +131,27 @@ pub(crate) struct PathSet {
     pub excluded_sets: Vec<Arc<PathSet>>,
     /// Its globs and `$names`, for the tools that explain it.
     pub written: Vec<Spanned<String>>,
+    /// Where a rule's list has each of `included`, and then each of `included_sets`.
+    locations: Vec<Location>,
 }
 
 impl PathSet {
     /// Compiles globs and `$names` as a rule with this `effect` reads them.
     pub fn compile(globs: &[Spanned<String>], effect: Effect, names: &Names) -> Result<PathSet, Fault> {
         let mut set = PathSet { written: globs.to_vec(), ..PathSet::default() };
+        let mut named_at = Vec::new();
         for glob in globs {
             let (excludes, text) = glob::split_exclusion(&glob.value);
             let Some(name) = reference(text) else {
                 set.add(glob, effect, false, &names.anchors)?;
+                set.locations.resize(set.included.len(), glob.referenced);
                 continue;
             };
             let named = names.paths(name, effect, excludes).map_err(|problem| Fault::at(glob, problem))?;
             if excludes { &mut set.excluded_sets } else { &mut set.included_sets }.push(named);
+            named_at.resize(set.included_sets.len(), glob.referenced);
         }
+        set.locations.append(&mut named_at);
         refuse_only_exclusions(globs).map(|()| set)
     }
 

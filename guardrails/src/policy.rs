@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_saphyr::Spanned;
 use tinyvec::TinyVec;
 
 use crate::names::Names;
@@ -21,6 +22,8 @@ pub struct Policy {
     pub(crate) rules: Vec<Rule>,
     pub(crate) anchors: Anchors,
     pub(crate) watchers: Watchers,
+    /// The lists and sets that no rule uses, each with its file.
+    pub(crate) unused: Vec<(String, Spanned<String>)>,
     by_tool: ToolIndex,
 }
 
@@ -75,6 +78,7 @@ impl Policy {
             return Err(LoadError::at(&second.source, &second.id, message));
         }
         Ok(Policy {
+            unused: names.unused(),
             anchors: names.anchors,
             watchers: Watchers::new(&rules),
             by_tool: ToolIndex::new((0..).zip(rules.iter().map(|rule| &rule.tools))),
@@ -107,10 +111,7 @@ impl Policy {
 
     /// Whether `tool` belongs in a tool list: some rule permits it, and none blocks all its calls.
     pub fn could_permit(&self, tool: &str) -> bool {
-        let is_conditional = |rule: &Rule| {
-            !rule.args.is_empty() || rule.when.is_some() || rule.session.is_some() || rule.result.is_some()
-        };
-        let always_blocks = |rule: &Rule| !rule.permits() && !rule.needs_access() && !is_conditional(rule);
+        let always_blocks = |rule: &Rule| !rule.permits() && !rule.needs_access() && rule.is_unconditional();
         self.naming(tool).any(|(_, rule)| rule.permits())
             && !self.naming(tool).any(|(_, rule)| always_blocks(rule))
     }
@@ -150,7 +151,7 @@ impl Policy {
         self.rules.get(selection.failure.as_ref()?.0 as usize)
     }
 
-    fn naming(&self, tool: &str) -> impl Iterator<Item = (u32, &Rule)> {
+    pub(crate) fn naming(&self, tool: &str) -> impl Iterator<Item = (u32, &Rule)> {
         self.by_tool.find(tool).filter_map(|index| Some((index, self.rules.get(index as usize)?)))
     }
 }

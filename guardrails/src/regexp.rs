@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use regex::bytes::{Regex, RegexBuilder};
-use regex_syntax::hir::{Class, Hir, HirKind};
+use regex_syntax::hir::{Class, Hir, HirKind, Look};
 use serde_saphyr::Spanned;
 use unicode_normalization::UnicodeNormalization;
 
@@ -17,7 +17,14 @@ const SURELY_COMPILES: usize = 2000;
 #[derive(Debug)]
 pub(crate) struct Regexp {
     pattern: String,
+    is_anchored: bool,
     compiled: OnceLock<Option<Regex>>,
+}
+
+impl PartialEq for Regexp {
+    fn eq(&self, other: &Regexp) -> bool {
+        self.pattern == other.pattern
+    }
 }
 
 impl Regexp {
@@ -46,6 +53,11 @@ impl Regexp {
     /// The expression, less the flags of [`Regexp::for_content`].
     pub fn written(&self) -> &str {
         self.pattern.strip_prefix("(?mR)").unwrap_or(&self.pattern)
+    }
+
+    /// Whether every match is the whole text.
+    pub fn is_anchored(&self) -> bool {
+        self.is_anchored
     }
 
     /// Whether it starts at the root folder, and so is meant for absolute paths.
@@ -96,7 +108,9 @@ impl Regexp {
             regex_syntax::Error::Translate(error) => invalid(error.kind()),
             other => invalid(other),
         })?;
-        let regexp = Regexp { pattern, compiled: OnceLock::new() };
+        let (start, end) = (syntax.properties().look_set_prefix(), syntax.properties().look_set_suffix());
+        let is_anchored = start.contains(Look::Start) && end.contains(Look::End);
+        let regexp = Regexp { pattern, is_anchored, compiled: OnceLock::new() };
         if weight(&syntax) > SURELY_COMPILES && regexp.compiled().is_none() {
             return Err(invalid(&"it is too large; repeat less, or write `[a-z0-9_]` for `\\w`"));
         }

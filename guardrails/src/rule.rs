@@ -164,6 +164,22 @@ impl Rule {
         self.content.is_none() && (self.writes(path) || (!self.permits() && self.reads(path)))
     }
 
+    /// Whether it has `args` or `when`.
+    pub fn tests_the_call(&self) -> bool {
+        !self.args.is_empty() || self.when.is_some()
+    }
+
+    /// Whether it depends on nothing but the tool and the paths.
+    pub fn is_unconditional(&self) -> bool {
+        !self.tests_the_call() && self.session.is_none() && self.result.is_none() && self.content.is_none()
+    }
+
+    /// Its `read` and `write`, each with its name.
+    pub fn path_sets(&self) -> impl Iterator<Item = (&'static str, &PathSet)> {
+        let sets = [("read", &self.read), ("write", &self.write)];
+        sets.into_iter().filter_map(|(field, set)| Some((field, set.as_ref()?)))
+    }
+
     pub fn permits(&self) -> bool {
         self.effect != Effect::Block
     }

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-use crate::args::{Choice, Test, equal, readings};
+use crate::args::{Choice, Choices, Test, equal, readings};
 use crate::condition::Condition;
 use crate::error::{Fault, nearest, suggest};
 use crate::glob::is_literal;
+use crate::lint::Flaw;
 use crate::rule::Rule;
 use crate::tools::{ToolList, ToolSet};
-use crate::{Effect, LoadError, Policy};
+use crate::{Access, Code, Effect, LoadError, Policy, Severity};
 
 /// What a policy needs to know of a tool.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +22,10 @@ pub struct ToolShape<'a> {
     pub name: &'a str,
     /// The JSON Schema of its arguments.
     pub input_schema: &'a Value,
+    /// It changes nothing.
+    pub read_only: bool,
+    /// The most that it does with an argument that is a path, `Read` or `Write`, if it has any.
+    pub path_access: Option<Access>,
 }
 
 impl Policy {
@@ -28,125 +33,157 @@ impl Policy {
     ///
     /// An `allow` rule may name a tool that is not installed, unless the name is close to one that is.
     pub fn check_against(&self, tools: &[ToolShape]) -> Result<(), LoadError> {
-        let names = tools.iter().map(|tool| tool.name).collect();
-        let mut check = Check { tools, names, tool_lists: HashSet::new(), value_lists: HashSet::new() };
+        let mut check = Check::new(tools);
         self.rules.iter().try_for_each(|rule| {
-            let restricts = rule.effect != Effect::Allow;
-            let checked = rule.with_earlier_calls().try_for_each(|call| check.call(call, restricts));
-            checked.map_err(|fault| fault.within(&rule.source))
+            let error = check.rule(rule).into_iter().find(|flaw| flaw.severity == Severity::Error);
+            error.map_or(Ok(()), |flaw| Err(flaw.fault.within(&rule.source)))
         })
     }
 }
 
-struct Check<'a> {
+pub(crate) struct Check<'a> {
     tools: &'a [ToolShape<'a>],
     names: Vec<&'a str>,
-    /// The uses of named lists that have passed, so that many rules do not each go through a long list.
+    /// The uses of named lists that have been checked, so that many rules do not each go through a long list.
     tool_lists: HashSet<(*const ToolList, bool)>,
     value_lists: HashSet<(*const Choice, Vec<*const Value>)>,
+    flaws: Vec<Flaw>,
 }
 
 impl<'a> Check<'a> {
+    pub fn new(tools: &'a [ToolShape<'a>]) -> Self {
+        let names = tools.iter().map(|tool| tool.name).collect();
+        Check { tools, names, tool_lists: HashSet::new(), value_lists: HashSet::new(), flaws: Vec::new() }
+    }
+
+    /// All that does not fit. A fault in a named list is given only for the first rule that has it.
+    pub fn rule(&mut self, rule: &Rule) -> Vec<Flaw> {
+        rule.with_earlier_calls().for_each(|call| self.call(call, rule.effect != Effect::Allow));
+        std::mem::take(&mut self.flaws)
+    }
+
     /// Checks a rule, or a call in its `after` or `until`.
-    fn call(&mut self, call: &Rule, restricts: bool) -> Result<(), Fault> {
-        self.tool_set(&call.tools, restricts)?;
+    fn call(&mut self, call: &Rule, restricts: bool) {
+        self.tool_set(&call.tools, restricts);
         for arg in &call.args {
-            let schemas = self.argument(call, &arg.name)?;
+            let schemas = self.argument(call, &arg.name);
             if !schemas.is_empty() {
-                self.tests(&arg.name, &arg.tests, &schemas)?;
+                self.tests(&arg.name, &arg.tests, &schemas);
             }
         }
         let budget = call.session.as_ref().and_then(|fields| fields.budget.as_ref());
         for name in budget.into_iter().flat_map(|budget| budget.summed()) {
-            require(name, &self.argument(call, name)?, "number", "`sum` applies only to numbers")?;
+            let schemas = self.argument(call, name);
+            self.expect_type(require(name, &schemas, "number", "`sum` applies only to numbers"));
         }
-        call.when.iter().try_for_each(|condition| self.condition(call, condition, restricts))
+        call.when.iter().for_each(|condition| self.condition(call, condition, restricts));
     }
 
-    fn tool_set(&mut self, set: &ToolSet, restricts: bool) -> Result<(), Fault> {
-        for entry in
-            set.entries.iter().filter(|entry| !self.names.iter().any(|name| entry.part.matches(name)))
-        {
-            self.unknown_tool(&entry.text, restricts && !entry.excludes)?;
+    fn tool_set(&mut self, set: &ToolSet, restricts: bool) {
+        for entry in &set.entries {
+            if !self.names.iter().any(|name| entry.part.matches(name)) {
+                self.unknown_tool(&entry.text, restricts && !entry.excludes);
+            }
         }
         for entry in &set.lists {
             let restricts = restricts && !entry.excludes;
             if self.tool_lists.insert((Arc::as_ptr(&entry.list), restricts)) {
-                self.tool_set(&entry.list.set, restricts).map_err(|fault| in_list(&entry.text, fault))?;
+                self.in_list(&entry.text, |check| check.tool_set(&entry.list.set, restricts));
             }
         }
-        Ok(())
     }
 
-    fn unknown_tool(&self, tool: &Spanned<String>, restricts: bool) -> Result<(), Fault> {
+    fn unknown_tool(&mut self, tool: &Spanned<String>, restricts: bool) {
         let name = &tool.value;
-        if restricts || (is_literal(name) && nearest(name, self.names.iter().copied()).is_some()) {
-            return Err(Fault::at(tool, format!("no tool matches `{name}`; {}", suggest(name, &self.names))));
-        }
-        Ok(())
+        let is_slip = restricts || (is_literal(name) && nearest(name, self.names.iter().copied()).is_some());
+        let fault = Fault::at(tool, format!("no tool matches `{name}`; {}", suggest(name, &self.names)));
+        self.flaws.push(if is_slip { Flaw::error } else { Flaw::warning }(Code::UnknownTool, fault));
     }
 
-    fn condition(&self, call: &Rule, condition: &Condition, restricts: bool) -> Result<(), Fault> {
-        let named = |name| Spanned::new(name, condition.text.referenced, condition.text.defined);
+    fn condition(&mut self, call: &Rule, condition: &Condition, restricts: bool) {
         for fields in condition.expression.fields_of(&["args"]).iter().filter(|fields| !fields.is_empty()) {
-            self.argument(call, &named(fields.join(".")))?;
+            self.argument(call, &condition.spanning(fields.join(".")));
         }
-        let counted =
-            condition.expression.fields_of(&["session", "tools"]).into_iter().filter_map(<[_]>::first);
-        let mut unknown = counted.filter(|tool| !self.names.contains(&tool.as_str()));
-        unknown.try_for_each(|tool| self.unknown_tool(&named(tool.clone()), restricts))
+        for tool in condition.expression.fields_of(&["session", "tools"]).into_iter().filter_map(<[_]>::first)
+        {
+            if !self.names.contains(&tool.as_str()) {
+                self.unknown_tool(&condition.spanning(tool.clone()), restricts);
+            }
+        }
     }
 
     /// The schemas that an argument may have. There are none if nothing is known of it.
-    fn argument(&self, call: &Rule, argument: &Spanned<String>) -> Result<Vec<&'a Value>, Fault> {
+    fn argument(&mut self, call: &Rule, argument: &Spanned<String>) -> Vec<&'a Value> {
         let name = &argument.value;
         let mut tools = self.tools.iter().filter(|tool| call.tools.covers(tool.name)).peekable();
         if tools.peek().is_none() {
-            return Ok(Vec::new());
+            return Vec::new();
         }
-        let mut search = Search::default();
-        tools.for_each(|tool| search.descend(tool.input_schema, tool.input_schema, "", name));
-        if !search.found.is_empty() {
-            return Ok(search.found);
+        let mut search = Search::among(tools, name);
+        if search.found.is_empty() {
+            search.others.sort();
+            search.others.dedup();
+            let others: Vec<_> = search.others.iter().map(String::as_str).collect();
+            if !search.open || nearest(name, others.iter().copied()).is_some() {
+                let message =
+                    format!("no tool of this rule has an argument `{name}`; {}", suggest(name, &others));
+                self.flaws.push(Flaw::error(Code::UnknownArgument, Fault::at(argument, message)));
+            }
         }
-        search.others.sort();
-        search.others.dedup();
-        let others: Vec<_> = search.others.iter().map(String::as_str).collect();
-        if search.open && nearest(name, others.iter().copied()).is_none() {
-            return Ok(Vec::new());
-        }
-        Err(Fault::at(
-            argument,
-            format!("no tool of this rule has an argument `{name}`; {}", suggest(name, &others)),
-        ))
+        search.found
     }
 
-    fn tests(&mut self, name: &Spanned<String>, tests: &[Test], schemas: &[&Value]) -> Result<(), Fault> {
-        tests.iter().try_for_each(|test| match test {
-            Test::Not(inner) => self.tests(name, inner, schemas),
-            Test::Bound(..) => require(name, schemas, "number", "bounds apply only to numbers"),
-            Test::Matches { .. } | Test::Glob(_) => {
-                require(name, schemas, "string", "`matches` and `glob` apply only to strings")
-            }
-            Test::OneOf(choices) => {
-                for (reference, list) in &choices.lists {
-                    let against = schemas.iter().map(|&schema| std::ptr::from_ref(schema)).collect();
-                    if self.value_lists.insert((list.as_ptr(), against)) {
-                        check_choices(name, list, schemas).map_err(|fault| in_list(reference, fault))?;
-                    }
+    fn tests(&mut self, name: &Spanned<String>, tests: &[Test], schemas: &[&Value]) {
+        let choices = |check: &mut Self, choices: &[Choice]| {
+            choices.iter().for_each(|choice| check.expect_type(check_value(name, &choice.written, schemas)));
+        };
+        for test in tests {
+            match test {
+                Test::Not(inner) => self.tests(name, inner, schemas),
+                Test::Bound(..) => {
+                    self.expect_type(require(name, schemas, "number", "bounds apply only to numbers"))
                 }
-                check_choices(name, &choices.own, schemas)
+                Test::Matches { .. } | Test::Glob(_) => {
+                    self.expect_type(require(
+                        name,
+                        schemas,
+                        "string",
+                        "`matches` and `glob` apply only to strings",
+                    ));
+                }
+                Test::OneOf(Choices { own, lists }) => {
+                    for (reference, list) in lists {
+                        let against = schemas.iter().map(|&schema| std::ptr::from_ref(schema)).collect();
+                        if self.value_lists.insert((list.as_ptr(), against)) {
+                            self.in_list(reference, |check| choices(check, list));
+                        }
+                    }
+                    choices(self, own);
+                }
             }
-        })
+        }
+    }
+
+    fn expect_type(&mut self, checked: Result<(), Fault>) {
+        self.flaws.extend(checked.err().map(|fault| Flaw::error(Code::TypeMismatch, fault)));
+    }
+
+    /// Moves what `check` finds to where the list is used, as the list itself may be in another file.
+    fn in_list(&mut self, reference: &Spanned<String>, check: impl FnOnce(&mut Self)) {
+        let earlier = self.flaws.len();
+        check(self);
+        for Flaw { fault, .. } in self.flaws.iter_mut().skip(earlier) {
+            *fault = Fault::at(reference, format!("in `{}`, {}", reference.value, fault.message));
+        }
     }
 }
 
-/// Moves a fault to where the list is used, as the list itself may be in another file.
-fn in_list(reference: &Spanned<String>, fault: Fault) -> Fault {
-    Fault::at(reference, format!("in `{}`, {}", reference.value, fault.message))
-}
-
-fn require(name: &Spanned<String>, schemas: &[&Value], kind: &str, remedy: &str) -> Result<(), Fault> {
+pub(crate) fn require(
+    name: &Spanned<String>,
+    schemas: &[&Value],
+    kind: &str,
+    remedy: &str,
+) -> Result<(), Fault> {
     if schemas.is_empty() || schemas.iter().any(|schema| admits(schema, kind)) {
         return Ok(());
     }
@@ -157,43 +194,59 @@ fn require(name: &Spanned<String>, schemas: &[&Value], kind: &str, remedy: &str)
     Err(Fault::at(name, format!("{problem}; {remedy}")))
 }
 
-fn check_choices(name: &Spanned<String>, choices: &[Choice], schemas: &[&Value]) -> Result<(), Fault> {
-    choices.iter().try_for_each(|choice| {
-        const QUOTE: &str = "put quotes around a value that is meant as text";
-        let value = &choice.written.value;
-        let (kind, remedy) = match value {
-            Value::Bool(_) => ("boolean", QUOTE),
-            Value::Number(_) => ("number", QUOTE),
-            _ => ("string", "write numbers, `true` and `false` without quotes"),
-        };
-        require(name, schemas, kind, remedy)?;
-        match listed_values(schemas, kind) {
-            Some(listed) if !listed.iter().any(|listed| equal(listed, value)) => {
-                let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-                let words: Vec<_> = listed.into_iter().map(word).collect();
-                let remedy = suggest(&word(value), &words.iter().map(String::as_str).collect::<Vec<_>>());
-                Err(Fault::at(
-                    &choice.written,
-                    format!("`{}` is never `{}`; {remedy}", name.value, word(value)),
-                ))
-            }
-            _ => Ok(()),
+/// Refuses a value that the argument can never equal.
+pub(crate) fn check_value(
+    name: &Spanned<String>,
+    written: &Spanned<Value>,
+    schemas: &[&Value],
+) -> Result<(), Fault> {
+    let (value, kind) = (&written.value, kind_of(&written.value));
+    let remedy = match value {
+        Value::String(_) => "write numbers, `true` and `false` without quotes",
+        _ => "put quotes around a value that is meant as text",
+    };
+    require(name, schemas, kind, remedy)?;
+    match listed_values(schemas, kind) {
+        Some(listed) if !listed.iter().any(|listed| equal(listed, value)) => {
+            let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            let words: Vec<_> = listed.into_iter().map(word).collect();
+            let remedy = suggest(&word(value), &words.iter().map(String::as_str).collect::<Vec<_>>());
+            Err(Fault::at(written, format!("`{}` is never `{}`; {remedy}", name.value, word(value))))
         }
-    })
+        _ => Ok(()),
+    }
+}
+
+/// What a schema calls the type of a matcher's value.
+pub(crate) fn kind_of(value: &Value) -> &'static str {
+    match value {
+        Value::Bool(_) => "boolean",
+        Value::Number(_) => "number",
+        _ => "string",
+    }
 }
 
 /// A search of the tools' schemas for one dotted name.
 #[derive(Default)]
-struct Search<'s> {
+pub(crate) struct Search<'s> {
     /// The schemas that the argument, or an element of it, may have.
-    found: Vec<&'s Value>,
+    pub found: Vec<&'s Value>,
     /// The names that were there instead.
     others: Vec<String>,
     /// Whether some schema accepts names that it does not list.
-    open: bool,
+    pub open: bool,
 }
 
 impl<'s> Search<'s> {
+    pub fn among<'t>(tools: impl IntoIterator<Item = &'t ToolShape<'s>>, name: &str) -> Self
+    where
+        's: 't,
+    {
+        let mut search = Search::default();
+        tools.into_iter().for_each(|tool| search.descend(tool.input_schema, tool.input_schema, "", name));
+        search
+    }
+
     fn descend(&mut self, root: &'s Value, schema: &'s Value, prefix: &str, name: &str) {
         for schema in alternatives(root, schema) {
             let properties = schema.get("properties").and_then(Value::as_object);
@@ -252,7 +305,7 @@ fn types(schema: &Value) -> impl Iterator<Item = &str> {
 }
 
 /// Whether this schema, leaving aside those that it hands over to, accepts some value of a type.
-fn admits(schema: &Value, kind: &str) -> bool {
+pub(crate) fn admits(schema: &Value, kind: &str) -> bool {
     let is_last = HANDOVERS.iter().all(|keyword| schema.get(keyword).is_none());
     types(schema).any(|declared| declared == kind || (declared, kind) == ("integer", "number"))
         || (is_last && (schema.get("type").is_none() || types(schema).any(|declared| declared == "array")))

@@ -71,6 +71,12 @@ impl ToolSet {
         self.is_every_tool() || (any(false) && !any(true))
     }
 
+    /// Whether an entry other than `*` asks for the tool.
+    pub fn singles_out(&self, tool: &str) -> bool {
+        self.entries.iter().any(|entry| entry.text.value != "*" && entry.part.matches(tool))
+            || self.lists.iter().any(|entry| entry.list.singles_out(tool))
+    }
+
     fn is_every_tool(&self) -> bool {
         self.entries.is_empty() && self.lists.is_empty()
     }
@@ -88,6 +94,10 @@ impl ToolList {
         let names =
             set.is_plain().then(|| set.entries.iter().map(|entry| entry.text.value.clone()).collect());
         ToolList { set, names }
+    }
+
+    fn singles_out(&self, tool: &str) -> bool {
+        self.names.as_ref().map_or_else(|| self.set.singles_out(tool), |names| names.contains(tool))
     }
 
     fn covers(&self, tool: &str) -> bool {

@@ -25,8 +25,12 @@ fn check(text: &str) -> Result<(), LoadError> {
             { "$ref": "#/$defs/step" },
         ]}},
     });
-    let tools = [("delete", &delete), ("deploy", &deploy)]
-        .map(|(name, input_schema)| ToolShape { name, input_schema });
+    let tools = [("delete", &delete), ("deploy", &deploy)].map(|(name, input_schema)| ToolShape {
+        name,
+        input_schema,
+        read_only: false,
+        path_access: None,
+    });
     load_file(text, &anchors())?.check_against(&tools)
 }
 

@@ -7,6 +7,7 @@ mod content;
 mod errors;
 mod explain;
 mod init;
+mod lint;
 mod names;
 mod paths;
 mod properties;

@@ -117,7 +117,9 @@ fn many_rules_share_large_names() {
     let rules: Vec<_> = (0..10_000).map(|n| format!("id: r{n}, {fields}")).collect();
     let policy = load_with(&names, &rules.iter().map(String::as_str).collect::<Vec<_>>()).unwrap();
     let input_schema = &json!({ "properties": { "a": { "type": "string" } } });
-    policy.check_against(&[ToolShape { name: "other", input_schema }]).unwrap();
+    policy
+        .check_against(&[ToolShape { name: "other", input_schema, read_only: false, path_access: None }])
+        .unwrap();
     assert_eq!(policy.grants().len(), 1);
     assert_eq!(call(&policy, "n4999", json!({ "a": "n0" })), "allow r0");
 }

@@ -2,6 +2,7 @@
 
 mod naive;
 mod random;
+mod shadows;
 
 use naive::Decision;
 use paperclip_guardrails::Access::{CreateFolder, List, Read, Write};

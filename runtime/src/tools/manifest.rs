@@ -95,7 +95,16 @@ impl Manifest {
     }
 
     pub(crate) fn shape(&self) -> ToolShape<'_> {
-        ToolShape { name: &self.name, input_schema: &self.input_schema }
+        let reads = |access: &PathAccess| *access == PathAccess::Read;
+        let paths = self.paths.as_ref().filter(|paths| !paths.is_empty());
+        let path_access =
+            paths.map(|paths| if paths.values().all(reads) { Access::Read } else { Access::Write });
+        ToolShape {
+            name: &self.name,
+            input_schema: &self.input_schema,
+            read_only: self.read_only,
+            path_access,
+        }
     }
 
     pub(super) fn check(&self) -> Result<(), String> {
