@@ -22,7 +22,7 @@ use crate::project::Project;
 #[derive(Subcommand)]
 pub enum PolicyCommand {
     /// Find rules that are wrong, never decide anything, or grant too much
-    #[command(after_help = "Examples:\n  paperclip policy lint\n  paperclip policy lint draft.yaml")]
+    #[command(after_help = "Examples:\n  paperclip policy lint\n  paperclip policy lint --strict draft.yaml")]
     Lint(lint::Lint),
     /// Run the tests in NAME.test.yaml, beside the policy
     #[command(

@@ -22,6 +22,7 @@ mod guarded;
 mod harness;
 mod limits;
 mod links;
+mod lint;
 mod loading;
 mod mcp;
 mod mcp_approvals;
