@@ -221,6 +221,9 @@ fn another_test_file_meets_its_sibling_with_or_without_a_project() {
         for paths in [&["drafts"][..], &["drafts/v1.2.yml", "drafts/v1.2.test.yaml"]] {
             assert_eq!(run(&project, &[&["--json"], paths].concat()).json()["passed"], 1);
         }
+        project.write("../outside/a.yaml", POLICY);
+        project.write("../outside/a.test.yaml", file_of(&[HIDDEN]));
+        assert_ends(&run(&project, &["../outside/a.test.yaml"]), 0, "1 passed");
         project.write("lone.test.yaml", file_of(&[HIDDEN]));
         assert_ends(&run(&project, &["lone.test.yaml"]), 2, "put it beside lone.yaml");
     }
@@ -248,7 +251,7 @@ fn a_bad_file_is_refused_with_its_place_and_cause() {
         ("{ tool: grep, expect: block, calls: [] }", "not both"),
         ("{ calls: [{ files: {}, tool: grep, expect: allow }] }", "only a test has"),
         ("{ tool: grep, expect: block, repeat: 0 }", "never be made"),
-        ("{ tool: grep, expect: block, repeat: 10001 }", "more than 10000 calls"),
+        ("{ tool: grep, expect: block, repeat: 2001 }", "more than 2000 calls"),
         ("{ tool: grep, expect: block, output: { lacks: a } }", "has a result"),
         ("{ tool: grep, expect: allow, approved: true }", "only an `ask`"),
         ("{ tool: grep, expect: allow, output: { contains: 1.10 } }", "put quotes"),

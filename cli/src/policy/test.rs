@@ -53,8 +53,10 @@ impl Test {
         let (chosen, others) = (load_all(&suite.chosen)?, load_all(&suite.others)?);
 
         let scratch = tempfile::tempdir().map_err(Failure::io("make a folder in", &std::env::temp_dir()))?;
-        let config = super::config(project, suite.policy.as_slice())?;
-        let builder = self.tools.add_to(Gate::builder(config))?.scratch_state(scratch.path().join("state"));
+        let builder = self
+            .tools
+            .add_to(Gate::builder(suite.config(project)?))?
+            .scratch_state(scratch.path().join("state"));
         let builder = declare_tools(builder, chosen.iter().chain(&others)).map_err(Error::Load)?;
         let mut runner = Runner::new(builder.open()?.session()?)?;
 

@@ -23,6 +23,19 @@ pub struct Suite {
     pub others: Vec<PathBuf>,
 }
 
+impl Suite {
+    /// A policy from elsewhere has nothing to do with the project that happens to be in this folder.
+    pub fn config(&self, project: &Project) -> Result<Config, Failure> {
+        let here = Config::folders(["."])?;
+        let is_elsewhere =
+            |file: &PathBuf| file.canonicalize().is_ok_and(|real| !real.starts_with(here.workspace()));
+        match self.policy.clone().filter(is_elsewhere) {
+            Some(policy) if project.named().is_none() => Ok(here.with_policy_paths(vec![policy])),
+            _ => crate::policy::config(project, self.policy.as_slice()),
+        }
+    }
+}
+
 /// The tests in `paths`, or if there are none, the project's. It is an error to find nothing.
 pub fn suites(project: &Project, paths: &[PathBuf]) -> Result<Vec<Suite>, Failure> {
     let config = (paths.is_empty() || project.file().is_some()).then(|| project.config()).transpose()?;
