@@ -45,6 +45,7 @@ mod suggest;
 mod tokens;
 mod tracer;
 mod trust;
+mod tutorial;
 mod undo;
 mod verdicts;
 mod workers;

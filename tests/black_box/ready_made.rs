@@ -29,7 +29,7 @@ fn each_passes_lint_and_its_tests_in_which_every_rule_decides() {
         let project = Project::empty();
         assert_eq!(project.cli(&["init", "--policy", &name], "").code, 0);
         assert!(project.read("policy.yaml").ends_with(&text));
-        let lint = project.cli(&["policy", "lint"], "");
+        let lint = project.cli(&["policy", "lint", "--strict"], "");
         assert_eq!(lint.code, 0, "{name}: {lint:?}");
 
         let results = project.cli(&["policy", "test", "--require-coverage", "--json"], "").json();
