@@ -105,7 +105,7 @@ rules:
   - id: protect-editor-and-agent-settings
     effect: block
     write:
-      - "**/{.vscode,.idea,.zed,.devcontainer,.devcontainer.json,*.code-workspace}"
+      - "**/{.paperclip,.vscode,.idea,.zed,.devcontainer,.devcontainer.json,*.code-workspace}"
       - "**/{.vimrc,.exrc,.nvim.lua,.dir-locals.el}"
       - "**/{.claude,.claude.json,.cursor,.cursorrules,.codex,.gemini,.windsurf,.continue,.mcp.json}"
     reason: Editors and agents run commands named in these settings. Show the user the change, for them to make.

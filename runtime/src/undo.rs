@@ -94,7 +94,7 @@ pub(crate) fn keep(
         })
     };
     let too_large = || "what it replaced is larger than `undo.keep_at_most`".to_owned();
-    let reversal = Reversal::of(changes, Tree::new(&project.disk, &[]), room).map_err(|cause| {
+    let reversal = Reversal::of(changes, Tree::new(&project.disk, None), room).map_err(|cause| {
         if cause.kind() == io::ErrorKind::FileTooLarge { too_large() } else { cause.to_string() }
     });
     let data = match seal(reversal) {
@@ -128,7 +128,8 @@ impl State {
 
     fn revert(&self, calls: &[Undoable], previews: bool) -> Result<Vec<Undone>, Error> {
         let Some(store) = self.existing_store()? else { return Ok(Vec::new()) };
-        let (log, mut previewed, mut all) = (self.open_log()?, previews.then(Vec::new), Vec::<Undone>::new());
+        let (log, mut previewed, mut all) =
+            (self.open_log()?, previews.then(Layer::default), Vec::<Undone>::new());
         for call in calls {
             let undone =
                 self.revert_one(call, &*store, &log, &mut previewed).map_err(|error| match all.last() {
@@ -151,7 +152,7 @@ impl State {
         Undoable { call, session, place, .. }: &Undoable,
         store: &dyn Store,
         log: &Log,
-        previewed: &mut Option<Vec<Layer>>,
+        previewed: &mut Option<Layer>,
     ) -> Result<Undone, Error> {
         let author = Author::named(&this_user(), session, self)?;
         let gone = || Error::NotFound(format!("call {} can no longer be undone", quoted(call)));
@@ -165,13 +166,13 @@ impl State {
         let record = CallRecord::new(log, &author, digest::random_name()?);
         drop(record.undo(call)?);
 
-        let tree = Tree::new(&project.disk, previewed.as_deref().unwrap_or_default());
+        let tree = Tree::new(&project.disk, previewed.as_ref());
         let reverted = match (stage(reversal, &project, tree, author.keys()), previewed) {
             (Ok(changes), None) => {
                 apply(changes, &project, &mut locked, &record, log)?.map(|it| (Status::Done, it))
             }
             (Ok(changes), Some(previewed)) => {
-                previewed.push(changes.layer);
+                previewed.absorb(changes.layer);
                 Ok((Status::Previewed, changes.listed))
             }
             (Err(problem), _) => Err(problem),

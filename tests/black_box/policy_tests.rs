@@ -251,7 +251,7 @@ fn a_bad_file_is_refused_with_its_place_and_cause() {
         ("{ tool: grep, expect: block, calls: [] }", "not both"),
         ("{ calls: [{ files: {}, tool: grep, expect: allow }] }", "only a test has"),
         ("{ tool: grep, expect: block, repeat: 0 }", "never be made"),
-        ("{ tool: grep, expect: block, repeat: 2001 }", "more than 2000 calls"),
+        ("{ tool: grep, expect: block, repeat: 100001 }", "more than 100000 calls"),
         ("{ tool: grep, expect: block, output: { lacks: a } }", "has a result"),
         ("{ tool: grep, expect: allow, approved: true }", "only an `ask`"),
         ("{ tool: grep, expect: allow, output: { contains: 1.10 } }", "put quotes"),

@@ -49,7 +49,7 @@ impl HeldChanges {
         }
         let first_seen = expected.iter().cloned().collect();
         let staging =
-            Staging { layer: self.layer, first_seen, ..Staging::new(Tree::new(&project.disk, &[])) };
+            Staging { layer: self.layer, first_seen, ..Staging::new(Tree::new(&project.disk, None)) };
         let mut changes = review(staging)?;
         if digest(&changes.listed) != self.digest {
             return Err(changed_since("a file"));

@@ -61,6 +61,29 @@ impl Layer {
         self.0.is_empty()
     }
 
+    /// Becomes the one layer that shows what `upper` over this one did.
+    pub(crate) fn absorb(&mut self, upper: Layer) {
+        // A move takes along what this layer has staged at its origin, so that is read before anything is replaced.
+        let resolved = |(path, node): (PathBuf, Node)| {
+            let Node::Moved(origin) = &node else { return (path, node, Vec::new()) };
+            let moved_along = |inside: &PathBuf| {
+                Some((path.join(inside.strip_prefix(origin).ok()?), self.0.get(inside)?.clone()))
+            };
+            let inside: Vec<_> = self.inside(origin).filter_map(moved_along).collect();
+            let node = match self.locate(origin.into()) {
+                Location::Below(below) => Node::Moved(below.into()),
+                Location::Staged(staged) => Node::New(staged.clone()),
+                Location::Missing => Node::Gone,
+            };
+            (path, node, inside)
+        };
+        for (path, node, inside) in upper.0.into_iter().map(resolved).collect::<Vec<_>>() {
+            self.take_inside(&path);
+            self.0.insert(path, node);
+            self.0.extend(inside);
+        }
+    }
+
     /// The bytes of the files in it.
     pub(crate) fn size(&self) -> u64 {
         self.0.values().map(|node| if let Node::New(staged) = node { staged.size() } else { 0 }).sum()
@@ -90,6 +113,11 @@ impl Layer {
     pub(super) fn inside<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
         let after = self.0.range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded));
         after.map(|(path, _)| path).take_while(move |path| path.starts_with(folder))
+    }
+
+    pub(super) fn take_inside(&mut self, folder: &Path) -> Vec<(PathBuf, Node)> {
+        let paths: Vec<_> = self.inside(folder).cloned().collect();
+        paths.iter().filter_map(|path| self.0.remove_entry(path)).collect()
     }
 }
 

@@ -60,20 +60,20 @@ impl<'t> Staging<'t> {
     }
 
     pub(super) fn remove(&mut self, path: &Path) -> io::Result<()> {
-        self.take_inside(path);
+        self.layer.take_inside(path);
         self.place(path, Node::Gone)
     }
 
     /// Whatever is at `to` is replaced.
     pub(super) fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
-        let (inside, replaced) = (self.take_inside(from), self.permissions(to)?);
+        let (inside, replaced) = (self.layer.take_inside(from), self.permissions(to)?);
         let node = match self.layer.0.remove(from) {
             Some(Node::New(Staged::File(bytes, kept))) => Node::New(Staged::File(bytes, kept.or(replaced))),
             Some(node) => node,
             None => Node::Moved(self.layer.underneath(from.into()).ok_or(io::ErrorKind::NotFound)?.into()),
         };
         self.place(from, Node::Gone)?;
-        self.take_inside(to);
+        self.layer.take_inside(to);
         self.place(to, node)?;
         let renamed = |(path, node): (PathBuf, Node)| Some((to.join(path.strip_prefix(from).ok()?), node));
         self.layer.0.extend(inside.into_iter().filter_map(renamed));
@@ -102,10 +102,5 @@ impl<'t> Staging<'t> {
     /// Those of the file at `path`, for the one that replaces it.
     pub(super) fn permissions(&self, path: &Path) -> io::Result<Option<Permissions>> {
         Ok(self.view().entry(path)?.filter(|old| old.kind() == Kind::File).and_then(|old| old.permissions()))
-    }
-
-    fn take_inside(&mut self, folder: &Path) -> Vec<(PathBuf, Node)> {
-        let paths: Vec<_> = self.layer.inside(folder).cloned().collect();
-        paths.iter().filter_map(|path| self.layer.0.remove_entry(path)).collect()
     }
 }

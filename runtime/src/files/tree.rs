@@ -15,8 +15,8 @@ use crate::sandbox::protocol::Kind;
 #[derive(Clone, Copy)]
 pub(crate) struct Tree<'a> {
     pub(super) disk: &'a Disk,
-    /// In a preview, the changes of the plan's earlier calls, oldest first.
-    earlier: &'a [Layer],
+    /// In a preview, the changes of the plan's earlier calls.
+    earlier: Option<&'a Layer>,
     own: Option<&'a Layer>,
 }
 
@@ -34,7 +34,7 @@ pub(super) enum Opened<'a> {
 }
 
 impl<'a> Tree<'a> {
-    pub(crate) fn new(disk: &'a Disk, earlier: &'a [Layer]) -> Self {
+    pub(crate) fn new(disk: &'a Disk, earlier: Option<&'a Layer>) -> Self {
         Self { disk, earlier, own: None }
     }
 
@@ -111,7 +111,7 @@ impl<'a> Tree<'a> {
     /// The path on the disk that shows at `path`, or else what is staged there, if anything.
     pub(super) fn find<'p>(self, path: &'p Path) -> Result<Cow<'p, Path>, Option<&'a Staged>> {
         let mut path = Cow::from(path);
-        for layer in self.own.into_iter().chain(self.earlier.iter().rev()) {
+        for layer in self.own.into_iter().chain(self.earlier) {
             path = match layer.locate(path) {
                 Location::Below(path) => path,
                 Location::Staged(staged) => return Err(Some(staged)),
@@ -125,7 +125,7 @@ impl<'a> Tree<'a> {
     fn peel(self) -> Option<(&'a Layer, Self)> {
         match self.own {
             Some(own) => Some((own, Self { own: None, ..self })),
-            None => self.earlier.split_last().map(|(top, earlier)| (top, Self { earlier, ..self })),
+            None => self.earlier.map(|earlier| (earlier, Self { earlier: None, ..self })),
         }
     }
 }

@@ -22,7 +22,6 @@ use crate::error::{Error, Problem};
 use crate::files::apply::Apply;
 use crate::files::changes::Changes;
 use crate::files::journal::Locked;
-use crate::files::layer::Layer;
 use crate::files::touched::Touched;
 use crate::judgement::Judgement;
 use crate::report::Status;
@@ -200,8 +199,7 @@ impl<'a> Passage<'a> {
     }
 
     fn rehearse(&self, output: Value, changes: Changes) -> Ending {
-        let staged_so_far: u64 = self.context.rehearsal.layers.iter().map(Layer::size).sum();
-        if staged_so_far + changes.layer.size() > MOST_REHEARSED {
+        if self.context.rehearsal.bytes_written + changes.layer.size() > MOST_REHEARSED {
             let why = "The calls of one preview can write at most 1 GiB together. Preview fewer at once.";
             return Ending::failed(Problem::new("preview_too_large", why).into());
         }

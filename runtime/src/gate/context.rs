@@ -45,7 +45,8 @@ pub(super) enum Mode {
 /// What would be so, had the earlier calls been applied. It stays empty in [`Mode::Apply`].
 #[derive(Default)]
 pub(super) struct Rehearsal {
-    pub(super) layers: Vec<Layer>,
+    pub(super) files: Option<Layer>,
+    pub(super) bytes_written: u64,
     /// A copy of the session's, once it has been needed.
     pub(super) history: RefCell<Option<History>>,
     pub(super) now: Option<Timestamp>,
@@ -76,7 +77,10 @@ impl Context {
     pub(super) fn pass(self, call: Call) -> Result<(Self, Answered), Error> {
         self.on_thread_for(&call.tool.clone(), |mut context| {
             let mut answered = call::pass(&context, call)?;
-            context.rehearsal.layers.extend(answered.take_layer());
+            if let Some(layer) = answered.take_layer() {
+                context.rehearsal.bytes_written += layer.size();
+                context.rehearsal.files.get_or_insert_default().absorb(layer);
+            }
             context.after_setback |= answered.is_setback();
             Ok((context, answered))
         })
@@ -99,7 +103,7 @@ impl Context {
     }
 
     pub(super) fn tree(&self) -> Tree<'_> {
-        Tree::new(&self.project().disk, &self.rehearsal.layers)
+        Tree::new(&self.project().disk, self.rehearsal.files.as_ref())
     }
 
     pub(super) fn caller(&self) -> &Caller {

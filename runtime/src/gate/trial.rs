@@ -45,7 +45,8 @@ impl Trial {
             _ => Err(Error::Config(format!("{} is not a file's path", quoted(&path)))),
         };
         let files: Vec<_> = files.into_iter().map(absolute).collect::<Result<_, _>>()?;
-        context.rehearsal.layers = vec![Layer::replacing(&names.workspace, files.into_iter())];
+        context.rehearsal.files = Some(Layer::replacing(&names.workspace, files.into_iter()));
+        context.rehearsal.bytes_written = 0;
         context.rehearsal.history.replace(Some(History::default()));
         Ok(())
     }

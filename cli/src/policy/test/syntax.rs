@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub const VERSION: u32 = 1;
-/// The most calls in one test. Each looks through the changes of all those before it.
-pub const MOST_CALLS: u32 = 2_000;
+/// The most calls in one test.
+pub const MOST_CALLS: u32 = 100_000;
 
 /// The JSON Schema of a test file.
 pub fn test_schema() -> Value {
