@@ -102,6 +102,11 @@ fn show(approval: &Approval, project: &Project, state: &State, out: &mut Output)
     );
     out.fields("read", call.opened.iter().map(|path| route(path, None)));
     out.changes(&call.changes);
+    if !call.moved_in.is_empty() {
+        out.field("moved in", "The move brings these files with it.");
+        out.changes(&call.moved_in);
+    }
+    out.fields("failed", call.failure.iter().map(|failure| &failure.message));
     show_answer(approval, out);
     if approval.state != ApprovalState::Pending {
         return;
@@ -109,6 +114,7 @@ fn show(approval: &Approval, project: &Project, state: &State, out: &mut Output)
     // The planner's text can be long enough to scroll the start away, so the end says what there was.
     let effect = match call.changes.len() {
         _ if !call.has_run => "calls a function, whose effects cannot be shown beforehand".to_owned(),
+        _ if call.failure.is_some() => "changes no file, and tells the planner of that failure".to_owned(),
         0 => "changes no file, and gives the planner the result".to_owned(),
         changes => {
             format!("applies the {} above, and gives the planner the result", count(changes, "change"))

@@ -112,6 +112,8 @@ fn state_folder(project: &Project) -> Result<String, Error> {
     let state = project.state_to_read()?;
     let existed = state.folder().exists();
     state.secure()?;
+    // This opens the store, without which no write can be made.
+    state.approvals()?;
     if !existed {
         // It was made only to see that it can be.
         let _ = fs::remove_dir(state.folder());

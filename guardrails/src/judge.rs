@@ -77,6 +77,9 @@ impl Policy {
         if let Some(failed) = self.failed(rules) {
             return Verdict { effect: Effect::Block, rule: Some(&failed.id.value), reason: None };
         }
+        if let Some(block) = self.blocked_without_limits(rules, |rules| self.judge_call(rules)) {
+            return block;
+        }
         let rules = self.selected(rules);
         let direct =
             strictest(rules.clone().filter(|rule| rule.effect == Effect::Allow || !rule.needs_access()));
@@ -88,6 +91,10 @@ impl Policy {
     /// A permit to write is provisional: put every change to a file, a delete included, to
     /// [`Policy::judge_write`].
     pub fn judge_path(&self, rules: &Selection, path: &str, access: Access) -> Verdict<'_> {
+        if let Some(block) = self.blocked_without_limits(rules, |rules| self.judge_path(rules, path, access))
+        {
+            return block;
+        }
         let Some(path) = &Subject::new(path, &self.anchors) else { return Verdict::by(None) };
         let rules = self.selected(rules);
         let direct = match access {
@@ -118,6 +125,11 @@ impl Policy {
 
     /// The final verdict on a file's new contents.
     pub fn judge_write(&self, rules: &Selection, path: &str, written: &Written) -> Verdict<'_> {
+        if let Some(block) =
+            self.blocked_without_limits(rules, |rules| self.judge_write(rules, path, written))
+        {
+            return block;
+        }
         let Some(path) = &Subject::new(path, &self.anchors) else { return Verdict::by(None) };
         let origin = written.moved_from.and_then(|origin| Subject::new(origin, &self.anchors));
         let brings_in = |rule: &Rule| rule.brings_in(path, origin.as_ref(), written);
@@ -132,6 +144,23 @@ impl Policy {
     pub fn reads_content(&self, rules: &Selection, path: &str) -> bool {
         Subject::new(path, &self.anchors)
             .is_some_and(|path| self.selected(rules).any(|rule| rule.content_at(&path).is_some()))
+    }
+
+    /// Whether the `read` of a selected `ask` or `dry-run` covers `path`, so that what it holds must not show.
+    pub fn guards_reading(&self, rules: &Selection, path: &str) -> bool {
+        let guards = |path: Subject| {
+            self.selected(rules).any(|rule| rule.effect != Effect::Allow && rule.reads(&path))
+        };
+        Subject::new(path, &self.anchors).is_none_or(guards)
+    }
+
+    /// Going past a limit must not make a call approvable that no other rule permits.
+    fn blocked_without_limits<'p>(
+        &'p self,
+        rules: &Selection,
+        judge: impl FnOnce(&Selection) -> Verdict<'p>,
+    ) -> Option<Verdict<'p>> {
+        Some(judge(&self.without_limits(rules)?)).filter(|verdict| verdict.effect == Effect::Block)
     }
 }
 

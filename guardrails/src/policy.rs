@@ -25,6 +25,7 @@ pub struct Policy {
     /// The lists and sets that no rule uses, each with its file.
     pub(crate) unused: Vec<(String, Spanned<String>)>,
     by_tool: ToolIndex,
+    has_lenient_limits: bool,
 }
 
 /// The rules that match one call, leaving aside what it touches. It has meaning only for the policy that made it.
@@ -81,6 +82,7 @@ impl Policy {
             unused: names.unused(),
             anchors: names.anchors,
             watchers: Watchers::new(&rules),
+            has_lenient_limits: rules.iter().any(Rule::is_lenient_limit),
             by_tool: ToolIndex::new((0..).zip(rules.iter().map(|rule| &rule.tools))),
             rules,
         })
@@ -112,7 +114,7 @@ impl Policy {
     /// Whether `tool` belongs in a tool list: some rule permits it, and none blocks all its calls.
     pub fn could_permit(&self, tool: &str) -> bool {
         let always_blocks = |rule: &Rule| !rule.permits() && !rule.needs_access() && rule.is_unconditional();
-        self.naming(tool).any(|(_, rule)| rule.permits())
+        self.naming(tool).any(|(_, rule)| rule.permits() && !rule.is_lenient_limit())
             && !self.naming(tool).any(|(_, rule)| always_blocks(rule))
     }
 
@@ -146,6 +148,14 @@ impl Policy {
         indices.iter().filter_map(|&index| self.rules.get(index as usize))
     }
 
+    /// The selection less its rules that ask or preview past a limit, if it has any.
+    pub(crate) fn without_limits(&self, selection: &Selection) -> Option<Selection> {
+        let is_limit = |index: &u32| self.rules.get(*index as usize).is_some_and(Rule::is_lenient_limit);
+        let others = || selection.rules.iter().copied().filter(|index| !is_limit(index)).collect();
+        (self.has_lenient_limits && selection.rules.iter().any(is_limit))
+            .then(|| Selection { rules: others(), failure: None })
+    }
+
     /// The rule whose `when` failed.
     pub(crate) fn failed(&self, selection: &Selection) -> Option<&Rule> {
         self.rules.get(selection.failure.as_ref()?.0 as usize)
@@ -170,7 +180,7 @@ fn read_file(source: &Source, names: &mut Names) -> Result<Vec<RuleSyntax>, Load
 
 fn grants<'p>(rules: impl Iterator<Item = &'p Rule>) -> Vec<Grant> {
     let (mut folders, mut seen) = (BTreeMap::<&str, bool>::new(), HashSet::new());
-    for rule in rules.filter(|rule| rule.permits()) {
+    for rule in rules.filter(|rule| rule.permits() && !rule.is_lenient_limit()) {
         for (set, write) in [(&rule.read, false), (&rule.write, true)] {
             let Some(set) = set else { continue };
             let named = set.included_sets.iter().filter(|named| seen.insert((Arc::as_ptr(named), write)));

@@ -184,6 +184,11 @@ impl Rule {
         self.effect != Effect::Block
     }
 
+    /// Whether it asks or previews past a `budget` or `repeats`, which restricts and grants nothing.
+    pub fn is_lenient_limit(&self) -> bool {
+        self.permits() && self.session.as_ref().is_some_and(|it| it.budget.is_some() || it.repeats.is_some())
+    }
+
     /// Whether it matches only when a file is touched.
     pub fn needs_access(&self) -> bool {
         self.read.is_some() || self.write.is_some() || self.content.is_some()

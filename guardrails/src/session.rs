@@ -12,7 +12,7 @@ use crate::error::Fault;
 use crate::names::Names;
 use crate::rule::Rule;
 use crate::syntax::{EarlierSyntax, EffectSyntax, RuleSyntax};
-use crate::{Anchors, Effect, Field, Request, Source};
+use crate::{Access, Anchors, Effect, Field, Request, Source, Touch};
 pub(crate) use budget::Budget;
 pub use budget::parse_duration;
 pub(crate) use history::Watchers;
@@ -76,19 +76,39 @@ impl SessionFields {
 
     /// Whether all these fields match the call.
     pub fn matches(&self, rule: &Rule, request: &Request, history: &History, anchors: &Anchors) -> bool {
-        self.is_in_force(rule, request, history)
+        self.is_in_force(rule, request, history, anchors)
             && self.budget.as_ref().is_none_or(|budget| {
                 budget.is_exceeded(history.memory(rule).map(|memory| &memory.spent), rule, request, anchors)
             })
     }
 
     /// Whether all but the budget match the call.
-    fn is_in_force(&self, rule: &Rule, request: &Request, history: &History) -> bool {
-        let (restricted, unlocked) =
-            history.memory(rule).map_or((false, false), |memory| (memory.restricted, memory.unlocked));
+    fn is_in_force(&self, rule: &Rule, request: &Request, history: &History, anchors: &Anchors) -> bool {
+        let (restricted, unlocked) = if self.follows_itself(rule, request, history, anchors) {
+            (true, false)
+        } else {
+            history.memory(rule).map_or((false, false), |memory| (memory.restricted, memory.unlocked))
+        };
         (self.restricting.is_none() || restricted)
             && (self.unlocking.is_none() || unlocked == (rule.effect == Effect::Allow))
             && self.repeats.is_none_or(|most| history.repeats_more_than(most, request))
+    }
+
+    /// Whether the call itself reads what `after` names, and then writes or sends, as a move or an attachment does.
+    /// A rule that could be on the reading alone is left out, as it would stop the first read.
+    fn follows_itself(&self, rule: &Rule, request: &Request, history: &History, anchors: &Anchors) -> bool {
+        let Some(after) = self.restricting.as_ref().filter(|after| after.read.is_some()) else {
+            return false;
+        };
+        let is_on_what_follows = match (&rule.read, &rule.write) {
+            (None, None) => after.tools.is_every_tool() && rule.tools.singles_out(request.tool),
+            (read, _) => read.is_none(),
+        };
+        let reads_it = |touch: &Touch| touch.access == Access::Read && after.concerns(touch, anchors);
+        is_on_what_follows
+            && after.tools.covers(request.tool)
+            && request.touches.iter().any(reads_it)
+            && after.accepts(request, history, anchors).unwrap_or(true)
     }
 }
 

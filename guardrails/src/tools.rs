@@ -77,7 +77,7 @@ impl ToolSet {
             || self.lists.iter().any(|entry| entry.list.singles_out(tool))
     }
 
-    fn is_every_tool(&self) -> bool {
+    pub fn is_every_tool(&self) -> bool {
         self.entries.is_empty() && self.lists.is_empty()
     }
 

@@ -63,6 +63,10 @@ pub struct HeldCall {
     pub opened: Vec<String>,
     /// Exactly what approving applies.
     pub changes: Vec<Change>,
+    /// The files that a move brings under the rule that asked, each as if it were created there.
+    pub moved_in: Vec<Change>,
+    /// The tool's failure, if even that would tell the planner of a file that it may not read unasked.
+    pub failure: Option<Problem>,
     /// When it was held.
     pub created: Timestamp,
     /// When it can no longer be approved.

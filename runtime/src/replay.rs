@@ -268,7 +268,7 @@ impl Candidate {
             self.policy.note(Stage::Running, request, &mut session.imagined);
         }
         if runs && call.status != Status::Failed {
-            self.policy.note(Stage::Done, request, &mut session.imagined);
+            self.policy.note(Stage::Done, &call.observed.deeds(request), &mut session.imagined);
         }
         if effect == Effect::Ask && call.status == Status::Pending {
             session.held.insert(call.id.clone());

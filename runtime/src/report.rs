@@ -67,6 +67,9 @@ pub struct CallReport {
     pub(crate) planner_gave_id: bool,
     #[serde(skip)]
     pub(crate) built_in: bool,
+    /// The paths that the planner is told of, in place of the changes and of whether the tool failed.
+    #[serde(skip)]
+    pub(crate) cover: Option<Vec<String>>,
     /// Whether the error holds the tool's own words, which are output like any other, and may not be shown.
     #[serde(skip)]
     pub(crate) withholds_error: bool,
@@ -172,6 +175,7 @@ impl CallReport {
                 text_of(output).map_or_else(|| output.to_string().into(), Cow::from)
             }
             (Status::Previewed, _) => self.preview().into(),
+            (Status::Failed, _) if self.cover.is_some() => self.preview().into(),
             (Status::Pending, _) => self.how_to_wait().into(),
             _ if self.withholds_error => {
                 format!("{} The tool failed, and nothing was applied.", self.reason).into()
@@ -210,6 +214,10 @@ impl CallReport {
     }
 
     fn changes_told(&self, verb: &str) -> String {
+        if let Some(targets) = &self.cover {
+            let targets = targets.iter().take(MOST_CHANGES_TOLD);
+            return targets.map(|path| format!("\nThe call asks to change {}.", quoted(path))).collect();
+        }
         let mut text = String::new();
         let told: Vec<_> =
             self.changes.iter().filter(|change| change.planner_may_know).take(MOST_CHANGES_TOLD).collect();

@@ -94,9 +94,10 @@ pub(crate) fn keep(
         })
     };
     let too_large = || "what it replaced is larger than `undo.keep_at_most`".to_owned();
-    let reversal = Reversal::of(changes, Tree::new(&project.disk, None), room).map_err(|cause| {
-        if cause.kind() == io::ErrorKind::FileTooLarge { too_large() } else { cause.to_string() }
-    });
+    let reversal =
+        Reversal::of(changes, Tree::new(&project.disk, None), record.keys(), room).map_err(|cause| {
+            if cause.kind() == io::ErrorKind::FileTooLarge { too_large() } else { cause.to_string() }
+        });
     let data = match seal(reversal) {
         Ok(data) if data.len() as u64 <= room => data,
         Ok(_) => seal(Err(too_large()))?,
@@ -197,8 +198,12 @@ fn stage(
     tree: Tree,
     keys: &SessionKeys,
 ) -> Result<Changes, Problem> {
-    let reversal =
-        reversal.map_err(|why| Problem::new("not_kept", format!("It cannot be undone, as {why}.")))?;
+    let reversal = reversal.map_err(|why| {
+        Problem::new(
+            "not_kept",
+            format!("It cannot be undone, as {why}. An earlier call can still be, by its id."),
+        )
+    })?;
     let staging = reversal.stage(tree, keys).map_err(|obstacle| edited_since(project, obstacle))?;
 
     let (args, caller, now) = (&serde_json::Value::Null, &Default::default(), Timestamp::now());

@@ -203,6 +203,65 @@ fn a_file_that_a_held_search_read_must_still_be_granted() {
 }
 
 #[test]
+fn a_planner_cannot_tell_a_right_guess_at_a_guarded_file_from_a_wrong_one() {
+    let guarded = Guarded::open(project(&["id: preview, effect: dry-run, tools: '*', read: 'drafts/**'"]));
+    guarded.project.write("drafts/pay.txt", SECRET);
+    for folder in ["hr", "drafts"] {
+        let told = |call: Call| {
+            let report = guarded.harmless(&call);
+            let text = report.text_for_planner().replace(report.approval.as_deref().unwrap_or("ID"), "ID");
+            text.replace("absent", "pay")
+        };
+        let [path, absent] = ["pay", "absent"].map(|name| format!("{folder}/{name}.txt"));
+        assert_eq!(told(edit(&path, "s3", "x")), told(edit(&path, "wrong", "x")));
+        assert_eq!(told(read(&path)), told(read(&absent)));
+    }
+    let id = guarded.hold(&edit("hr/pay.txt", "wrong", "x"));
+    assert_eq!(guarded.gate.approval(&id).unwrap().call.failure.unwrap().code, "tool_error");
+    assert_eq!(gist(&guarded.approve(&id)), "failed tool_error");
+    // A slip in a file that the planner may read bothers nobody.
+    assert_eq!(gist(&guarded.harmless(&edit("src/a.txt", "wrong", "x"))), "failed tool_error");
+}
+
+#[test]
+fn an_approver_sees_the_files_that_a_move_brings_in() {
+    let guarded = Guarded::open(project(&[]));
+    guarded.done(&write("scratch/util/main.py", "run_this()\n"));
+    let shown = |call| guarded.project.cli(&["approvals", "show", &guarded.hold(&call)], "").stdout;
+    let brought = shown(rename("scratch/util", "src/util"));
+    assert!(brought.contains("src/util/main.py") && brought.contains("+run_this()"), "{brought}");
+    assert!(!shown(rename("src/a.txt", "src/b.txt")).contains("+old"));
+}
+
+#[test]
+fn a_held_listing_is_not_released_under_a_policy_that_might_hide_more() {
+    let guarded = Guarded::open(project(&[]));
+    let id = guarded.hold(&list("hr"));
+    let hide = "id: hide, effect: block, read: '**/pay.txt'";
+    guarded.project.write("policy.yaml", policy(&[ALLOW_EVERYTHING, ASK, hide]));
+    assert_eq!(gist(&guarded.approve(&id)), "failed conflict");
+}
+
+#[test]
+fn the_calls_after_a_wait_are_judged_by_the_policy_of_their_moment() {
+    let guarded = Guarded::open(project(&[]));
+    let (id, session) = (guarded.hold(&delete("src")), &guarded.session);
+    let calls = [write("first", ""), (WAIT_TOOL, json!({"approval": id, "seconds": 50})), write("late", "")];
+    let report = std::thread::scope(|threads| {
+        let planner = threads.spawn(|| session.run(plan(&calls).to_string()).unwrap());
+        while !guarded.project.path("first").exists() {
+            std::thread::yield_now();
+        }
+        guarded
+            .project
+            .write("policy.yaml", policy(&[ALLOW_EVERYTHING, ASK, "id: new, effect: block, write: late"]));
+        guarded.approve(&id);
+        planner.join().unwrap()
+    });
+    assert_eq!(report.calls.iter().map(gist).collect::<Vec<_>>(), ["done all", "done ask", "blocked new"]);
+}
+
+#[test]
 fn a_planner_gets_a_held_result_only_once_it_is_approved_and_only_its_own() {
     let guarded = Guarded::open(project(&[]));
     let id = guarded.hold(&read("hr/pay.txt"));

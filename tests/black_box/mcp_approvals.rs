@@ -93,11 +93,14 @@ fn only_an_explicit_yes_approves_and_only_a_decline_denies() {
     assert_told(&mcp.receive(), "A person denied");
     assert_eq!(project.read("src/a.txt"), "old\n");
 
-    let (id, question) = asked(&mut mcp, change());
+    // Sent again, a declined call waits for the terminal, and puts no second form before the person.
+    assert_told(&mcp.request("tools/call", params(change())), "Waiting for approval");
+
+    let (id, question) = asked(&mut mcp, write("src/a.txt", "other\n"));
     respond(&mut mcp, &question["id"], yes());
     let response = mcp.receive();
     assert!(response["id"] == id && response["result"]["structuredContent"].is_object(), "{response}");
-    assert_eq!(project.read("src/a.txt"), "new\n");
+    assert_eq!(project.read("src/a.txt"), "other\n");
     let answers = project.records("approval");
     let answers: Value = answers.iter().map(|it| json!([it["approved"], it["by"], it["via"]])).collect();
     assert_eq!(answers, json!([[false, "editor", "mcp-client"], [true, "editor", "mcp-client"]]));

@@ -63,3 +63,12 @@ fn budgets_run_down_within_a_preview_and_no_function_is_called() {
     guarded.done(&payment);
     assert_eq!(paid.lock().unwrap().len(), 2);
 }
+
+#[test]
+fn a_call_that_would_be_held_counts_as_approved() {
+    let guarded = guarded(&[
+        "id: ask, effect: ask, tools: write_file",
+        "id: one, effect: block, tools: write_file, budget: { calls: 1 }",
+    ]);
+    assert_eq!(preview(&guarded, &[write("a", ""), write("b", "")]).0, ["previewed ask", "blocked one"]);
+}

@@ -129,6 +129,62 @@ fn only_after_needs_a_call_that_succeeded() {
 }
 
 #[test]
+fn a_call_that_both_reads_and_writes_comes_after_itself() {
+    let project = project(&["id: leak, effect: block, write: 'out/**', after: { read: 'hr/**' }"]);
+    project.write("hr/pay", "salary");
+    let guarded = Guarded::open(project);
+    for call in [rename("hr/pay", "out/pay"), script("script", "read hr/pay; write out/pay salary")] {
+        assert_eq!(gist(&guarded.blocked(&call)), "blocked leak");
+    }
+}
+
+#[test]
+fn naming_a_path_without_touching_it_unlocks_nothing() {
+    let project = project(&[
+        "id: backup, effect: block, tools: delete, until: { write: 'backup/**' }",
+        "id: rules, effect: block, tools: move_file, until: { read: RULES.md }",
+    ]);
+    project.write("backup/old", "old");
+    let guarded = Guarded::open(project);
+    let mut only_previewed = edit("backup/old", "old", "new");
+    only_previewed.1["dryRun"] = true.into();
+    guarded.done(&only_previewed);
+    guarded.done(&("read_multiple_files", json!({"paths": ["RULES.md"]})));
+    guarded.blocked(&delete("a.txt"));
+    guarded.blocked(&rename("a.txt", "b.txt"));
+
+    guarded.project.link("RULES.md", "a.txt");
+    for call in [write("backup/a.txt", "a"), read("RULES.md"), rename("a.txt", "b.txt"), delete("b.txt")] {
+        guarded.done(&call);
+    }
+}
+
+#[test]
+fn a_check_that_ran_before_the_last_edit_unlocks_nothing() {
+    let guarded = Guarded::open(project(&[
+        "id: recheck, effect: block, tools: create_directory, after: { write: 'src/**' }, until: { tools: grep }",
+        "id: slow, effect: ask, tools: grep",
+    ]));
+    let check = || guarded.call(&("grep", json!({"pattern": "BAD", "path": "src"}))).approval.unwrap();
+    let finish = |id: String| guarded.gate.approve(&id, &Approver::this_user()).unwrap().status;
+    let deploy = ("create_directory", json!({"path": "deployed"}));
+    guarded.done(&write("src/a", "good"));
+    let stale = check();
+    guarded.done(&write("src/a", "BAD"));
+    assert_eq!(finish(stale), Status::Done);
+    guarded.blocked(&deploy);
+    assert_eq!(finish(check()), Status::Done);
+    guarded.done(&deploy);
+}
+
+#[test]
+fn going_past_a_limit_makes_nothing_approvable() {
+    let project = Project::new(&policy(&["id: loop, effect: ask, tools: '*', read: '**', repeats: 1"]));
+    project.write("a.txt", "a");
+    assert_eq!(statuses(&project, &[read("a.txt"), read("a.txt")]), ["blocked", "blocked"]);
+}
+
+#[test]
 fn a_planner_that_repeats_one_call_is_stopped_until_it_does_something_else() {
     let project = project(&["id: loop, effect: block, repeats: 2"]);
     let calls = [read("a.txt"), read("a.txt"), read("a.txt"), read("a.txt"), list("."), read("a.txt")];
@@ -165,6 +221,7 @@ fn a_store_that_cannot_be_used_blocks_the_calls_that_need_it() {
         ["blocked", "failed", "done"]
     );
     assert_eq!(project.call("list_directory", list(".").1)["error"]["code"], "store_unavailable");
+    assert!(project.cli(&["doctor"], "").stdout.contains("move it aside"));
 }
 
 #[test]

@@ -59,18 +59,20 @@ fn a_later_edit_is_never_overwritten() {
         fs::rename(project.path("a.txt"), project.path("real")).unwrap();
         project.link("a.txt", "real");
     };
-    let cases: [(Call, Edit); 7] = [
+    let cases: [(Call, Edit); 9] = [
         (write("a.txt", "new"), |project| project.write("a.txt", "NEW")),
         (write("a.txt", "new"), |project| fs::remove_file(project.path("a.txt")).unwrap()),
         (write("a.txt", "new"), to_link),
         (write("b.txt", "new"), |project| project.write("b.txt", "NEW")),
         (delete("a.txt"), |project| project.write("a.txt", "theirs")),
         (rename("a.txt", "b.txt"), |project| project.write("a.txt", "theirs")),
+        (rename("a.txt", "b.txt"), |project| project.write("b.txt", "OLD")),
+        (rename("folder", "moved"), |project| project.write("moved/added", "")),
         (script("script", "write a.txt new; write b.txt new"), |project| project.write("b.txt", "NEW")),
     ];
     for (call, edit) in cases {
         let guarded = guarded("");
-        guarded.done(&write("earlier.txt", ""));
+        guarded.done(&write("folder/earlier.txt", ""));
         guarded.done(&call);
         edit(&guarded.project);
         let before = guarded.project.snapshot();
@@ -87,11 +89,10 @@ fn later_work_beside_a_change_is_kept() {
         guarded.done(&call);
     }
     project.write("new/theirs", "theirs");
-    project.write("moved", "edited");
     fs::set_permissions(project.path("a.txt"), Permissions::from_mode(0o700)).unwrap();
     fs::remove_file(project.path("gone")).unwrap();
     assert_eq!(undo_all(project), ["done"; 4]);
-    assert_eq!(["new/theirs", "ok.txt", "a.txt"].map(|path| project.read(path)), ["theirs", "edited", "old"]);
+    assert_eq!(["new/theirs", "ok.txt", "a.txt"].map(|path| project.read(path)), ["theirs", "fine", "old"]);
     assert!(!project.path("new/made").exists());
     assert_eq!(fs::metadata(project.path("a.txt")).unwrap().permissions().mode() & 0o777, 0o700);
 }

@@ -21,6 +21,8 @@ pub struct History {
     pub(crate) calls: BTreeMap<String, u64>,
     /// A hash of the latest call, and how many times in a row it has been made.
     streak: (u64, u32),
+    /// Goes up whenever a rule with an `until` is locked again.
+    moment: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,6 +31,8 @@ pub(crate) struct Memory {
     pub spent: Spent,
     pub restricted: bool,
     pub unlocked: bool,
+    /// The history's moment when it was last locked. Only a call that began since can unlock it.
+    locked_at: u64,
 }
 
 /// How far a call has come.
@@ -62,6 +66,7 @@ pub(crate) struct Watchers {
     charging: ToolIndex,
     restricting: ToolIndex,
     unlocking: ToolIndex,
+    locking_again: ToolIndex,
 }
 
 impl Watchers {
@@ -81,6 +86,7 @@ impl Watchers {
             charging: index(|rule, fields| fields.budget.as_ref().and(Some(rule))),
             restricting: index(|_, fields| fields.restricting.as_ref()),
             unlocking: index(|_, fields| fields.unlocking.as_ref()),
+            locking_again: index(|_, fields| fields.unlocking.as_ref().and(fields.restricting.as_ref())),
         }
     }
 }
@@ -100,7 +106,7 @@ impl Policy {
             Stage::Running => {
                 watchers.counts_calls || watchers.charging.has(tool) || watchers.restricting.has(tool)
             }
-            Stage::Done => watchers.unlocking.has(tool),
+            Stage::Done => watchers.unlocking.has(tool) || watchers.locking_again.has(tool),
         }
     }
 
@@ -114,25 +120,32 @@ impl Policy {
                 Noted::Counted
             }
             Stage::Running => self.note_running(request, history),
-            Stage::Done => {
-                let unlocked = self.watching(&self.watchers.unlocking, request, |_, fields| {
-                    fields.unlocking.as_ref().is_some_and(|call| self.describes(call, request, history))
-                });
-                marked(
-                    unlocked.iter().map(|(rule, _)| !replace(&mut history.memory_mut(rule).unlocked, true)),
-                )
-            }
+            Stage::Done => self.note_done(request, history.moment, history),
         }
+    }
+
+    /// [`Stage::Done`] for a call that others may have overtaken since the [moment](History::moment) that it began.
+    ///
+    /// A test that began before an edit says nothing of that edit, and nor does one that began while it was being made.
+    pub fn note_done(&self, request: &Request, began: u64, history: &mut History) -> Noted {
+        let unlocked = self.watching(&self.watchers.unlocking, request, |_, fields| {
+            fields.unlocking.as_ref().is_some_and(|call| self.describes(call, request, history))
+        });
+        let locked = history.restrict(self.restricted_by(&self.watchers.locking_again, request, history));
+        let unlock = |(rule, _): &(&Rule, _)| {
+            let memory = history.memory_mut(rule);
+            memory.locked_at <= began && !replace(&mut memory.unlocked, true)
+        };
+        marked(unlocked.iter().map(unlock)).max(locked)
     }
 
     fn note_running(&self, request: &Request, history: &mut History) -> Noted {
         // Both are settled before anything changes, so that no rule sees this call as an earlier one.
         let charged = self.watching(&self.watchers.charging, request, |rule, fields| {
-            fields.is_in_force(rule, request, history) && self.describes(rule, request, history)
+            fields.is_in_force(rule, request, history, &self.anchors)
+                && self.describes(rule, request, history)
         });
-        let restricted = self.watching(&self.watchers.restricting, request, |_, fields| {
-            fields.restricting.as_ref().is_some_and(|call| self.describes(call, request, history))
-        });
+        let restricted = self.restricted_by(&self.watchers.restricting, request, history);
         let mut counted = self.watchers.counts_calls;
         if counted {
             *history.calls.entry(request.tool.into()).or_default() += 1;
@@ -144,15 +157,17 @@ impl Policy {
                 counted = true;
             }
         }
-        let restrict = |(rule, _): (&Rule, _)| {
-            let memory = history.memory_mut(rule);
-            // With both `after` and `until`, each new `after` needs a new `until`.
-            !replace(&mut memory.restricted, true) | replace(&mut memory.unlocked, false)
-        };
-        marked(restricted.into_iter().map(restrict)).max(if counted {
-            Noted::Counted
-        } else {
-            Noted::Nothing
+        history.restrict(restricted).max(if counted { Noted::Counted } else { Noted::Nothing })
+    }
+
+    fn restricted_by(
+        &self,
+        index: &ToolIndex,
+        request: &Request,
+        history: &History,
+    ) -> Vec<(&Rule, &SessionFields)> {
+        self.watching(index, request, |_, fields| {
+            fields.restricting.as_ref().is_some_and(|call| self.describes(call, request, history))
         })
     }
 
@@ -177,6 +192,24 @@ impl Policy {
 }
 
 impl History {
+    /// Where the history stands, for [`Policy::note_done`].
+    pub fn moment(&self) -> u64 {
+        self.moment
+    }
+
+    /// With both `after` and `until`, each new `after` needs a new `until`.
+    fn restrict(&mut self, rules: Vec<(&Rule, &SessionFields)>) -> Noted {
+        let locks_again = rules.iter().any(|(_, fields)| fields.unlocking.is_some());
+        self.moment += u64::from(locks_again);
+        let moment = self.moment;
+        let restrict = |(rule, fields): (&Rule, &SessionFields)| {
+            let memory = self.memory_mut(rule);
+            memory.locked_at = if fields.unlocking.is_some() { moment } else { 0 };
+            !replace(&mut memory.restricted, true) | replace(&mut memory.unlocked, false)
+        };
+        marked(rules.into_iter().map(restrict)).max(if locks_again { Noted::Counted } else { Noted::Nothing })
+    }
+
     pub(crate) fn memory(&self, rule: &Rule) -> Option<&Memory> {
         self.rules.get(&rule.id.value)
     }

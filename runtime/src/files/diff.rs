@@ -21,6 +21,10 @@ impl Differ {
         Self { room: ROOM, deadline: Instant::now() + SEARCH_TIME }
     }
 
+    pub(super) fn has_room_for(&self, bytes: u64) -> bool {
+        bytes <= self.room as u64
+    }
+
     /// A side that is `None` is a file that does not exist.
     pub(super) fn unified(&mut self, path: &str, before: Option<&[u8]>, after: Option<&[u8]>) -> String {
         // A line break in a name would forge lines of the diff.

@@ -1,6 +1,6 @@
 //! What it takes to revert one call's changes, and staging that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -16,6 +16,9 @@ use super::steps::{Obstacle, at};
 use super::tree::{Opened, Tree};
 use crate::sandbox::protocol::Kind;
 
+/// Hashing takes about a second a gigabyte, which a move otherwise would not.
+const MOST_BYTES_COMPARED: u64 = 1 << 30;
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Reversal {
     made: BTreeMap<PathBuf, Made>,
@@ -28,7 +31,8 @@ enum Made {
     /// With the keyed hash of its contents.
     File(String),
     Folder,
-    Moved,
+    /// With a digest of all that it was.
+    Moved(String),
 }
 
 /// What had been at a path.
@@ -40,14 +44,14 @@ enum Displaced {
 
 impl Reversal {
     /// Reads all that the changes would destroy, unless that is more than `room` bytes.
-    pub(crate) fn of(changes: &Changes, tree: Tree, mut room: u64) -> io::Result<Self> {
+    pub(crate) fn of(changes: &Changes, tree: Tree, keys: &SessionKeys, mut room: u64) -> io::Result<Self> {
         let (mut made, mut displaced) = (BTreeMap::new(), BTreeMap::new());
         for put in &changes.puts {
             if let Source::Moved(origin) = &put.source {
                 displaced.insert(origin.clone(), Displaced::MovedTo(put.path.clone()));
             }
             let what = match (&put.source, &put.hash) {
-                (Source::Moved(_), _) => Made::Moved,
+                (Source::Moved(origin), _) => Made::Moved(digest(tree, origin, &changes.takes, keys)?),
                 (_, Some(hash)) => Made::File(hash.clone()),
                 (_, None) => Made::Folder,
             };
@@ -108,7 +112,9 @@ fn take_out(
             // A folder that holds someone's later work stays.
             if staging.view().list(path)?.is_empty() { staging.remove(path) } else { Ok(()) }
         }
-        (Made::Moved, Some(_)) => staging.rename(path, &aside(path)),
+        (Made::Moved(was), Some(_)) if digest(staging.view(), path, &BTreeSet::new(), keys)? == *was => {
+            staging.rename(path, &aside(path))
+        }
         (Made::File(_) | Made::Folder, None) if !refilled => Ok(()),
         _ => Err(EDITED.into()),
     }
@@ -133,6 +139,27 @@ fn put_back(staging: &mut Staging, path: &Path, displaced: Displaced, replaces_f
     }
 }
 
+/// Of the names and contents in `top`, less what is taken out of it. Moving an edit back could put it anywhere.
+fn digest(tree: Tree, top: &Path, taken: &BTreeSet<PathBuf>, keys: &SessionKeys) -> io::Result<String> {
+    let (mut pending, mut parts, mut room) = (vec![top.to_owned()], Vec::new(), MOST_BYTES_COMPARED);
+    while let Some(path) = pending.pop() {
+        let entry = tree.entry(&path)?.ok_or(io::ErrorKind::NotFound)?;
+        room = room.checked_sub(entry.size()).ok_or_else(|| io::Error::other("it moved more than 1 GiB"))?;
+        let contents = match entry.kind() {
+            Kind::File => format!("file {}", keys.hash_content_from(tree.open(&path)?)?),
+            Kind::Link => format!("link {}", tree.read_link(&path)?.display()),
+            Kind::Other => continue,
+            Kind::Folder => {
+                let inside = tree.list(&path)?.into_keys().map(|name| path.join(name));
+                pending.extend(inside.filter(|path| !taken.contains(path)));
+                "folder".into()
+            }
+        };
+        parts.extend([path.strip_prefix(top).map_err(io::Error::other)?.display().to_string(), contents]);
+    }
+    Ok(crate::digest::sha256_of_all(parts.iter().map(String::as_bytes)))
+}
+
 /// Where a moved thing waits, in the staging alone, as two may have changed places.
 fn aside(path: &Path) -> PathBuf {
     format!("/{SLOT_PREFIX}{}", crate::digest::sha256(path.as_os_str().as_encoded_bytes())).into()
@@ -148,12 +175,12 @@ mod tests {
         let paths = || ["a", "b", "c"].map(PathBuf::from).into_iter();
         let displaced = [Displaced::Saved(Staged::Link("l".into())), Displaced::MovedTo("c".into())];
         let reversal = Reversal {
-            made: paths().zip([Made::File("h".into()), Made::Folder, Made::Moved]).collect(),
+            made: paths().zip([Made::File("h".into()), Made::Folder, Made::Moved("d".into())]).collect(),
             displaced: paths().zip(displaced).collect(),
         };
         assert_eq!(
             hex::encode(postcard::to_stdvec(&reversal).unwrap()),
-            "030161000168016201016302020161000201\
+            "0301610001680162010163020164020161000201\
             6c0162010163"
         );
     }

@@ -226,6 +226,16 @@ impl<'t> Walk<'_, 't> {
             if self.by.judgement.effect == Effect::Block {
                 return Ok(());
             }
+            let asks = |path| {
+                self.by.project.judge_real(&self.by.grants.rules, path, Access::Write).effect == Effect::Ask
+            };
+            if self.by.judgement.effect == Effect::Ask
+                && !found.is(Kind::Folder)
+                && asks(&new_path)
+                && !asks(&found.path)
+            {
+                self.changes.brought_in.push((found.path, new_path));
+            }
         }
         let (hash, to) = (self.hash(&top, None)?, self.by.project.names.display(to));
         let listed = self.list(Operation::Move, origin, origin);

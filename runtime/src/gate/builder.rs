@@ -135,6 +135,7 @@ impl Builder {
             stopped_waiting: false.into(),
             next_call: u64::from_ne_bytes(digest::random()?).into(),
             store: OnceLock::new(),
+            waiters: Arc::default(),
             config,
             protected,
             on_reload,

@@ -6,11 +6,14 @@ pub(super) mod pipeline;
 mod session_rules;
 pub(super) mod wait;
 
+use std::path::Path;
+
 use paperclip_guardrails::{Effect, Noted};
 use serde_json::Value;
 
 pub(super) use self::ending::Answered;
 use self::ending::Ending;
+use self::hold::Run;
 pub(super) use self::hold::resume;
 use super::context::{Context, Mode};
 use super::decide::{Decision, Facts, Permit, Sight, decide};
@@ -22,6 +25,7 @@ use crate::error::{Error, Problem};
 use crate::files::apply::Apply;
 use crate::files::changes::Changes;
 use crate::files::journal::Locked;
+use crate::files::scope::Project;
 use crate::files::touched::Touched;
 use crate::judgement::Judgement;
 use crate::report::Status;
@@ -56,6 +60,7 @@ pub(super) fn pass(context: &Context, mut call: Call) -> Result<Answered, Error>
     let (mut passage, permit) = Passage::begin(context, &mut call, context.core.new_call_id(), Sight::First);
     let args = call.args.to_string();
 
+    let permit = permit.and_then(|permit| passage.check_room_to_hold().map(|()| permit));
     let skipped = permit.as_ref().is_ok_and(|permit| passage.is_skipped(permit));
     let verdict = passage.record_verdict(&call, &args, permit.is_ok() && !skipped)?;
     let ending = match permit {
@@ -128,26 +133,57 @@ impl<'a> Passage<'a> {
             Ok((output, changes)) => (Ok(output), changes),
             Err(failure) => (Err(failure), Changes::default()),
         };
-        self.screen(&mut result);
+        if self.judgement.permits() {
+            self.screen(&mut result);
+        }
         if self.may_not_change() && !changes.is_empty() {
             return Ok(Ending::skipped());
         }
         // A count of reads is not worth a second sync.
         self.admit(call, if changes.is_empty() { Noted::Marked } else { Noted::Counted });
 
-        Ok(match result {
-            _ if self.judgement.effect == Effect::Block => {
+        let cover = self.cover(call, result.is_err());
+        let (is_applying, effect) = (self.context.mode == Mode::Apply, self.judgement.effect);
+        let ending = match result {
+            _ if effect == Effect::Block => {
                 Ending { changes: changes.listed, ..Ending::blocked(self.judgement.as_problem()) }
             }
+            Err(failure) if is_applying && effect == Effect::Ask && cover.is_some() => {
+                self.hold(call, Run::Failed(failure), changes)
+            }
             Err(failure) => Ending::failed(failure),
-            Ok(output) if self.context.mode != Mode::Apply => self.rehearse(output, changes),
-            Ok(_) if self.judgement.effect == Effect::DryRun => {
+            Ok(output) if !is_applying => self.rehearse(output, changes),
+            Ok(_) if effect == Effect::DryRun => {
                 Ending { changes: changes.listed, ..Ending::new(Status::Previewed) }
             }
-            Ok(output) if !self.judgement.permits() => self.hold(call, Some(&output), changes),
+            Ok(output) if !self.judgement.permits() => {
+                self.hold(call, Run::Gave(output.to_string()), changes)
+            }
             Ok(output) if changes.is_empty() => Ending::done(output),
             Ok(output) => self.apply(call, output, changes)?,
-        })
+        };
+        // A call that could not be held has failed for a reason of ours, which gives nothing away.
+        let is_our_failure = is_applying && effect == Effect::Ask && ending.status == Status::Failed;
+        Ok(Ending { cover: cover.filter(|_| !is_our_failure), ..ending })
+    }
+
+    /// Whether a tool fails, and what it would change, can spell out a file that the planner may not read unasked.
+    /// It is then told only the paths that it named for a change, whatever came of the run.
+    fn cover(&self, call: &Call, failed: bool) -> Option<Vec<String>> {
+        if self.judgement.permits() || self.judgement.effect == Effect::Block {
+            return None;
+        }
+        let (Project { policy, names, .. }, Facts { rules, named, .. }) =
+            (self.context.project(), &self.facts);
+        let is_guarded = |path: &Path| policy.guards_reading(rules, &path.to_string_lossy());
+        let would_tell = self.context.core.tools.get(&call.tool).is_some_and(|tool| tool.manifest.read_only)
+            || self.touched.opened.iter().any(|shown| is_guarded(&names.undisplay(shown)))
+            || named.iter().any(|path| {
+                (failed || !self.touched.opened.is_empty())
+                    && (is_guarded(&path.absolute) || is_guarded(path.real()))
+            });
+        let targets = named.iter().filter(|path| path.access != PathAccess::Read);
+        would_tell.then(|| targets.map(|path| names.display(&path.absolute)).collect())
     }
 
     /// Its effects cannot be staged, so all that could stop it comes first.
@@ -165,7 +201,7 @@ impl<'a> Passage<'a> {
         } else if self.judgement.effect == Effect::DryRun || self.context.mode != Mode::Apply {
             return Ok(Ending::new(Status::Previewed));
         } else if !self.judgement.permits() {
-            return Ok(self.hold(call, None, Changes::default()));
+            return Ok(self.hold(call, Run::NotYet, Changes::default()));
         }
         let mut result = execute::function(core, verdict.sync(&core.log)?, permit, body, &call.args);
         self.screen(&mut result);

@@ -20,7 +20,6 @@ use crate::validator::Call;
 
 pub(super) struct Context {
     pub(super) core: Arc<Core>,
-    /// A plan is judged by one policy from start to end.
     pub(super) in_force: Arc<InForce>,
     pub(super) author: Arc<Author>,
     pub(super) identity: Arc<Identity>,

@@ -51,6 +51,8 @@ pub(super) struct Facts<'g> {
     pub(super) path_args: PathArgs,
     pub(super) rules: Selection,
     pub(super) uses_history: bool,
+    /// Where the history stood before the tool ran.
+    pub(super) began: u64,
     /// Kept only in a trial.
     pub(super) history: Option<History>,
 }
@@ -83,6 +85,7 @@ pub(super) fn decide<'g>(context: &'g Context, call: &mut Call, sight: Sight) ->
         path_args: PathArgs::default(),
         rules: Selection::default(),
         uses_history: false,
+        began: 0,
         history: None,
     };
     let checked = find_tool(context, &call.tool).and_then(|tool| {
@@ -251,7 +254,7 @@ fn select(context: &Context, call: &Call, facts: &mut Facts) -> Result<(), Error
         } else {
             Noted::Nothing
         };
-        facts.rules = policy.select(&request, history);
+        (facts.rules, facts.began) = (policy.select(&request, history), history.moment());
         facts.history = (context.mode == Mode::Trial).then(|| history.clone());
         noted
     };

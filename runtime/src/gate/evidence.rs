@@ -1,5 +1,6 @@
 //! All that is known of a call that has run, in the policy's terms.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -9,6 +10,7 @@ use serde_json::Value;
 use super::context::Context;
 use super::decide::Facts;
 use super::in_force::InForce;
+use crate::files::scope::writes;
 use crate::files::touched::{Accessed, Touched};
 use crate::validator::Call;
 
@@ -28,6 +30,8 @@ pub(crate) struct Observed {
     pub(crate) session: String,
     pub(crate) now: Timestamp,
     pub(crate) accesses: Vec<Accessed>,
+    /// How many of those, from the first, the arguments name and the tool did not make.
+    pub(crate) only_named: usize,
 }
 
 /// Each argument that holds paths, with those as they are named and as they resolve.
@@ -48,12 +52,26 @@ impl Evidence {
 impl Observed {
     pub(super) fn new(context: &Context, call: &Call, facts: &Facts, touched: &Touched) -> Self {
         let accessed = |shown, access| Accessed::new(&context.project().names.undisplay(shown), access);
-        let named = facts.named.iter().flat_map(|path| path.accesses());
         let opened = touched.opened.iter().map(|path| accessed(path, touched.reading(path)));
         let decisive = touched
             .decisive
             .iter()
             .map(|(path, write)| accessed(path, if *write { Access::Write } else { touched.reading(path) }));
+        let made: Vec<_> = opened.chain(touched.changes.iter().flatten().cloned()).collect();
+
+        // What a function does with a path is not seen, so it is taken at its word.
+        let is_function = context.core.tools.get(&call.tool).is_some_and(|tool| tool.digest().is_none());
+        let reached: HashSet<_> =
+            made.iter().map(Accessed::as_touch).map(|it| (it.path, writes(it.access))).collect();
+        let (mut only_named, mut confirmed) = (Vec::new(), Vec::new());
+        for path in facts.named.iter() {
+            let real = path.real().to_string_lossy();
+            for access in path.accesses() {
+                let was_made = is_function || reached.contains(&(&*real, writes(access.as_touch().access)));
+                if was_made { &mut confirmed } else { &mut only_named }.push(access);
+            }
+        }
+        only_named.extend(decisive);
         Self {
             tool: call.tool.clone(),
             args: call.args.clone(),
@@ -61,16 +79,13 @@ impl Observed {
             caller: context.caller().clone(),
             session: context.identity.session().to_owned(),
             now: facts.now,
-            accesses: named
-                .chain(opened)
-                .chain(decisive)
-                .chain(touched.changes.iter().flatten().cloned())
-                .collect(),
+            only_named: only_named.len(),
+            accesses: only_named.into_iter().chain(confirmed).chain(made).collect(),
         }
     }
 
     pub(crate) fn as_request<T>(&self, work: impl FnOnce(&Request) -> T) -> T {
-        let Self { tool, args, path_args, caller, session, now, accesses } = self;
+        let Self { tool, args, path_args, caller, session, now, accesses, .. } = self;
         let touches: Vec<_> = accesses.iter().map(Accessed::as_touch).collect();
         work(&Request {
             tool,
@@ -81,6 +96,11 @@ impl Observed {
             now: *now,
             touches: &touches,
         })
+    }
+
+    /// `request`, which must be this call's, with only what the call really did. Nothing less can unlock a rule.
+    pub(crate) fn deeds<'r>(&self, request: &Request<'r>) -> Request<'r> {
+        Request { touches: request.touches.get(self.only_named..).unwrap_or_default(), ..*request }
     }
 
     /// The verdict of a policy that is not in charge. Its history follows the `stages` that the call really reached.
@@ -95,7 +115,13 @@ impl Observed {
             let note = |stages: &[Stage], history: &mut History| {
                 stages
                     .iter()
-                    .map(|stage| policy.note(*stage, request, history))
+                    .map(|&stage| {
+                        policy.note(
+                            stage,
+                            &if stage == Stage::Done { self.deeds(request) } else { *request },
+                            history,
+                        )
+                    })
                     .fold(Noted::Nothing, Noted::max)
             };
             let noted = note(seen, history);

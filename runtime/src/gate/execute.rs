@@ -5,6 +5,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Core;
@@ -24,6 +25,7 @@ use crate::tools::{Body, PathAccess, Tool, WasmTool};
 
 const LONGEST_TOOL_ERROR: usize = 16 << 10;
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Failure {
     pub(super) problem: Problem,
     pub(super) quotes_tool: bool,

@@ -1,4 +1,4 @@
-//! Takes up a policy whose files have changed. Each plan looks first, so no call runs under one that has been replaced.
+//! Takes up a policy whose files have changed. Each call looks first, so no call runs under one that has been replaced.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

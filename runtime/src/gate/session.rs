@@ -156,10 +156,22 @@ impl Session {
 
     fn pass(&self, plan: Plan, mode: Mode) -> Result<Submitted, Error> {
         let (mut context, mut calls) = (self.context(mode)?, Vec::with_capacity(plan.calls.len()));
+        let mut follows_wait = false;
         for call in plan.calls {
-            let (next, answered) =
-                context.pass(call).map_err(|error| error.after(Answered::with_effects(&calls)))?;
-            context = next;
+            let is_wait = call.tool == wait::WAIT_TOOL;
+            // An earlier call may have taken long, and a wait for a person may outlast the token.
+            let renewed = |mut context: Context| {
+                if mode == Mode::Apply && !calls.is_empty() {
+                    context.in_force = context.core.in_force()?;
+                }
+                if follows_wait {
+                    context.identity = self.current_identity()?;
+                }
+                Ok(context)
+            };
+            let passed = renewed(context).and_then(|context| context.pass(call));
+            let (next, answered) = passed.map_err(|error| error.after(Answered::with_effects(&calls)))?;
+            (context, follows_wait) = (next, is_wait);
             calls.push(answered);
         }
         Ok(Submitted { core: context.core, format: plan.format, request_id: plan.request_id, calls })

@@ -244,14 +244,17 @@ impl<'a> Reader<'a> {
             diffs: diffs.unwrap_or_default(),
             keys: self.keys.get(&session).and_then(Option::as_ref),
         };
-        let Touches { path_args, accesses, gaps, only_opened } = Touches::of(&parts, &self.names);
+        let Touches { path_args, accesses, from_arguments, gaps, only_opened } =
+            Touches::of(&parts, &self.names);
         let caller = Caller { subject: verdict.caller().unwrap_or_default().into(), ..caller };
-        let observed = Observed { tool, args, path_args, caller, session, now: verdict.time, accesses };
+        let ran_through =
+            is_function || !matches!(status, Status::Blocked | Status::Skipped | Status::Failed);
+        let only_named = if ran_through && !is_function { from_arguments } else { 0 };
+        let observed =
+            Observed { tool, args, path_args, caller, session, now: verdict.time, accesses, only_named };
         if was.verdict == Effect::Block && self.is_protected(&observed) {
             return Ok(Err(|counts| &mut counts.built_in));
         }
-        let ran_through =
-            is_function || !matches!(status, Status::Blocked | Status::Skipped | Status::Failed);
         let (record, withheld) = (outcome.index, error.as_deref() == Some("result_withheld"));
         Ok(Ok(LoggedCall {
             id,

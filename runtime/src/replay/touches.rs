@@ -35,6 +35,8 @@ pub(super) struct Parts<'a> {
 pub(super) struct Touches {
     pub(super) path_args: PathArgs,
     pub(super) accesses: Vec<Accessed>,
+    /// How many of those, from the first, come from the arguments.
+    pub(super) from_arguments: usize,
     pub(super) gaps: Vec<Gap>,
     pub(super) only_opened: HashSet<String>,
 }
@@ -77,6 +79,7 @@ impl Touches {
         };
         found.touched.folders = field(parts.paths, "folders").unwrap_or_default();
         let path_args = found.named(parts, names);
+        let from_arguments = found.touched.changes.as_ref().map_or(0, Vec::len);
         let named: HashSet<_> = path_args.0.iter().flat_map(|(_, paths)| paths).collect();
 
         let changed = found.changes(parts, names);
@@ -95,7 +98,13 @@ impl Touches {
             }
             _ => {}
         }
-        Self { path_args, accesses: found.touched.changes.unwrap_or_default(), gaps: found.gaps, only_opened }
+        Self {
+            path_args,
+            from_arguments,
+            accesses: found.touched.changes.unwrap_or_default(),
+            gaps: found.gaps,
+            only_opened,
+        }
     }
 }
 

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction, TransactionBehavior, params};
+use rusqlite::{
+    Connection, ErrorCode, OptionalExtension, Params, Row, Transaction, TransactionBehavior, params,
+};
 
 use super::{Kept, Sealed, Store, StoredApproval, UndoLimits, Update, Waiting};
 use crate::error::Error;
@@ -213,7 +215,17 @@ fn time(milliseconds: i64) -> Timestamp {
 }
 
 fn failed(path: &Path) -> impl FnOnce(rusqlite::Error) -> Error {
-    move |cause| Error::Store(format!("cannot use {}: {cause}", path.display()))
+    move |cause| {
+        let is_damaged =
+            matches!(cause.sqlite_error_code(), Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt));
+        let remedy =
+            ". Restore it, or move it aside, which resets every budget and drops approvals and undo data";
+        Error::Store(format!(
+            "cannot use {}: {cause}{}",
+            path.display(),
+            if is_damaged { remedy } else { "" }
+        ))
+    }
 }
 
 #[cfg(test)]

@@ -50,7 +50,8 @@ fn describe(call: &HeldCall) -> Option<Page> {
         page.field("argument", &format!("{name}: {value}"))?;
     }
     call.opened.iter().try_for_each(|path| page.field("read", &route(path, None)))?;
-    for change in &call.changes {
+    call.failure.iter().try_for_each(|failure| page.field("failed", &failure.message))?;
+    for change in call.changes.iter().chain(&call.moved_in) {
         page.field(change.op.as_str(), &route(&change.path, change.to.as_deref()))?;
         match Quoted::diff(change.diff.as_deref().unwrap_or_default()) {
             Ok(mut lines) => lines.try_for_each(|line| page.quote(&line))?,

@@ -3,7 +3,8 @@
 //! A question has a random key: the id of our request or, in the stateless revision, the `requestState`. All that the
 //! key stands for stays here, so a client can alter nothing, and it is forgotten on first use.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -36,10 +37,13 @@ pub(super) struct Questions {
     sent: Mutex<HashMap<String, Sent>>,
     /// Our `input_required` results, by their `requestState`.
     returned: Mutex<HashMap<String, Returned>>,
+    /// Hashes of the calls that the person has declined, and is not asked about here again.
+    declined: Mutex<HashSet<u64>>,
 }
 
 struct Question {
     approval: String,
+    call: u64,
     approver: Approver,
     /// What the planner is told if there is no answer.
     still_pending: String,
@@ -61,8 +65,8 @@ struct Returned {
 impl Questions {
     /// A client can answer by itself, so each door decides from [`Gate::asks_through_client`] whether it `may_ask`.
     pub(super) fn new(gate: Gate, session: Session, may_ask: bool, on_pending: Listener) -> Self {
-        let (client, sent, returned) = Default::default();
-        Self { gate, session, may_ask, on_pending, client, sent, returned }
+        let (client, sent, returned, declined) = Default::default();
+        Self { gate, session, may_ask, on_pending, client, sent, returned, declined }
     }
 
     pub(super) fn meet(&self, client: Client) {
@@ -82,10 +86,15 @@ impl Questions {
         let params = request.stateless.then(|| request.params());
         let client = params.as_ref().map(Client::stated).or_else(|| self.client.lock().clone());
         let client = client.filter(|client| self.may_ask && client.shows_forms)?;
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((&call.tool, &call.args));
+        if self.declined.lock().contains(&hash) {
+            return None;
+        }
         let held = self.gate.approval(approval).ok()?.call;
         let (form, key, expires) = (prompt::form(&held)?, random_key()?, SystemTime::from(held.expires));
         let question = Question {
             approval: held.id,
+            call: hash,
             approver: Approver::new(client.name, "mcp-client"),
             still_pending: call.text_for_planner().into_owned(),
         };
@@ -176,7 +185,10 @@ impl Questions {
         let answered = match result.and_then(prompt::decision) {
             _ if !self.is_pending(question)? => Ok(()),
             Some(true) => self.gate.approve(approval, approver).map(drop),
-            Some(false) => self.gate.deny(approval, approver, None).map(drop),
+            Some(false) => {
+                self.declined.lock().insert(question.call);
+                self.gate.deny(approval, approver, None).map(drop)
+            }
             None => return Ok(false),
         };
         match answered {

@@ -24,25 +24,40 @@ pub fn select<'r>(rules: &'r [Rule], earlier: &[Call], call: &Call) -> Result<Ve
 }
 
 pub fn on_call(rules: &[&Rule]) -> Decision {
-    let on_files = |rule: &Rule| has_paths(rule) || has_content(rule);
-    strictest(rules, |rule| rule.effect == Allow || !on_files(rule))
-        .or(most_lenient(rules, |_| true))
-        .unwrap_or(NO_RULE)
+    limits_grant_nothing(rules, |rules| {
+        let on_files = |rule: &Rule| has_paths(rule) || has_content(rule);
+        strictest(rules, |rule| rule.effect == Allow || !on_files(rule))
+            .or(most_lenient(rules, |_| true))
+            .unwrap_or(NO_RULE)
+    })
 }
 
 pub fn on_read(rules: &[&Rule], path: &str) -> Decision {
-    // A grant that depends on what is written is the last resort.
-    let writable = |content| most_lenient(rules, |rule| has_content(rule) == content && writes(rule, path));
-    strictest(rules, |rule| reads(rule, path)).or(writable(false)).or(writable(true)).unwrap_or(NO_RULE)
+    limits_grant_nothing(rules, |rules| {
+        // A grant that depends on what is written is the last resort.
+        let writable =
+            |content| most_lenient(rules, |rule| has_content(rule) == content && writes(rule, path));
+        strictest(rules, |rule| reads(rule, path)).or(writable(false)).or(writable(true)).unwrap_or(NO_RULE)
+    })
 }
 
 pub fn on_write(rules: &[&Rule], path: &str, text: &str) -> Decision {
-    let matches = |rule: &Rule| match has_content(rule) {
-        true => text.contains('x') && (rule.write.is_empty() || writes(rule, path)),
-        false => writes(rule, path) || (rule.effect == Block && reads(rule, path)),
-    };
-    let is_granted = rules.iter().any(|rule| matches(rule) && !rule.write.is_empty());
-    strictest(rules, matches).filter(|(effect, _)| is_granted || *effect == Block).unwrap_or(NO_RULE)
+    limits_grant_nothing(rules, |rules| {
+        let matches = |rule: &Rule| match has_content(rule) {
+            true => text.contains('x') && (rule.write.is_empty() || writes(rule, path)),
+            false => writes(rule, path) || (rule.effect == Block && reads(rule, path)),
+        };
+        let is_granted = rules.iter().any(|rule| matches(rule) && !rule.write.is_empty());
+        strictest(rules, matches).filter(|(effect, _)| is_granted || *effect == Block).unwrap_or(NO_RULE)
+    })
+}
+
+fn limits_grant_nothing(rules: &[&Rule], decide: impl Fn(&[&Rule]) -> Decision) -> Decision {
+    let is_limit =
+        |rule: &Rule| matches!(rule.extra, Some(Extra::Calls { .. } | Extra::Sum(_) | Extra::Repeats(_)));
+    let others: Vec<_> =
+        rules.iter().copied().filter(|rule| rule.effect == Block || !is_limit(rule)).collect();
+    Some(decide(&others)).filter(|(effect, _)| *effect == Block).unwrap_or_else(|| decide(rules))
 }
 
 fn strictest(rules: &[&Rule], matches: impl Fn(&Rule) -> bool) -> Option<Decision> {
@@ -147,7 +162,7 @@ fn session_matches(rule: &Rule, earlier: &[Call], call: &Call) -> bool {
             let effect = if rule.effect == Allow { Allow } else { Block };
             let (started, ended) =
                 (after.map(|call| last(call, effect)), until.and_then(|call| last(call, Allow)));
-            started != Some(None) && (ended.is_none() || ended < started.flatten())
+            started != Some(None) && (ended.is_none() || ended <= started.flatten())
         }
     }
 }

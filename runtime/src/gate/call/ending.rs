@@ -36,6 +36,8 @@ pub(in crate::gate) struct Ending {
     pub(in crate::gate) approval: Option<String>,
     /// To be stored once the outcome is on disk, so that no approval can come before it in the log.
     pub(super) to_hold: Option<Box<ToHold>>,
+    /// The paths that the planner is told of, in place of anything that depends on the run.
+    pub(super) cover: Option<Vec<String>>,
     /// What a preview leaves for the calls after it.
     pub(super) layer: Option<Layer>,
     /// Whether it may have changed something, and so must not simply be sent again.
@@ -53,6 +55,7 @@ impl Ending {
             changes: Vec::new(),
             approval: None,
             to_hold: None,
+            cover: None,
             layer: None,
             took_effect: false,
             failure_stands_alone: false,
@@ -128,6 +131,7 @@ impl Answered {
             redacted,
             changes: changes.map(|listed| listed.change).collect(),
             approval: ending.approval,
+            cover: ending.cover,
             log_id,
         };
         Ok((report, evidence))

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use paperclip_guardrails::Effect;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -12,7 +13,7 @@ use crate::error::{Error, Problem};
 use crate::files::changes::Changes;
 use crate::files::held::{HeldChanges, changed_since};
 use crate::files::review::Review;
-use crate::gate::context::Context;
+use crate::gate::context::{Context, Mode};
 use crate::gate::decide::{Permit, Sight};
 use crate::gate::execute::Failure;
 use crate::limits::Limits;
@@ -24,15 +25,27 @@ use crate::validator::Call;
 const MOST_WAITING_IN_A_SESSION: usize = 100;
 const MOST_BYTES_WAITING_IN_A_SESSION: u64 = 512 << 20;
 
-/// What a run left. It is empty for a function, which has yet to run.
+/// What a run left.
 #[derive(Serialize, Deserialize)]
 struct Held {
-    /// As JSON.
-    output: Option<String>,
+    run: Run,
+    /// Where the session's history stood before it.
+    began: u64,
+    /// The digest of the policy that chose what its listings show.
+    policy: String,
     redacted: Vec<String>,
     /// Those of the paths that it opened that were folders.
     folders: BTreeSet<String>,
     changes: HeldChanges,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Run {
+    /// A function runs only once it is approved.
+    NotYet,
+    /// The result, as JSON.
+    Gave(String),
+    Failed(Failure),
 }
 
 pub(super) struct ToHold {
@@ -42,8 +55,8 @@ pub(super) struct ToHold {
 }
 
 impl Passage<'_> {
-    pub(super) fn hold(&self, call: &Call, output: Option<&Value>, changes: Changes) -> Ending {
-        match self.prepare_to_hold(call, output, &changes) {
+    pub(super) fn hold(&self, call: &Call, run: Run, changes: Changes) -> Ending {
+        match self.prepare_to_hold(call, run, &changes) {
             Ok((id, to_hold)) => Ending {
                 approval: Some(id),
                 to_hold,
@@ -55,17 +68,32 @@ impl Passage<'_> {
         }
     }
 
+    /// Asked before the run, so that a session which can ask no more cannot use the tool to probe either.
+    pub(super) fn check_room_to_hold(&self) -> Result<(), Problem> {
+        if self.judgement.effect != Effect::Ask || self.context.mode != Mode::Apply {
+            return Ok(());
+        }
+        check_room(&self.waiting().map_err(|error| Problem::from(&error))?, 0)
+    }
+
+    fn waiting(&self) -> Result<Vec<Waiting>, Error> {
+        let all = self.context.core.store()?.waiting(Timestamp::now())?;
+        Ok(all.into_iter().filter(|other| other.session == self.record.session()).collect())
+    }
+
     /// A call that is waiting already keeps its id, so that sending it again asks nobody a second time.
     fn prepare_to_hold(
         &self,
         call: &Call,
-        output: Option<&Value>,
+        run: Run,
         changes: &Changes,
     ) -> Result<(String, Option<Box<ToHold>>), Error> {
         let (context, id, keys) = (self.context, self.record.id(), self.record.keys());
         let (session, created) = (self.record.session(), Timestamp::now());
         let held = Held {
-            output: output.map(Value::to_string),
+            run,
+            began: self.facts.began,
+            policy: context.in_force.digest.clone(),
             redacted: self.redacted.clone(),
             folders: self.touched.folders.clone(),
             changes: HeldChanges::of(changes),
@@ -75,8 +103,7 @@ impl Passage<'_> {
         let identifying = (caller, &call.tool, call.args.to_string(), &targets, &configuration, &held);
         let fingerprint = keys.hash_content(&postcard::to_stdvec(&identifying).unwrap_or_default());
 
-        let mut others = context.core.store()?.waiting(created)?;
-        others.retain(|other| other.session == session);
+        let others = self.waiting()?;
         if let Some(same) = others.iter().find(|other| other.fingerprint == fingerprint) {
             return Ok((same.id.clone(), None));
         }
@@ -89,7 +116,11 @@ impl Passage<'_> {
             args: call.args.clone(),
             rule: self.judgement.rule.clone(),
             reason: self.judgement.reason(),
-            has_run: output.is_some(),
+            has_run: !matches!(held.run, Run::NotYet),
+            failure: if let Run::Failed(failure) = &held.run { Some(failure.problem.clone()) } else { None },
+            moved_in: changes
+                .moved_in(context.project())
+                .map_err(Error::io("read what is moved in", &context.project().names.workspace))?,
             opened: self.touched.opened.iter().cloned().collect(),
             changes: changes.listed.iter().map(|listed| listed.change.clone()).collect(),
             created,
@@ -102,11 +133,7 @@ impl Passage<'_> {
         let held = Slot::new(keys, "held call", id).seal_packed(&held)?;
 
         let size = (summary.len() + held.len()) as u64;
-        let all_bytes = size + others.iter().map(|other| other.size).sum::<u64>();
-        if others.len() >= MOST_WAITING_IN_A_SESSION || all_bytes > MOST_BYTES_WAITING_IN_A_SESSION {
-            let why = "Too much of this session is waiting for approval. Ask the user to answer that first.";
-            return Err(Error::Refused(Problem::new("too_many_pending", why)));
-        }
+        check_room(&others, size).map_err(Error::Refused)?;
         let waiting = Waiting { id: id.to_owned(), session: session.to_owned(), fingerprint, size, expires };
         Ok((id.to_owned(), Some(Box::new(ToHold { waiting, summary, held }))))
     }
@@ -130,8 +157,17 @@ impl Passage<'_> {
             self.judgement.overrule(verdict, || "reading a file that this call read".into());
             self.touched.opened.insert(shown.clone());
         }
-        self.redacted = held.redacted;
-        let output = held.output.and_then(|output| serde_json::from_str(&output).ok());
+        (self.redacted, self.facts.began) = (held.redacted, held.began);
+        if !self.touched.folders.is_disjoint(&self.touched.opened)
+            && held.policy != self.context.in_force.digest
+        {
+            return Err(changed_since("the policy, which chose what the tool's listings show,").into());
+        }
+        let output = match held.run {
+            Run::Gave(output) => serde_json::from_str(&output).ok(),
+            Run::Failed(failure) => return Err(failure),
+            Run::NotYet => None,
+        };
         let Self { record, judgement, touched, .. } = self;
         let review = Review {
             project,
@@ -144,6 +180,15 @@ impl Passage<'_> {
         let changes = held.changes.resume(project, |staging| review.judge(staging))?;
         Ok((output.ok_or_else(|| changed_since("the tool"))?, changes))
     }
+}
+
+fn check_room(others: &[Waiting], size: u64) -> Result<(), Problem> {
+    let all_bytes = size + others.iter().map(|other| other.size).sum::<u64>();
+    if others.len() < MOST_WAITING_IN_A_SESSION && all_bytes <= MOST_BYTES_WAITING_IN_A_SESSION {
+        return Ok(());
+    }
+    let why = "Too much of this session is waiting for approval. Ask the user to answer that first.";
+    Err(Problem::new("too_many_pending", why))
 }
 
 impl ToHold {

@@ -16,6 +16,10 @@ impl Passage<'_> {
     ///
     /// Other calls have run since its first verdict, and only now is it known what it reads and writes.
     pub(super) fn admit(&mut self, call: &Call, synced_from: Noted) {
+        // A previewed plan goes on as if each held call had been approved.
+        let is_preview = self.context.mode == Mode::Preview;
+        let goes_ahead =
+            |judgement: &Judgement| judgement.permits() || (is_preview && judgement.effect == Effect::Ask);
         let Self { context, judgement, facts, touched, observed, .. } = self;
         if facts.uses_history && judgement.effect != Effect::Block {
             let observed = observed.get_or_insert_with(|| Observed::new(context, call, facts, touched));
@@ -29,7 +33,7 @@ impl Passage<'_> {
                         Some(accessing(touch.access, &names.display(&path.absolute)))
                     });
                     judgement.overrule(verdict, || named.unwrap_or_else(|| "this call".into()));
-                    if judgement.permits() {
+                    if goes_ahead(judgement) {
                         policy.note(Stage::Running, request, history)
                     } else {
                         Noted::Nothing
@@ -40,7 +44,7 @@ impl Passage<'_> {
                 *judgement = Judgement::refusal(&Problem::from(&error));
             }
         }
-        self.admitted = self.judgement.permits();
+        self.admitted = goes_ahead(&self.judgement);
     }
 
     /// Lets the rules that wait for this call know that it is done.
@@ -50,7 +54,7 @@ impl Passage<'_> {
         let Some(observed) = awaited.filter(|_| self.is_done(ending)) else { return Ok(()) };
         observed.as_request(|request| {
             self.context.with_history(Judge::Live, Noted::Marked, |history| {
-                policy.note(Stage::Done, request, history)
+                policy.note_done(&observed.deeds(request), self.facts.began, history)
             })
         })
     }

@@ -1,7 +1,7 @@
 //! How a planner learns what became of a call that was held. It is the gate's own tool, and can change nothing.
 
-use std::sync::LazyLock;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -24,6 +24,8 @@ use crate::validator::Call;
 pub const WAIT_TOOL: &str = "wait_for_outcome";
 /// MCP clients commonly give up after a minute.
 const LONGEST_WAIT: u32 = 50;
+/// Each holds a thread, so any more are told at once how the call stands.
+const MOST_WAITING_AT_ONCE: usize = 64;
 const USUAL_WAIT: u32 = 25;
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
@@ -86,13 +88,17 @@ fn await_answer(context: &Context, call: &Call) -> Result<Approval, Problem> {
             stored.map(|it| Approval::open(it, context.author.keys(), &id)).transpose().map_err(failed)?;
         approval
             .filter(|it| it.call.caller == identity.subject() && identity.may_run(&it.call.tool))
+            .filter(|it| {
+                it.status != Some(Status::Done) || context.project().policy.could_permit(&it.call.tool)
+            })
             .ok_or_else(|| {
                 Problem::new("not_found", format!("No call of yours has the approval {}.", quoted(&id)))
             })
     };
     let expires = own()?.call.expires;
-    let seconds =
-        if context.mode == Mode::Apply { seconds.unwrap_or(USUAL_WAIT).min(LONGEST_WAIT) } else { 0 };
+    let turn = Arc::clone(&context.core.waiters);
+    let may_wait = context.mode == Mode::Apply && Arc::strong_count(&turn) <= MOST_WAITING_AT_ONCE;
+    let seconds = if may_wait { seconds.unwrap_or(USUAL_WAIT).min(LONGEST_WAIT) } else { 0 };
     let deadline = Instant::now() + Duration::from_secs(seconds.into());
     while Instant::now() < deadline
         && Timestamp::now() < expires
