@@ -1,12 +1,11 @@
 //! The way of one call: decide, mint, execute, judge the changes, record, apply.
 
+mod disclosure;
 pub(super) mod ending;
 mod hold;
 pub(super) mod pipeline;
 mod session_rules;
 pub(super) mod wait;
-
-use std::path::Path;
 
 use paperclip_guardrails::{Effect, Noted};
 use serde_json::Value;
@@ -25,7 +24,6 @@ use crate::error::{Error, Problem};
 use crate::files::apply::Apply;
 use crate::files::changes::Changes;
 use crate::files::journal::Locked;
-use crate::files::scope::Project;
 use crate::files::touched::Touched;
 use crate::judgement::Judgement;
 use crate::report::Status;
@@ -167,25 +165,6 @@ impl<'a> Passage<'a> {
         Ok(Ending { cover: cover.filter(|_| !is_our_failure), ..ending })
     }
 
-    /// Whether a tool fails, and what it would change, can spell out a file that the planner may not read unasked.
-    /// It is then told only the paths that it named for a change, whatever came of the run.
-    fn cover(&self, call: &Call, failed: bool) -> Option<Vec<String>> {
-        if self.judgement.permits() || self.judgement.effect == Effect::Block {
-            return None;
-        }
-        let (Project { policy, names, .. }, Facts { rules, named, .. }) =
-            (self.context.project(), &self.facts);
-        let is_guarded = |path: &Path| policy.guards_reading(rules, &path.to_string_lossy());
-        let would_tell = self.context.core.tools.get(&call.tool).is_some_and(|tool| tool.manifest.read_only)
-            || self.touched.opened.iter().any(|shown| is_guarded(&names.undisplay(shown)))
-            || named.iter().any(|path| {
-                (failed || !self.touched.opened.is_empty())
-                    && (is_guarded(&path.absolute) || is_guarded(path.real()))
-            });
-        let targets = named.iter().filter(|path| path.access != PathAccess::Read);
-        would_tell.then(|| targets.map(|path| names.display(&path.absolute)).collect())
-    }
-
     /// Its effects cannot be staged, so all that could stop it comes first.
     fn call_function(
         &mut self,
@@ -210,28 +189,6 @@ impl<'a> Passage<'a> {
             result => result.map_or_else(Ending::failed, Ending::done),
         };
         Ok(Ending { took_effect, ..ending })
-    }
-
-    /// Puts a result, or a tool's own words in an error, to the rules on results.
-    fn screen(&mut self, result: &mut Result<Value, Failure>) {
-        let (policy, rules) = (&self.context.project().policy, &self.facts.rules);
-        if !policy.screens(rules) {
-            return;
-        }
-        let screened = match result {
-            Ok(output) => policy.screen(rules, output),
-            Err(Failure { problem, quotes_tool: true }) => {
-                let mut words = Value::String(std::mem::take(&mut problem.message));
-                let screened = policy.screen(rules, &mut words);
-                problem.message.extend(words.as_str());
-                screened
-            }
-            Err(_) => return,
-        };
-        match screened {
-            Ok(rules) => self.redacted.extend(rules.into_iter().map(str::to_owned)),
-            Err(block) => self.judgement.overrule(block, || "this call's result".into()),
-        }
     }
 
     fn rehearse(&self, output: Value, changes: Changes) -> Ending {
