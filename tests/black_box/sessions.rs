@@ -179,7 +179,10 @@ fn a_check_that_ran_before_the_last_edit_unlocks_nothing() {
 
 #[test]
 fn going_past_a_limit_makes_nothing_approvable() {
-    let project = Project::new(&policy(&["id: loop, effect: ask, tools: '*', read: '**', repeats: 1"]));
+    let project = Project::new(&policy(&[
+        "id: loop, effect: ask, tools: '*', read: '**', repeats: 1",
+        "id: list, effect: allow, tools: list_directory, read: '**'",
+    ]));
     project.write("a.txt", "a");
     assert_eq!(statuses(&project, &[read("a.txt"), read("a.txt")]), ["blocked", "blocked"]);
 }

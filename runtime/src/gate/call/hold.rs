@@ -232,3 +232,25 @@ pub(in crate::gate) fn resume(
     let ending = if is_previewed { Ending::blocked(passage.judgement.as_problem()) } else { ending };
     passage.close(call, ending)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The encoding has no names, so a new order of fields or variants needs a new version of the store.
+    #[test]
+    fn version_1_is_encoded_as_it_always_was() {
+        let runs = [Run::NotYet, Run::Gave("o".into()), Run::Failed(Problem::new("c", "m").into())];
+        let held = runs.map(|run| Held {
+            run,
+            began: 7,
+            policy: "p".into(),
+            redacted: vec!["r".into()],
+            folders: ["f".into()].into(),
+            changes: HeldChanges::default(),
+        });
+        let rest = "070170010172010166000000";
+        let encoded = held.map(|held| hex::encode(postcard::to_stdvec(&held).unwrap()));
+        assert_eq!(encoded, ["00", "01016f", "020163016d00"].map(|run| format!("{run}{rest}")));
+    }
+}
