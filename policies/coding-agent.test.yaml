@@ -16,6 +16,20 @@ tests:
   # What a person approves, or does
   - { tool: write_file, args: { path: package.json, content: x }, expect: ask, rule: review-build-files }
   - { tool: move_file, args: { source: src/cart.js, destination: Makefile }, expect: ask, rule: review-build-files }
+  - { tool: write_file, args: { path: GNUmakefile, content: x }, expect: ask, rule: review-build-files }
+  - { tool: write_file, args: { path: makefile, content: x }, expect: ask, rule: review-build-files }
+  - { tool: write_file, args: { path: compose.yml, content: x }, expect: ask, rule: review-build-files }
+  - { tool: write_file, args: { path: docker-compose.yaml, content: x }, expect: ask, rule: review-build-files }
+  - { tool: write_file, args: { path: settings.gradle, content: x }, expect: ask, rule: review-build-files }
+  - { tool: write_file, args: { path: gradlew, content: x }, expect: ask, rule: review-build-files }
+  - { tool: write_file, args: { path: .yarnrc.yml, content: x }, expect: ask, rule: review-build-files }
+  - { tool: write_file, args: { path: .pnpmfile.cjs, content: x }, expect: ask, rule: review-build-files }
+  - { tool: write_file, args: { path: CLAUDE.local.md, content: x }, expect: ask, rule: review-instructions }
+  - { tool: write_file, args: { path: AGENTS.override.md, content: x }, expect: ask, rule: review-instructions }
+  - { tool: write_file, args: { path: .github/instructions/a.md, content: x }, expect: ask, rule: review-instructions }
+  - { tool: write_file, args: { path: .windsurfrules, content: x }, expect: ask, rule: review-instructions }
+  - { tool: write_file, args: { path: .clinerules, content: x }, expect: ask, rule: review-instructions }
+  - { tool: write_file, args: { path: .clinerules/a.md, content: x }, expect: ask, rule: review-instructions }
   - { tool: write_file, args: { path: AGENTS.md, content: x }, expect: ask, rule: review-instructions }
   - { tool: delete, args: { path: src, recursive: true }, expect: ask, rule: ask-before-recursive-deletes }
   - { tool: write_file, args: { path: node_modules/a/index.js, content: x }, expect: block, rule: leave-generated-files }

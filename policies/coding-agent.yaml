@@ -11,14 +11,19 @@ lists:
   editors: [write_file, edit_file, create_directory, move_file, delete]
 
 paths:
-  # The next build or install runs what these say.
+  # The next build or install runs what these say. Unlike a block, an `ask` minds letter case.
   build_files:
-    - "**/{Makefile,justfile,CMakeLists.txt,Dockerfile,compose.yaml,docker-compose.yml}"
-    - "**/{package.json,Cargo.toml,build.rs,go.mod,Gemfile,pom.xml,build.gradle,build.gradle.kts}"
-    - "**/{pyproject.toml,setup.py,requirements*.txt}"
+    - "**/{Makefile,makefile,GNUmakefile,*.mk,justfile,Justfile,.justfile,CMakeLists.txt,*.cmake}"
+    - "**/{Dockerfile*,*.Dockerfile,Containerfile}"
+    - "**/{compose,docker-compose}*.{yaml,yml}"
+    - "**/{package.json,.yarnrc,.yarnrc.yml,.pnpmfile.*,pnpm-workspace.yaml}"
+    - "**/{Cargo.toml,build.rs,go.mod,Gemfile,Rakefile}"
+    - "**/{pom.xml,mvnw*,*.gradle,*.gradle.kts,gradlew*,gradle.properties,gradle/wrapper/**}"
+    - "**/{pyproject.toml,setup.py,setup.cfg,requirements*.txt}"
   # Later sessions follow these, so a planted instruction would outlive this one.
   instructions:
-    - "**/{AGENTS.md,CLAUDE.md,GEMINI.md,copilot-instructions.md}"
+    - "**/{AGENTS,CLAUDE,GEMINI,agents,claude,gemini}{.md,.*.md}"
+    - "**/{copilot-instructions.md,.windsurfrules,.clinerules/**,.github/instructions/**,.github/prompts/**}"
   generated:
     - "**/{package-lock.json,pnpm-lock.yaml,yarn.lock,Cargo.lock,go.sum,Gemfile.lock,poetry.lock,uv.lock}"
     - "**/{node_modules,.venv}"

@@ -19,7 +19,19 @@ tests:
 
   # What someone will run
   - { tool: write_file, args: { path: analysis/plot.py, content: x }, expect: ask, rule: review-scripts }
-  - { tool: write_file, args: { path: output/plot.py, content: x }, expect: ask, rule: review-scripts }
+  - { tool: write_file, args: { path: output/plot.py, content: x }, expect: ask, rule: review-other-results }
+  - { tool: write_file, args: { path: output/a.r, content: x }, expect: ask, rule: review-other-results }
+  - { tool: write_file, args: { path: output/a.PY, content: x }, expect: ask, rule: review-other-results }
+  - { tool: write_file, args: { path: output/a.jl, content: x }, expect: ask, rule: review-other-results }
+  - { tool: write_file, args: { path: output/a.js, content: x }, expect: ask, rule: review-other-results }
+  - { tool: write_file, args: { path: output/a.bat, content: x }, expect: ask, rule: review-other-results }
+  - { tool: write_file, args: { path: output/a.ps1, content: x }, expect: ask, rule: review-other-results }
+  - { tool: write_file, args: { path: output/.Rprofile, content: x }, expect: ask, rule: review-other-results }
+  - { tool: move_file, args: { source: output/old/totals.csv, destination: output/a.sh }, expect: ask }
+  - { tool: write_file, args: { path: output/new/a.csv, content: x }, expect: allow }
+  - { tool: write_file, args: { path: output/a.csv, content: "-2+3+cmd|x!A0" }, expect: block, rule: no-spreadsheet-formulas }
+  - { tool: write_file, args: { path: output/a.csv, content: "+1+SUM(1)" }, expect: block, rule: no-spreadsheet-formulas }
+  - { tool: write_file, args: { path: output/a.csv, content: "\uFEFF=SUM(1)" }, expect: block, rule: no-spreadsheet-formulas }
   - { tool: write_file, args: { path: output/a.csv, content: "a,=SUM(B1:B9)" }, expect: block, rule: no-spreadsheet-formulas }
   - { tool: write_file, args: { path: output/a.csv, content: "a,-12.5,-inf" }, expect: allow }
 

@@ -1,5 +1,7 @@
-# data-analysis: the agent reads data and writes results. It cannot change the data, does not see
-# personal details, and needs a person's approval for scripts.
+# data-analysis: the agent reads data and writes results. It cannot change the data, and needs a
+# person's approval for anything but tables and text. Email addresses and some ID numbers are redacted
+# from what it reads. That stops accidents only: names and addresses show, and a search can still test
+# a guess at what was redacted. Block `read` on the files that it must not learn from.
 #
 # Nothing runs unless a rule permits it, and the strictest rule that matches wins (block, dry-run,
 # ask, allow). After an edit, run `paperclip policy lint` and `paperclip policy test`.
@@ -15,7 +17,7 @@ paths:
   data: ["data/**"]
   restricted: ["data/restricted/**"]
   results: ["output/**", "reports/**"]
-  scripts: ["analysis/**", "{output,reports}/**/*.{py,R,Rmd,qmd,ipynb,sql,sh}"]
+  scripts: ["analysis/**"]
 
 rules:
   - id: read-the-project
@@ -40,6 +42,14 @@ rules:
     write: $scripts
     reason: Someone will run this script outside the sandbox.
 
+  # A `!` glob would also ask about each new folder on the way to a table.
+  - id: review-other-results
+    effect: ask
+    tools: [write_file, edit_file, move_file]
+    write: $results
+    when: '!(has(args.destination) ? args.destination : args.path).matches("[.](csv|tsv|json|jsonl|md|txt)$")'
+    reason: This is not a table or plain text, so it may be something that runs.
+
   # This lasts for the rest of the session. `paperclip session new` starts another.
   - id: review-results-from-restricted-data
     effect: ask
@@ -54,11 +64,11 @@ rules:
     args: { recursive: true }
     reason: A recursive delete takes everything in the folder.
 
-  # A cell that starts with `=` or `@`, or with a sign and then a call, as in `+SUM(`.
+  # A cell that starts with `=` or `@`, or with a sign and then has a call or a link, as in `+1+SUM(`.
   - id: no-spreadsheet-formulas
     effect: block
     write: ["**/*.{csv,tsv}"]
-    content: { matches: '(^|[,;\t])"?([=@]|[+-][A-Za-z.]+[(|])' }
+    content: { matches: '(^|[,;\t])\x{feff}?("?[=@]|[+-][^,;\t\r\n]*[(|!]|"[+-][^"]*[(|!])' }
     reason: A spreadsheet would run this cell as a formula. Write its value instead.
 
   # A session lasts until someone starts another, so the budget has a window.

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use paperclip_runtime::{CONFIG_FILE, INIT_POLICY};
+use paperclip_runtime::{CONFIG_FILE, Config, INIT_POLICY};
 use serde_json::json;
 
 use crate::exit::{Exit, Failure};
@@ -51,6 +51,7 @@ impl Init {
         let (policy, tests) = self.policy.map(ReadyMade::policy_and_tests).unzip();
         let policy = with_schema(FileKind::Policy, policy.unwrap_or(INIT_POLICY));
         self.refuse_another_policy(&policy)?;
+        self.refuse_an_unused_policy()?;
         let config = with_schema(FileKind::Config, include_str!("init.yaml"));
         let tests = tests.map(|tests| ("policy.test.yaml", with_schema(FileKind::Test, tests)));
 
@@ -92,6 +93,26 @@ impl Init {
         Err(Failure::Usage(format!(
             "{} holds another policy; move it and its tests away first",
             path.display()
+        )))
+    }
+
+    /// The same holds if a configuration that is kept would never load the policy.
+    fn refuse_an_unused_policy(&self) -> Result<(), Failure> {
+        let config = self.path(CONFIG_FILE);
+        if self.policy.is_none() || config.symlink_metadata().is_err() {
+            return Ok(());
+        }
+        let is_dir =
+            |path: &Path| Path::new(".").join(path).canonicalize().ok() == self.dir.canonicalize().ok();
+        let loads_it = |path: &PathBuf| {
+            is_dir(path) || (path.ends_with(POLICY_FILE) && path.parent().is_some_and(is_dir))
+        };
+        if Config::load(&config)?.policy_paths().iter().any(loads_it) {
+            return Ok(());
+        }
+        Err(Failure::Usage(format!(
+            "{} names another policy, so this one would have no effect; set `policy: {POLICY_FILE}` there first",
+            config.display()
         )))
     }
 

@@ -83,18 +83,20 @@ impl Policy {
         self.all_selected(rules).flat_map(|rule| &rule.result).any(|screen| !screen.redacts)
     }
 
+    /// The ids of the rules that match a call, less those on `result`. There are none if a `when` fails.
+    pub fn matching(&self, request: &Request, history: &History) -> Vec<&str> {
+        let rules = self.select(request, history);
+        let case = Case::new(self, request, history, &rules);
+        let matches = |rule: &&Rule| {
+            let index = self.rules.partition_point(|other| other.id.value < rule.id.value);
+            !rule.needs_access() || paths::matches(index as u32, rule, &case)
+        };
+        self.selected(&rules).filter(matches).map(|rule| rule.id.value.as_str()).collect()
+    }
+
     /// All the rules that match a call, strictest first, and then the ten that come nearest, nearest first.
     pub fn explain(&self, request: &Request, history: &History) -> Vec<Explanation<'_>> {
-        let rules = self.select(request, history);
-        let on_paths =
-            request.touches.iter().map(|touch| self.judge_path(&rules, touch.path, touch.access).effect);
-        let case = Case {
-            policy: self,
-            request,
-            history,
-            on_call: self.judge_call(&rules).rule,
-            on_paths: on_paths.collect(),
-        };
+        let case = Case::new(self, request, history, &self.select(request, history));
         let standings = (0..).zip(&self.rules).map(|(index, rule)| Standing::new(index, rule, &case));
         let (mut matched, mut near): (Vec<_>, Vec<_>) = standings.partition(|standing| standing.matched);
         matched.sort_by_key(|standing| (standing.rule.result.is_some(), Reverse(standing.rule.effect)));
@@ -251,7 +253,19 @@ fn common_start(a: &str, b: &str) -> usize {
     a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count()
 }
 
-impl Case<'_> {
+impl<'a> Case<'a> {
+    fn new(policy: &'a Policy, request: &'a Request<'a>, history: &'a History, rules: &Selection) -> Self {
+        let on_paths =
+            request.touches.iter().map(|touch| policy.judge_path(rules, touch.path, touch.access).effect);
+        Case {
+            policy,
+            request,
+            history,
+            on_call: policy.judge_call(rules).rule,
+            on_paths: on_paths.collect(),
+        }
+    }
+
     /// A path as a policy would name it.
     fn name<'t>(&self, path: &'t str) -> &'t str {
         self.policy.anchors.shortest_names(path).next().unwrap_or(path)

@@ -2,15 +2,17 @@
 
 mod arguments;
 mod candidates;
+mod conditions;
 mod finding;
+mod misleading;
 mod shadows;
 mod unmatched;
 mod wide;
 
 use crate::error::Fault;
 use crate::rule::Rule;
-use crate::schema::Check;
-use crate::{Policy, ToolShape};
+use crate::schema::{Check, Search};
+use crate::{Effect, Policy, ToolShape};
 pub use finding::{Code, Finding, Place, Severity};
 
 impl Policy {
@@ -28,6 +30,7 @@ impl Policy {
         }
         findings.extend(fitting.iter().flat_map(|rule| arguments::check(rule, tools)));
         findings.extend(unmatched::check(self, &fitting, tools));
+        findings.extend(misleading::check(&fitting, tools));
         findings.extend(shadows::check(self, &fitting, tools));
         findings.extend(wide::check(self, tools));
         findings.extend(self.unused.iter().map(|(file, name)| {
@@ -73,6 +76,23 @@ impl Flaw {
 /// The tools that a rule covers.
 fn tools_of<'t, 's>(rule: &Rule, tools: &'t [ToolShape<'s>]) -> impl Iterator<Item = &'t ToolShape<'s>> {
     tools.iter().filter(|tool| rule.tools.covers(tool.name))
+}
+
+/// Whether the argument is a path in all of these tools that have it, and there are some.
+fn is_path(name: &str, tools: &[&ToolShape]) -> bool {
+    let is_it = |tool: &&ToolShape| tool.path_args.contains(&name);
+    tools.iter().any(is_it)
+        && tools.iter().all(|tool| is_it(tool) || Search::among([*tool], name).found.is_empty())
+}
+
+/// Whether its `write` also lets its tools read there.
+fn grants_files(rule: &Rule) -> bool {
+    rule.permits() && !rule.is_lenient_limit()
+}
+
+/// A restriction that never holds is a hole, while such a grant is only useless.
+fn if_it_never_matches(rule: &Rule) -> Severity {
+    if rule.effect == Effect::Allow { Severity::Warning } else { Severity::Error }
 }
 
 /// Such as "`a`, `b`, `c` and 2 more".

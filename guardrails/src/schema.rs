@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use crate::args::{Choice, Choices, Test, equal, readings};
-use crate::condition::Condition;
+use crate::condition::{Condition, Expression};
 use crate::error::{Fault, nearest, suggest};
 use crate::glob::is_literal;
 use crate::lint::Flaw;
@@ -16,7 +16,7 @@ use crate::tools::{ToolList, ToolSet};
 use crate::{Access, Code, Effect, LoadError, Policy, Severity};
 
 /// What a policy needs to know of a tool.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct ToolShape<'a> {
     /// Its name.
     pub name: &'a str,
@@ -26,6 +26,19 @@ pub struct ToolShape<'a> {
     pub read_only: bool,
     /// The most that it does with an argument that is a path, `Read` or `Write`, if it has any.
     pub path_access: Option<Access>,
+    /// The names of those arguments.
+    pub path_args: Vec<&'a str>,
+}
+
+impl ToolShape<'_> {
+    /// The problem and its remedy, if `input_schema` lists its arguments and `name` is not among them.
+    pub fn undeclared(input_schema: &Value, name: &str) -> Option<String> {
+        let mut search = Search::default();
+        search.descend(input_schema, input_schema, "", name);
+        let others: Vec<_> = search.others.iter().map(String::as_str).collect();
+        (search.found.is_empty() && !search.open)
+            .then(|| format!("there is no argument `{name}`; {}", suggest(name, &others)))
+    }
 }
 
 impl Policy {
@@ -104,8 +117,9 @@ impl<'a> Check<'a> {
         for fields in condition.expression.fields_of(&["args"]).iter().filter(|fields| !fields.is_empty()) {
             self.argument(call, &condition.spanning(fields.join(".")));
         }
-        for tool in condition.expression.fields_of(&["session", "tools"]).into_iter().filter_map(<[_]>::first)
-        {
+        let counted =
+            condition.expression.fields_of(&["session", "tools"]).into_iter().filter_map(<[_]>::first);
+        for tool in counted.chain(compared_tools(&condition.expression)) {
             if !self.names.contains(&tool.as_str()) {
                 self.unknown_tool(&condition.spanning(tool.clone()), restricts);
             }
@@ -175,6 +189,28 @@ impl<'a> Check<'a> {
         for Flaw { fault, .. } in self.flaws.iter_mut().skip(earlier) {
             *fault = Fault::at(reference, format!("in `{}`, {}", reference.value, fault.message));
         }
+    }
+}
+
+/// The texts that a condition compares `tool` with.
+fn compared_tools(expression: &Expression) -> Vec<&String> {
+    let is_tool = |operand: &Expression| matches!(operand, Expression::Name(name) if *name == ["tool"]);
+    match expression {
+        Expression::Call(function, operands)
+            if matches!(function.as_str(), "_==_" | "_!=_" | "@in") && operands.iter().any(is_tool) =>
+        {
+            let items = operands.iter().flat_map(|operand| match operand {
+                Expression::List(items) => items,
+                one => std::slice::from_ref(one),
+            });
+            items
+                .filter_map(|item| match item {
+                    Expression::Literal(Value::String(text)) => Some(text),
+                    _ => None,
+                })
+                .collect()
+        }
+        _ => expression.operands().iter().flat_map(compared_tools).collect(),
     }
 }
 

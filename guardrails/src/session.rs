@@ -96,7 +96,13 @@ impl SessionFields {
 
     /// Whether the call itself reads what `after` names, and then writes or sends, as a move or an attachment does.
     /// A rule that could be on the reading alone is left out, as it would stop the first read.
-    fn follows_itself(&self, rule: &Rule, request: &Request, history: &History, anchors: &Anchors) -> bool {
+    pub fn follows_itself(
+        &self,
+        rule: &Rule,
+        request: &Request,
+        history: &History,
+        anchors: &Anchors,
+    ) -> bool {
         let Some(after) = self.restricting.as_ref().filter(|after| after.read.is_some()) else {
             return false;
         };

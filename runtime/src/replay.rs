@@ -4,20 +4,23 @@
 //! verdict rested on something that the log lacks, and the call is reported as unknown rather than as changed.
 
 pub(crate) mod log;
+pub(crate) mod restrictions;
 pub(crate) mod touches;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
 use paperclip_guardrails::{Effect, History, Policy, Request, Source, Stage, Verdict};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::error::Error;
+use crate::error::{Error, quoted};
 use crate::gate::Inspection;
 use crate::gate::in_force::digest_of;
 use crate::report::Status;
 use log::{Entry, LoggedCall};
+pub use restrictions::Loss;
+use restrictions::Restrictions;
 use touches::Gap;
 
 const UNEXPLAINED: &str = "The logged verdict rested on something that the log does not hold, such as a file's \
@@ -46,6 +49,8 @@ pub struct Replay {
     pub judged: u64,
     /// Those that differ or may: the looser, the stricter and then the unknown, each oldest first.
     pub calls: Vec<Compared>,
+    /// The rules that restricted or redacted in the calls' own policies, and that this one lacks, by id.
+    pub lost: BTreeMap<String, Loss>,
     /// The calls that were not compared.
     pub left_out: LeftOut,
 }
@@ -56,6 +61,8 @@ pub struct Replay {
 pub struct Compared {
     /// Which way it differs.
     pub change: Direction,
+    /// Whether it is looser, or is unknown and could be.
+    pub may_be_looser: bool,
     /// The index of its outcome in the log.
     pub record: u64,
     /// When it was made.
@@ -119,21 +126,27 @@ impl Inspection {
     pub fn replay(&self, candidate: &[Source], filter: &LogFilter) -> Result<Replay, Error> {
         let policy = self.load(candidate)?;
         policy.check_against(&self.shapes())?;
+        let restrictions = Restrictions::of(candidate)?;
+        let logged = |sources: &[Source]| {
+            let (policy, own) = (self.load(sources).ok()?, Restrictions::of(sources).ok()?);
+            let (lost, withholds_less) = (own.lost_in(&restrictions), restrictions.withholds_more_than(&own));
+            Some(Logged { policy, lost, withholds_less })
+        };
         let candidate =
             Candidate { counts_bytes: policy.counts_bytes(), digest: digest_of(candidate), policy };
         let (mut in_force, mut sessions) = (HashMap::new(), HashMap::<String, Session>::new());
-        let mut replay = Replay::default();
+        let (mut replay, mut listed) = (Replay::default(), HashSet::new());
         replay.left_out = log::read(self, filter, |entry| match entry {
             Entry::Policy { digest, sources } => {
-                in_force.extend(self.load(&sources).ok().map(|policy| (digest, policy)))
+                in_force.extend(logged(&sources).map(|logged| (digest, logged)))
             }
             Entry::Call(call) => {
                 let session = sessions.entry(call.observed.session.clone()).or_default();
-                let is_explained = in_force.get(&call.policy).is_none_or(|policy| {
-                    call.observed.follow(policy, &mut session.real, &call.stages()).0.effect
-                        == call.was.verdict
-                });
-                let compared = candidate.compare(&call, session, is_explained);
+                let logged = in_force.get(&call.policy);
+                let compared = candidate.compare(&call, session, logged);
+                if filter.reports(call.observed.now) && listed.insert(call.policy.clone()) {
+                    replay.lost.extend(logged.iter().flat_map(|logged| logged.lost.clone()));
+                }
                 replay.add(&call, compared, filter);
             }
             Entry::Denial { .. } => {}
@@ -187,6 +200,7 @@ impl Compared {
                 std::cmp::Ordering::Equal => Direction::Unknown,
                 std::cmp::Ordering::Greater => Direction::Stricter,
             },
+            may_be_looser: now.verdict < call.was.verdict,
             record: call.record,
             time: call.observed.now,
             session: call.observed.session.clone(),
@@ -212,6 +226,13 @@ struct Candidate {
     counts_bytes: bool,
 }
 
+/// A policy that was in force, and how it stands to the candidate.
+struct Logged {
+    policy: Policy,
+    lost: BTreeMap<String, Loss>,
+    withholds_less: bool,
+}
+
 #[derive(Default)]
 struct Session {
     /// As it was, under the policies that were in force.
@@ -225,7 +246,15 @@ struct Session {
 
 impl Candidate {
     /// Adds the call to the imagined history, and gives `None` if its verdict surely stands.
-    fn compare(&self, call: &LoggedCall, session: &mut Session, is_explained: bool) -> Option<Compared> {
+    fn compare(&self, call: &LoggedCall, session: &mut Session, logged: Option<&Logged>) -> Option<Compared> {
+        let is_explained = logged.is_none_or(|logged| {
+            call.observed.follow(&logged.policy, &mut session.real, &call.stages()).0.effect
+                == call.was.verdict
+        });
+        let loss = |rule: &String| match logged {
+            Some(logged) => logged.lost.get(rule).copied(),
+            None => (!self.policy.rule_ids().iter().any(|it| it.id == rule)).then_some(Loss::Removed),
+        };
         if call.approved && !session.held.remove(&call.id) {
             return None;
         }
@@ -238,7 +267,15 @@ impl Candidate {
             let was = call.was.verdict;
             // The live verdict of this very policy saw all that the log lacks.
             let is_settled = verdict.effect == Effect::Block || call.policy == self.digest;
-            let mut doubts = if is_settled { Vec::new() } else { self.doubts(call, request, session) };
+            let is_screened = verdict.effect >= was && logged.is_some_and(|logged| !logged.withholds_less);
+            let mut doubts =
+                if is_settled { Vec::new() } else { self.doubts(call, request, session, is_screened) };
+            let shows_a_result = verdict.effect <= was.min(Effect::Ask);
+            let redactions = call.redacted.iter().filter(|_| shows_a_result);
+            let lost: Vec<_> = redactions.filter_map(|rule| Some((rule, loss(rule)?))).collect();
+            doubts.extend(lost.iter().map(|(rule, loss)| {
+                format!("The rule {} redacted some of its result, and is {loss}.", quoted(rule))
+            }));
             let is_unknown = !is_explained && (verdict.effect < was || call.policy == self.digest);
             self.note(call, request, if is_unknown { was } else { verdict.effect }, session);
             if verdict.effect == was && doubts.is_empty() {
@@ -251,9 +288,19 @@ impl Candidate {
             let never_ran = !call.ran_through && verdict.effect < was;
             let others = [(is_unknown, UNEXPLAINED), (never_ran, NEVER_RAN), (may_be_hidden, MAY_BE_HIDDEN)];
             doubts.extend(others.into_iter().filter(|(holds, _)| *holds).map(|(_, doubt)| doubt.into()));
-            let compared =
+            let mut compared =
                 Compared { path: path.map(str::to_owned), doubts, ..Compared::new(call, verdict.into()) };
-            Some(if is_unknown { Compared { change: Direction::Unknown, ..compared } } else { compared })
+            if is_unknown {
+                compared.change = Direction::Unknown;
+                // Whatever the verdict rested on, the same rule would see it again.
+                compared.may_be_looser &= call.policy != self.digest
+                    && call.was.rule.as_ref().is_none_or(|rule| loss(rule).is_some());
+            }
+            compared.may_be_looser |= !lost.is_empty();
+            if lost.iter().any(|(_, loss)| *loss == Loss::Removed) {
+                compared.change = Direction::Looser;
+            }
+            Some(compared)
         })
     }
 
@@ -275,12 +322,18 @@ impl Candidate {
         }
     }
 
-    /// The gaps in the log that could matter to this policy.
-    fn doubts(&self, call: &LoggedCall, request: &Request, session: &Session) -> Vec<String> {
+    /// The gaps in the log that could matter to this policy. A result that `is_screened` has passed its rules.
+    fn doubts(
+        &self,
+        call: &LoggedCall,
+        request: &Request,
+        session: &Session,
+        is_screened: bool,
+    ) -> Vec<String> {
         let rules = self.policy.select(request, &session.imagined);
         let writes = request.touches.iter().any(|touch| touch.written.is_some());
         let gaps = call.gaps.iter().filter_map(|gap| gap.doubt(&self.policy, &rules));
-        let result = self.policy.may_withhold(&rules).then(|| RESULT_UNKNOWN.into());
+        let result = (!is_screened && self.policy.may_withhold(&rules)).then(|| RESULT_UNKNOWN.into());
         let sizes = (self.counts_bytes && session.lacks_sizes && writes).then(|| SIZES_UNKNOWN.into());
         gaps.take(touches::MOST_DOUBTS).chain(result).chain(sizes).collect()
     }

@@ -15,6 +15,8 @@ use crate::error::Error;
 use crate::files::names::Names;
 use crate::gate::{Inspection, in_force};
 use crate::replay::log::{self, Entry, LoggedCall};
+use crate::replay::restrictions::Restrictions;
+use crate::replay::touches::Gap;
 use crate::replay::{LeftOut, LogFilter};
 use crate::report::Status;
 use crate::tokens::session::this_user;
@@ -25,8 +27,13 @@ use rules::Draft;
 /// Which calls a suggestion is to cover.
 #[derive(Clone, Debug)]
 pub enum Cover {
-    /// Those that ran in this session, or else in this user's own.
-    Session(Option<String>),
+    /// Those that succeeded in one session.
+    Session {
+        /// By default, this user's own.
+        id: Option<String>,
+        /// Whether a wildcard may stand for many paths in one folder.
+        widens: bool,
+    },
     /// Those that were approved at least this many times, and never denied.
     Approvals(usize),
 }
@@ -65,8 +72,8 @@ impl Inspection {
     /// Suggests rules. Unless told to `include_blocked`, they allow no call that was blocked, previewed or denied.
     pub fn suggest(&self, cover: &Cover, include_blocked: bool) -> Result<Suggestion, Error> {
         let session = match cover {
-            Cover::Session(None) => Some(self.config.state()?.default_session_id(&this_user())),
-            Cover::Session(id) => id.clone(),
+            Cover::Session { id: None, .. } => Some(self.config.state()?.default_session_id(&this_user())),
+            Cover::Session { id, .. } => id.clone(),
             Cover::Approvals(_) => None,
         };
         let (mut wanted, mut refused, mut held) = (Vec::new(), Vec::new(), BTreeMap::new());
@@ -77,7 +84,8 @@ impl Inspection {
                 match call.status {
                     Status::Pending => drop(held.insert(call.id.clone(), *call)),
                     Status::Blocked | Status::Previewed => refused.push(*call),
-                    _ if call.took_effect() && (call.approved || !by_approvals) => wanted.push(*call),
+                    // A failed call shows only what the planner chose to name.
+                    Status::Done if call.approved || !by_approvals => wanted.push(*call),
                     _ => {}
                 }
             }
@@ -94,14 +102,24 @@ impl Inspection {
         let names = in_force::names(&self.config, &self.anchors);
         let suggester = Suggester { inspection: self, arguments: Arguments::new(self)?, names, refused };
         let (drafts, edits, to_cover) = match cover {
-            Cover::Session(_) => (suggester.for_session(&wanted)?, Vec::new(), wanted.len()),
+            Cover::Session { widens, .. } => {
+                (suggester.for_session(&wanted, *widens)?, Vec::new(), wanted.len())
+            }
             Cover::Approvals(least) => suggester.for_approvals(&wanted, *least)?,
         };
         let loaded = suggester.load(&drafts)?;
         let calls = drafts.iter().flat_map(|draft| &draft.calls);
         let covered = calls.filter(|call| verdict(&loaded, call).effect == Effect::Allow).count();
         let not_covered = to_cover - covered;
-        let policy = heading(covered, not_covered, &edits) + &rules::policy(&drafts);
+        let moves_a_folder =
+            wanted.iter().flat_map(|call| &call.gaps).any(|gap| matches!(gap, Gap::Inside { .. }));
+        let carried = match cover {
+            Cover::Session { widens, .. } if !drafts.is_empty() && (*widens || moves_a_folder) => {
+                rules::carried(&Restrictions::of(&self.sources()?)?)
+            }
+            _ => String::new(),
+        };
+        let policy = heading(covered, not_covered, &edits) + &rules::policy(&drafts) + &carried;
         Ok(Suggestion { policy, covered, not_covered, edits, left_out })
     }
 }
@@ -116,11 +134,13 @@ struct Suggester<'a> {
 
 impl Suggester<'_> {
     /// One rule for each tool and set of arguments. A tool's rules are narrowed while they allow a refused call.
-    fn for_session<'c>(&self, wanted: &'c [LoggedCall]) -> Result<Vec<Draft<'c>>, Error> {
+    fn for_session<'c>(&self, wanted: &'c [LoggedCall], widens: bool) -> Result<Vec<Draft<'c>>, Error> {
         let mut all = Vec::new();
         for calls in grouped(wanted.iter(), |call| call.observed.tool.clone()) {
             let mut drafts = Vec::new();
-            for (widens, one_by_one) in [(true, false), (false, false), (false, true)] {
+            for (widens, one_by_one) in
+                [(true, false), (false, false), (false, true)].into_iter().skip(usize::from(!widens))
+            {
                 let calls = calls.iter().copied().filter(|call| self.can_name(call));
                 let groups = grouped(calls, |call| {
                     if one_by_one { self.signature(call, true) } else { arguments::present(call) }
@@ -200,6 +220,7 @@ fn grouped<'c>(
 fn heading(covered: usize, not_covered: usize, edits: &[RuleEdit]) -> String {
     let mut heading =
         format!("# Suggested from the log, so read it before you use it. Calls covered: {covered}.\n");
+    heading += "# These rules go beside the live policy's `block`, `ask`, `dry-run` and `redact` rules, never in their place.\n";
     if not_covered > 0 {
         let why = "No rule can name them, or tell them from a call that was refused";
         let _ = writeln!(heading, "# Calls not covered: {not_covered}. {why}.");

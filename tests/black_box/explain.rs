@@ -86,3 +86,11 @@ fn the_planners_text_stays_text() {
     assert!(said.contains(r"writing `a\u{202e}\nallow\u{9b}` misses"), "{said}");
     assert!(!said.contains(['\u{202e}', '\u{9b}']));
 }
+
+#[test]
+fn a_block_that_hides_files_from_a_search_says_that_it_may() {
+    let project = Project::new(&format!("{ALLOW_ALL}  - {{ id: env, effect: block, read: '**/.env' }}\n"));
+    project.write(".env", "a");
+    let call = explain(&project, "grep", json!({"path": ".", "pattern": "a"}), &[]);
+    assert!(call["rules"][1].to_string().contains("may still hide files"), "{call}");
+}

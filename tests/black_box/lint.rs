@@ -87,7 +87,7 @@ fn named_files_are_one_policy_and_need_no_project() {
     );
     assert_eq!(
         findings(&project, &["ours.yaml", "base.yaml"]),
-        (0, vec!["warning shadowed ours.yaml:3:11".into()])
+        (0, vec!["warning shadowed ours.yaml:3:51".into()])
     );
 }
 
@@ -107,6 +107,8 @@ fn a_file_that_does_not_load_is_a_finding_in_every_format() {
         }
         let sarif = lint(&project, &[file, "--format", "sarif"]).json();
         assert_eq!(sarif["runs"][0]["results"][0]["ruleId"], "invalid");
+        let location = &sarif["runs"][0]["results"][0]["locations"][0]["physicalLocation"];
+        assert!(file == "absent.yaml" || location["artifactLocation"]["uri"] == file, "{sarif}");
     }
 
     project.write("paperclip.yaml", "version: 1\npolcy: policy.yaml\n");
@@ -165,7 +167,7 @@ fn an_embedders_tools_come_from_manifests_or_an_mcp_listing() {
     let listed = json!({"tools": [{"name": "pay", "inputSchema": schema, "icons": []}]});
     let manifests = json!([{"name": "pay", "description": "Pays.", "input_schema": schema}]);
     for tools in [manifests, json!({"jsonrpc": "2.0", "id": 1, "result": listed}), listed] {
-        project.write("tools.json", tools.to_string());
+        project.write("tools.json", format!("\u{feff}{tools}"));
         assert_eq!(
             findings(&project, &["--tools", "tools.json"]).1,
             ["error type-mismatch policy.yaml:3:47"]

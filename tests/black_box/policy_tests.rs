@@ -279,3 +279,25 @@ fn a_file_loads_as_editors_save_it() {
   - { <<: *read, args: { path: '1.10' }, output: { contains: '1.10' } }\n";
     assert_ends(&tested(POLICY, &tests.replace('\n', "\r\n"), &[]), 0, "2 passed");
 }
+
+#[test]
+fn a_condition_that_fails_must_be_expected_and_is_no_coverage() {
+    let policy =
+        format!("{POLICY}  - {{ id: big, effect: block, tools: grep, when: caller.claims.teem == 1 }}");
+    let grep = "tool: grep, args: { pattern: a, path: . }, expect: block, rule: big";
+    let tests = file_of(&[
+        &format!("{{ {grep} }}"),
+        &format!("{{ {grep}, condition_fails: true }}"),
+        &HIDDEN.replace("expect", "condition_fails: true, expect"),
+    ]);
+    let got: Value = failures(&policy, &tests).iter().map(|it| it["got"].clone()).collect();
+    assert_eq!(got, json!(["a condition that failed", null, "no condition that failed"]));
+    assert_ends(&tested(&policy, &tests, &[]), 1, "untested  big");
+}
+
+#[test]
+fn a_misspelt_argument_fails_the_test() {
+    let tests =
+        file_of(&["{ files: { a: x }, tool: delete, args: { path: a, recursiv: true }, expect: allow }"]);
+    assert_ends(&tested(POLICY, &tests, &[]), 1, "did you mean `recursive`?");
+}

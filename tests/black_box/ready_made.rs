@@ -82,3 +82,14 @@ fn init_does_not_succeed_while_leaving_another_policy_than_the_one_named() {
     let before = project.snapshot();
     assert_eq!((init("strict"), project.snapshot()), (2, before));
 }
+
+#[test]
+fn init_does_not_write_a_policy_that_the_configuration_would_not_load() {
+    let project = Project::empty();
+    project.write("other.yaml", "version: 1");
+    for (named, code) in [("other.yaml", 2), ("[other.yaml, ./policy.yaml]", 0)] {
+        project.write("paperclip.yaml", format!("version: 1\npolicy: {named}\n"));
+        let output = project.cli(&["init", "--policy", "read-only"], "");
+        assert_eq!((output.code, project.path("policy.yaml").exists()), (code, code == 0), "{output:?}");
+    }
+}

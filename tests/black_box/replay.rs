@@ -234,3 +234,39 @@ fn a_shadow_policys_disagreements_are_listed() {
     let listed = project.cli(&["policy", "replay", "--shadow", "--json"], "").json();
     assert_eq!(changes(&listed), ["looser b allow", "stricter a block"]);
 }
+
+#[test]
+fn dropping_a_rule_whose_evidence_the_log_lacks_fails_the_command() {
+    let read = ("read_text_file", json!({"path": "a"}));
+    let edit = ("edit_file", json!({"path": "a", "edits": [{"oldText": "KEY", "newText": "x"}]}));
+    let binary = ("write_file", json!({"path": "b", "content": "\0KEY"}));
+    for (rule, (tool, args), change) in [
+        ("block, result: { matches: KEY }", read.clone(), "unknown"),
+        ("block, budget: { bytes_written: 500 }", edit, "unknown"),
+        ("block, content: { matches: KEY }", binary, "unknown"),
+        ("redact, result: { matches: KEY }", read, "looser"),
+    ] {
+        let policy = all_and(&[&format!("id: it, effect: {rule}")]);
+        let (project, session) = start(&policy);
+        project.write("a", format!("KEY{}", "\n".repeat(1000)));
+        session.call(tool, args).unwrap();
+        let replayed = |candidate: &str| {
+            project.write("draft.yaml", candidate);
+            let output = project.cli(&["policy", "replay", "--json", "--fail-on-change", "draft.yaml"], "");
+            json!([output.code, output.json()["lost"], output.json()["calls"][0]["change"]])
+        };
+        assert_eq!(replayed(ALLOW_ALL), json!([1, {"it": "removed"}, change]), "{rule}");
+        let changed = policy.replace("KEY", "OTHER").replace("500", "5000");
+        assert_eq!(replayed(&changed), json!([1, {"it": "changed"}, "unknown"]), "{rule}");
+        let renamed = replayed(&policy.replace("id: it", "id: other"));
+        assert_eq!(json!([renamed[0], renamed[1]]), json!([0, {}]), "{rule}");
+    }
+}
+
+#[test]
+fn a_result_that_passed_the_same_rules_is_not_unknown() {
+    let policy = all_and(&["id: it, effect: block, result: { secrets: true }"]);
+    let (project, session) = start(&policy);
+    write(&session, "a", "");
+    assert_eq!(replay(&project, &format!("{policy}# a copy"), &[])["calls"], json!([]));
+}

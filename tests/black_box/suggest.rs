@@ -52,7 +52,7 @@ fn a_suggestion_allows_its_session_and_no_neighbour() {
     ] {
         assert_eq!(session.call(tool, args).unwrap().status, Status::Done, "{tool}");
     }
-    let (policy, suggestion) = suggest(&project, &[]);
+    let (policy, suggestion) = suggest(&project, &["--widen"]);
     assert_eq!(json!([suggestion["covered"], suggestion["not_covered"]]), json!([11, 0]));
     assert!(
         policy.contains("\"out/*.md\"  # widened from 5 paths") && !policy.contains("hunter2"),
@@ -68,7 +68,7 @@ fn a_suggestion_allows_its_session_and_no_neighbour() {
         json!({"tool": "delete", "args": {"path": "gone", "recursive": true}}),
     ];
     assert_eq!(verdicts(&project, neighbours, &[]), ["allow", "block", "block", "block", "block", "block"]);
-    assert_eq!(project.cli(&["policy", "suggest"], "").stdout, policy);
+    assert_eq!(project.cli(&["policy", "suggest", "--widen"], "").stdout, policy);
 }
 
 #[test]
@@ -83,13 +83,38 @@ fn what_was_refused_is_never_allowed_unless_that_is_asked_for() {
         write(&session, &format!("out/{name}.md"), "");
     }
     let tried = || verdicts(&project, ["out/1.md", "out/2.md", "out/no.md"].map(writing), &[]);
-    suggest(&project, &[]);
+    suggest(&project, &["--widen"]);
     assert_eq!(tried(), ["allow", "allow", "block"]);
     assert_eq!(write(&session, "out/2.md", "KEY"), Status::Blocked);
     assert_eq!(suggest(&project, &[]).1["not_covered"], 1);
     assert_eq!(tried(), ["allow", "block", "block"]);
     suggest(&project, &["--include-blocked"]);
     assert_eq!(tried(), ["allow"; 3]);
+}
+
+#[test]
+fn a_planner_cannot_steer_a_suggestion_to_what_the_live_policy_restricts() {
+    let named =
+        paperclip_guardrails::INIT_POLICY.replace(r#"["**/{.git,.gitconfig,.config/git,.hg}"]"#, "$git");
+    let project = Project::new(&format!("{named}paths: {{ git: .git, spare: x }}\n"));
+    project.write("config/.env", "a");
+    let session = project.builder().open().unwrap().session().unwrap();
+    for number in 1..=5 {
+        project.write(&format!("config/{number}"), "a");
+        write(&session, &format!("o{number}.json"), "");
+        session.call("read_text_file", json!({"path": format!("no{number}.local")})).unwrap();
+    }
+    session.call("grep", json!({"path": ".", "pattern": "a"})).unwrap();
+    let (exact, _) = suggest(&project, &[]);
+    assert!(!exact.contains('*') && exact.contains("never in their place"), "{exact}");
+
+    let (wide, _) = suggest(&project, &["--widen"]);
+    assert!(wide.contains("\"config/*\"") && !wide.contains("*.local") && !wide.contains("spare"), "{wide}");
+    let grep = json!({"tool": "grep", "args": {"path": "config/.env", "pattern": "a"}});
+    assert_eq!(
+        verdicts(&project, [writing("o9.json"), writing(".mcp.json"), grep], &[]),
+        ["allow", "block", "block"]
+    );
 }
 
 #[test]

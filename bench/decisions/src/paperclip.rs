@@ -54,6 +54,7 @@ impl<'w> Engine<'w> {
             input_schema,
             read_only: true,
             path_access: Some(Access::Read),
+            path_args: Vec::new(),
         };
         self.policy.lint(&self.workload.tools.iter().map(shape).collect::<Vec<_>>())
     }

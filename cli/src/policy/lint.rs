@@ -6,8 +6,8 @@ mod text;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use paperclip_guardrails::{Code, Finding, Severity, Source};
-use paperclip_runtime::Error;
+use paperclip_guardrails::{Code, Finding, Place, Severity, Source};
+use paperclip_runtime::{Error, read_source};
 use serde_json::json;
 
 use super::ToolsFile;
@@ -63,7 +63,14 @@ impl Lint {
         };
         let sources = match inspection.sources() {
             Ok(sources) => sources,
-            Err(error) => return Ok((Vec::new(), vec![Finding::unreadable(&error.to_string())])),
+            Err(error) => {
+                let files = super::config(project, &self.files)?.policy_files().unwrap_or_default();
+                let place = files.iter().find(|file| read_source(file, "read").is_err()).map(|file| {
+                    let file = file.strip_prefix(".").unwrap_or(file).display().to_string();
+                    Place { file, line: 1, column: 1, length: 0 }
+                });
+                return Ok((Vec::new(), vec![Finding { place, ..Finding::unreadable(&error.to_string()) }]));
+            }
         };
         let findings = match inspection.load(&sources) {
             Ok(policy) => policy.lint(&inspection.shapes()),

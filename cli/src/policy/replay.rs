@@ -29,7 +29,7 @@ pub struct Replay {
     /// Only the calls since a time, or in the last 30m, 24h or 7d
     #[arg(long, value_name = "TIME", value_parser = since)]
     since: Option<Timestamp>,
-    /// Exit with 1 if any verdict is looser or stricter
+    /// Exit with 1 if any verdict is stricter, is looser or may be looser
     #[arg(long)]
     fail_on_change: bool,
     #[command(flatten)]
@@ -51,9 +51,16 @@ impl Replay {
         if out.wants_json() {
             let summary =
                 json!({"judged": replay.judged, "looser": looser, "stricter": stricter, "unknown": unknown});
-            out.json(&json!({"summary": summary, "calls": replay.calls, "left_out": replay.left_out}));
+            out.json(&json!({"summary": summary, "calls": replay.calls, "lost": replay.lost, "left_out": replay.left_out}));
         } else {
             replay.calls.iter().for_each(|call| show(call, out));
+            for (rule, loss) in &replay.lost {
+                writeln!(
+                    out,
+                    "{YELLOW}{loss}{YELLOW:#} {}, which restricted or redacted when calls were logged",
+                    Line(rule)
+                );
+            }
             let style = if looser > 0 { RED } else { anstyle::Style::new() };
             let judged = count(replay.judged, "call");
             writeln!(
@@ -62,7 +69,8 @@ impl Replay {
             );
             passed_over(&replay.left_out).iter().for_each(|line| writeln!(out, "{line}"));
         }
-        Ok(if self.fail_on_change && looser + stricter > 0 { Exit::Failed } else { Exit::Done })
+        let has_changed = stricter > 0 || replay.calls.iter().any(|call| call.may_be_looser);
+        Ok(if self.fail_on_change && has_changed { Exit::Failed } else { Exit::Done })
     }
 }
 
@@ -114,6 +122,7 @@ fn show(call: &Compared, out: &mut Output) {
     let (style, word) = match call.change {
         Direction::Looser => (RED, "LOOSER"),
         Direction::Stricter => (YELLOW, "stricter"),
+        Direction::Unknown if call.may_be_looser => (RED, "unknown, may be LOOSER:"),
         Direction::Unknown => (DIM, "unknown"),
     };
     let (tool, session) = (Line(&call.tool), Line(&call.session));

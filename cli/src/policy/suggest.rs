@@ -14,6 +14,9 @@ pub struct Suggest {
     /// Cover this session's calls [default: your own session]
     #[arg(long, value_name = "ID", conflicts_with = "approvals")]
     session: Option<String>,
+    /// Let a wildcard stand for five or more paths in one folder
+    #[arg(long, conflicts_with = "approvals")]
+    widen: bool,
     /// Cover the calls that were approved repeatedly, and never denied
     #[arg(long)]
     approvals: bool,
@@ -29,7 +32,11 @@ pub struct Suggest {
 
 impl Suggest {
     pub fn run(self, project: &Project, out: &mut Output) -> Result<Exit, Failure> {
-        let cover = if self.approvals { Cover::Approvals(self.min) } else { Cover::Session(self.session) };
+        let cover = if self.approvals {
+            Cover::Approvals(self.min)
+        } else {
+            Cover::Session { id: self.session, widens: self.widen }
+        };
         let suggestion =
             logged(project, &self.tools)?.suggest(&cover, self.include_blocked).map_err(unreadable)?;
         out.result(&suggestion, |out| {

@@ -43,6 +43,7 @@ impl ToolsFile {
 }
 
 fn functions(json: &[u8]) -> Result<Vec<Function>, String> {
+    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
     let whole: Value = serde_json::from_slice(json).map_err(|why| why.to_string())?;
     let list = ["", "/tools", "/result/tools"].into_iter().find_map(|at| whole.pointer(at)?.as_array());
     let numbered = list.ok_or("it holds no list of tools")?.iter().zip(1..);

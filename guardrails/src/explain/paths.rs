@@ -56,6 +56,11 @@ pub(super) fn why(index: u32, rule: &Rule, matched: bool, case: &Case) -> (Strin
     let mut sentences: Vec<_> =
         told.iter().map(|&(touch, applies)| sentence(rule, touch, applies, case)).collect();
     sentences.extend((!untold.is_empty()).then(|| format!("and {} more", untold.len())));
+    let lists = case.request.touches.iter().any(|touch| touch.access == Access::List);
+    let may_hide = !matched && lists && rule.effect != Effect::Allow && rule.read.is_some();
+    sentences.extend(
+        may_hide.then(|| "it may still hide files from a listing or a search, which is no match".into()),
+    );
     (name, if told.is_empty() { "the call touches no file".into() } else { sentences.join("; ") })
 }
 

@@ -29,6 +29,7 @@ impl<'p> SessionField<'p> {
     pub fn matches(self, rule: &Rule, case: &Case) -> bool {
         let memory = case.history.memory(rule);
         match self {
+            Self::Restricting(_) | Self::Unlocking(_) if follows_itself(rule, case) => true,
             Self::Restricting(_) => memory.is_some_and(|memory| memory.restricted),
             Self::Unlocking(_) => {
                 memory.is_some_and(|memory| memory.unlocked) == (rule.effect == Effect::Allow)
@@ -47,6 +48,13 @@ impl<'p> SessionField<'p> {
     pub fn why(self, rule: &Rule, matched: bool, case: &Case) -> (String, String) {
         let has = |so| if so { "has" } else { "has not" };
         let (name, why) = match self {
+            Self::Restricting(_) if follows_itself(rule, case) => {
+                ("after", "this call itself reads what it names, which counts as coming first".into())
+            }
+            Self::Unlocking(call) if follows_itself(rule, case) => (
+                "until",
+                format!("{} cannot come between this call's reading and the rest of it", describe(call)),
+            ),
             Self::Restricting(call) => ("after", format!("{} {} run", describe(call), has(matched))),
             Self::Unlocking(call) => {
                 let allows = rule.effect == Effect::Allow;
@@ -71,6 +79,13 @@ impl<'p> SessionField<'p> {
                 )
             }
         };
-        (name.into(), why)
+        let is_limit =
+            matched && rule.is_lenient_limit() && matches!(self, Self::Repeats(_) | Self::Budget(_));
+        (name.into(), if is_limit { why + ", which restricts only what another rule permits" } else { why })
     }
+}
+
+fn follows_itself(rule: &Rule, case: &Case) -> bool {
+    let Case { request, history, policy, .. } = *case;
+    rule.session.as_ref().is_some_and(|fields| fields.follows_itself(rule, request, history, &policy.anchors))
 }

@@ -1,15 +1,15 @@
-//! What loading lets pass: arguments that fit only some of a rule's tools, and comparisons in `when`.
+//! What loading lets pass: arguments that fit only some of a rule's tools.
 
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-use super::{Code, Finding, Flaw, listed, tools_of};
+use super::{Code, Finding, Flaw, conditions, if_it_never_matches, listed, tools_of};
 use crate::ToolShape;
 use crate::args::Test;
 use crate::condition::{Condition, Expression};
 use crate::error::Fault;
 use crate::rule::Rule;
-use crate::schema::{Search, admits, check_value, kind_of, require};
+use crate::schema::{Search, admits, kind_of};
 
 pub(super) fn check(rule: &Rule, tools: &[ToolShape]) -> Vec<Finding> {
     let mut flaws = Vec::new();
@@ -27,7 +27,7 @@ pub(super) fn check(rule: &Rule, tools: &[ToolShape]) -> Vec<Finding> {
             let covered: Vec<_> = tools_of(call, tools).collect();
             let needed = needed_by(condition).into_iter().filter(|_| call.args.is_empty());
             flaws.extend(needed.filter_map(|name| lacking(&name, &covered, "so the condition fails there")));
-            comparisons(condition, &condition.expression, &covered, &mut flaws);
+            flaws.extend(conditions::check(condition, &covered, if_it_never_matches(rule)));
         }
     }
     flaws.into_iter().map(|flaw| flaw.in_rule(rule)).collect()
@@ -79,39 +79,4 @@ fn needed_by(condition: &Condition) -> Vec<Spanned<String>> {
     }
     let names = expression.fields_of(&["args"]).into_iter().filter_map(<[_]>::first);
     names.map(|name| condition.spanning(name.clone())).collect()
-}
-
-/// Checks each comparison of an argument with a literal.
-fn comparisons(condition: &Condition, expression: &Expression, tools: &[&ToolShape], flaws: &mut Vec<Flaw>) {
-    expression.operands().iter().for_each(|inner| comparisons(condition, inner, tools, flaws));
-    let Expression::Call(function, operands) = expression else { return };
-    let (name, other) = match (function.as_str(), operands.as_slice()) {
-        (_, [Expression::Name(name) | Expression::Element(name), other]) => (name, other),
-        ("@in", _) => return,
-        (_, [other, Expression::Name(name) | Expression::Element(name)]) => (name, other),
-        _ => return,
-    };
-    let Some((_, fields)) = name.split_first().filter(|(variable, _)| *variable == "args") else { return };
-    let name = condition.spanning(fields.join("."));
-    let search = Search::among(tools.iter().copied(), &name.value);
-    if search.found.is_empty() {
-        return;
-    }
-    let literals = match other {
-        Expression::List(items) if function == "@in" => items.as_slice(),
-        _ if function == "@in" => &[],
-        one => std::slice::from_ref(one),
-    };
-    let faults = literals.iter().filter_map(|literal| match (function.as_str(), literal) {
-        (_, Expression::Literal(Value::Null)) => None,
-        ("_==_" | "_!=_" | "@in", Expression::Literal(value)) => {
-            check_value(&name, &condition.spanning(value.clone()), &search.found).err()
-        }
-        (
-            "_<_" | "_<=_" | "_>_" | "_>=_" | "startsWith" | "endsWith" | "matches",
-            Expression::Literal(value),
-        ) => require(&name, &search.found, kind_of(value), "compare it with a value of its own type").err(),
-        _ => None,
-    });
-    flaws.extend(faults.map(|fault| Flaw::error(Code::TypeMismatch, fault)));
 }

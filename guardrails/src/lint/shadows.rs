@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::candidates::Candidates;
-use super::{Code, Finding, Flaw, tools_of};
+use super::{Code, Finding, Flaw, grants_files, tools_of};
 use crate::error::Fault;
 use crate::paths::PathSet;
 use crate::regexp::Regexp;
@@ -43,24 +43,53 @@ struct Compare<'a> {
 impl Compare<'_> {
     /// The `wider` rules match all the calls that `rule` does.
     fn shadowed(&self, rule: &Rule, wider: &[&Rule]) -> Vec<Flaw> {
-        let stricter = |covers: &dyn Fn(&Rule) -> bool, what: &str| {
+        const REMOVE: &str = "; narrow that rule, or remove this";
+        const STILL_READS: &str =
+            ", so this only grants reading; narrow that rule, or use `read` if that is meant";
+        // A `write` grants reading too, which another rule's `write` never tightens.
+        let its_reads = |other: &Rule| {
+            !grants_files(rule)
+                || !other.needs_access()
+                || rule.write.iter().all(|set| self.reads(other, set))
+        };
+        let stricter = |covers: &dyn Fn(&Rule) -> bool, what: &str, ending: &str| {
             let by =
                 wider.iter().find(|other| other.effect > rule.effect && is_plain(other) && covers(other))?;
             Some(format!(
-                "{} matches all that {what} does, and `{}` wins over `{}`; narrow that rule, or remove this",
+                "{} matches {what} does, and `{}` wins over `{}`{ending}",
                 describe(by),
                 by.effect,
                 rule.effect
             ))
         };
-        let faults = match stricter(&|other| self.files(other, rule), "this rule") {
+        let faults = match stricter(
+            &|other| self.files(other, rule) && its_reads(other),
+            "all that this rule",
+            REMOVE,
+        ) {
             Some(message) => vec![Fault::at(&rule.id, message)],
             None => {
                 let read = rule.read.iter().filter_map(|set| {
-                    Some(set.fault(stricter(&|other| self.reads(other, set), "this `read`")?))
+                    Some(set.fault(stricter(
+                        &|other| self.reads(other, set),
+                        "all that this `read`",
+                        REMOVE,
+                    )?))
                 });
                 let write = rule.write.iter().filter_map(|set| {
-                    Some(set.fault(stricter(&|other| self.writes(other, set), "this `write`")?))
+                    let all = stricter(
+                        &|other| self.writes(other, set) && its_reads(other),
+                        "all that this `write`",
+                        REMOVE,
+                    );
+                    let writes = || {
+                        stricter(
+                            &|other| self.writes(other, set),
+                            "every write that this `write`",
+                            STILL_READS,
+                        )
+                    };
+                    Some(set.fault(all.or_else(writes)?))
                 });
                 read.chain(write).collect()
             }

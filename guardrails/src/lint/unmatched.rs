@@ -4,11 +4,15 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::{Code, Finding, Flaw, Severity, listed, tools_of};
+use super::{Code, Finding, Flaw, grants_files, if_it_never_matches, is_path, listed, tools_of};
+use crate::args::Test;
 use crate::condition::Expression;
 use crate::error::Fault;
 use crate::rule::Rule;
 use crate::{Access, Effect, Policy, ToolShape};
+
+/// The built-in tools that change files, but put no text in any.
+const WRITE_NO_TEXT: [&str; 2] = ["delete", "create_directory"];
 
 pub(super) fn check(policy: &Policy, rules: &[&Rule], tools: &[ToolShape]) -> Vec<Finding> {
     let names = |keep: &dyn Fn(&ToolShape) -> bool| -> HashSet<&str> {
@@ -18,9 +22,11 @@ pub(super) fn check(policy: &Policy, rules: &[&Rule], tools: &[ToolShape]) -> Ve
     let without_files = names(&|tool| lacks_files(policy, tool));
     let mut findings = Vec::new();
     for rule in rules {
-        // A restriction that never holds is a hole, while such a grant is only useless.
-        let severity = if rule.effect == Effect::Allow { Severity::Warning } else { Severity::Error };
-        let faults = rule.with_earlier_calls().flat_map(|call| never_matching(call, policy, tools));
+        let severity = if_it_never_matches(rule);
+        let faults = rule.with_earlier_calls().flat_map(|call| {
+            let grants = std::ptr::eq(call, *rule) && grants_files(rule);
+            never_matching(call, grants, policy, tools)
+        });
         let flaws = faults.map(|fault| Flaw { code: Code::NeverMatches, severity, fault });
         let waits =
             never_happening(rule, &permitted, tools).map(|fault| Flaw::warning(Code::NeverMatches, fault));
@@ -30,7 +36,8 @@ pub(super) fn check(policy: &Policy, rules: &[&Rule], tools: &[ToolShape]) -> Ve
     findings
 }
 
-fn never_matching(call: &Rule, policy: &Policy, tools: &[ToolShape]) -> Vec<Fault> {
+/// A `write` that `grants` still matches reads.
+fn never_matching(call: &Rule, grants: bool, policy: &Policy, tools: &[ToolShape]) -> Vec<Fault> {
     if tools_of(call, tools).next().is_none() {
         let message = "`tools` is left with no tool; narrow its `!` exclusions, or remove the rule";
         return vec![Fault::at(&call.id, message)];
@@ -45,7 +52,33 @@ fn never_matching(call: &Rule, policy: &Policy, tools: &[ToolShape]) -> Vec<Faul
         const MESSAGE: &str =
             "these tools only read, so no write can match; use `read`, or name a tool that writes";
         let on_content = || call.content.as_ref().map(|_| Fault::at(&call.id, MESSAGE));
-        faults.extend(call.write.as_ref().map(|set| set.fault(MESSAGE.into())).or_else(on_content));
+        let on_write = call.write.as_ref().filter(|_| !grants).map(|set| set.fault(MESSAGE.into()));
+        faults.extend(on_write.or_else(on_content));
+    }
+    let covered: Vec<_> = tools_of(call, tools).collect();
+    let writes_no_text = |tool: &&ToolShape| tool.read_only || WRITE_NO_TEXT.contains(&tool.name);
+    let budget = call.session.as_ref().and_then(|fields| fields.budget.as_ref());
+    let on_text = [
+        ("content", call.content.is_some() && covered.iter().all(writes_no_text)),
+        (
+            "bytes_written",
+            budget.is_some_and(|budget| budget.counts_bytes())
+                && covered.iter().all(|tool| writes_no_text(tool) || tool.name == "move_file"),
+        ),
+    ];
+    if let Some((field, _)) = on_text.iter().find(|(_, is_idle)| *is_idle && faults.is_empty()) {
+        let message = format!("these tools write no text, so `{field}` never matches; name a tool that does");
+        faults.push(Fault::at(&call.id, message));
+    }
+    for arg in &call.args {
+        let is_glob = |test: &Test| {
+            matches!(test, Test::OneOf(choices)
+                if choices.own.iter().any(|it| it.written.value.as_str().is_some_and(|text| text.contains('*'))))
+        };
+        if arg.tests.iter().any(is_glob) && is_path(&arg.name.value, &covered) {
+            let message = "a value in `args` is compared as it is, `*` and all; write `{ glob: ... }`";
+            faults.push(Fault::at(&arg.name, message));
+        }
     }
     if let Some(when) =
         call.when.as_ref().filter(|when| when.expression == Expression::Literal(Value::Bool(false)))
@@ -83,7 +116,7 @@ fn never_happening(rule: &Rule, permitted: &HashSet<&str>, tools: &[ToolShape]) 
 fn lacks_files(policy: &Policy, tool: &ToolShape) -> bool {
     let Some(access) = tool.path_access else { return false };
     let grants = |rule: &Rule| rule.write.is_some() || (access == Access::Read && rule.read.is_some());
-    !policy.naming(tool.name).any(|(_, rule)| rule.permits() && grants(rule))
+    !policy.naming(tool.name).any(|(_, rule)| grants_files(rule) && grants(rule))
 }
 
 fn no_files(rule: &Rule, without_files: &HashSet<&str>, tools: &[ToolShape]) -> Option<Flaw> {

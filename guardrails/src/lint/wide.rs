@@ -13,18 +13,21 @@ use crate::rule::Rule;
 use crate::{Access, Anchors, Effect, Policy, ToolShape};
 
 /// Files that stand for their kind. A policy that forgets these has forgotten the rest too.
-const SECRETS: [&str; 3] = [".env", "~/.ssh/id_ed25519", "~/.aws/credentials"];
-const SETTINGS: [&str; 3] = [".git/config", "~/.bashrc", "/etc/profile"];
+const SECRETS: &[&str] = &[".env", "~/.ssh/id_ed25519", "~/.aws/credentials"];
+const SETTINGS: &[&str] =
+    &[".git/config", ".git/hooks/pre-commit", "~/.bashrc", "~/.ssh/authorized_keys", "/etc/profile"];
+const SYSTEM_FOLDERS: [&str; 7] = ["/bin", "/boot", "/etc", "/lib", "/opt", "/sbin", "/usr"];
 
 pub(super) fn check(policy: &Policy, tools: &[ToolShape]) -> Vec<Finding> {
     let allows = || policy.rules.iter().filter(|rule| rule.effect == Effect::Allow);
-    let (mut findings, mut known) = (Vec::new(), Answers::new());
+    let (mut findings, mut known) = (Vec::new(), [Answers::new(), Answers::new()]);
     for rule in allows() {
         let flaws = too_high(rule, &policy.anchors, &mut known).chain(unanchored(rule));
         findings.extend(flaws.map(|flaw| flaw.in_rule(rule)));
     }
     for (names, access) in [(SECRETS, Access::Read), (SETTINGS, Access::Write)] {
-        let paths = names.map(|name| (name, policy.anchors.resolve(name).unwrap_or_default()));
+        let paths: Vec<_> =
+            names.iter().map(|name| (*name, policy.anchors.resolve(name).unwrap_or_default())).collect();
         let paths = paths.iter().flat_map(|(name, paths)| paths.iter().map(move |path| (*name, path)));
         let mut probes: Vec<_> =
             paths.filter_map(|(name, path)| Probe::new(name, path, access, policy, tools)).collect();
@@ -37,20 +40,29 @@ pub(super) fn check(policy: &Policy, tools: &[ToolShape]) -> Vec<Finding> {
     findings
 }
 
-fn too_high(rule: &Rule, anchors: &Anchors, known: &mut Answers<&'static str>) -> impl Iterator<Item = Flaw> {
-    let what = |folder: &str| {
+fn too_high(
+    rule: &Rule,
+    anchors: &Anchors,
+    known: &mut [Answers<&'static str>; 2],
+) -> impl Iterator<Item = Flaw> {
+    let what = |folder: &str, writes: bool| {
         let holds = |inner: &String| Path::new(inner).starts_with(folder);
+        let is_outside = anchors.below(folder).next().is_none();
+        let in_home = anchors.home.as_ref().and_then(|home| folder.strip_prefix(home.trim_end_matches('/')));
+        let is_for_programs = SYSTEM_FOLDERS.iter().any(|system| Path::new(folder).starts_with(system))
+            || in_home.and_then(|rest| rest.strip_prefix("/.")).is_some_and(|name| !name.contains('/'));
         match folder {
             "" => Some("the whole file system"),
             _ if anchors.home.iter().any(holds) => Some("the whole home folder"),
-            _ if anchors.workspaces.iter().any(holds) && anchors.below(folder).next().is_none() => {
-                Some("a folder above the workspace")
-            }
+            _ if anchors.workspaces.iter().any(holds) && is_outside => Some("a folder above the workspace"),
+            _ if writes && is_outside && is_for_programs => Some("a folder of programs or their settings"),
             _ => None,
         }
     };
     rule.path_sets().filter_map(move |(field, set)| {
-        let (what, location) = set.find_open_folder(known, what)?;
+        let writes = field == "write";
+        let known = known.get_mut(usize::from(writes))?;
+        let (what, location) = set.find_open_folder(known, |folder| what(folder, writes))?;
         let message = format!("`{field}` reaches across {what}; name the folders that the task needs");
         Some(Flaw::warning(Code::WideGrant, Fault { location, message }))
     })
@@ -110,7 +122,7 @@ impl<'a> Probe<'a> {
         let (code, field, why) = match self.access {
             _ if names.is_empty() => return None,
             Access::Read => (Code::ExposedSecret, "read", "which usually holds secrets"),
-            _ => (Code::ExposedSettings, "write", "whose commands run outside any sandbox"),
+            _ => (Code::ExposedSettings, "write", "which other programs act on outside any sandbox"),
         };
         let message = format!(
             "this lets {} {field} `{}`, {why}; narrow it, or add a `block` as the policy from `init` does",

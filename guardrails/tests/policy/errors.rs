@@ -30,6 +30,7 @@ fn check(text: &str) -> Result<(), LoadError> {
         input_schema,
         read_only: false,
         path_access: None,
+        path_args: Vec::new(),
     });
     load_file(text, &anchors())?.check_against(&tools)
 }

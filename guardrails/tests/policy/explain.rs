@@ -138,3 +138,18 @@ fn among_ten_thousand_rules_the_nearest_comes_first() {
     assert_eq!(said[1], "r7351- write- writing `team7351/src/a` misses `team7351/out/**`");
     assert_eq!(said.len(), 20);
 }
+
+#[test]
+fn a_call_that_follows_itself_is_explained_as_it_is_judged() {
+    let policy = policy(&[ALLOW_ALL, "id: leak, effect: block, write: pub, after: {read: hr}"]);
+    let touch = |path, access| Touch { path, access, written: None };
+    let touches = &[touch("/tmp/ws/hr/a", Access::Read), touch("/tmp/ws/pub/a", Access::Write)];
+    let (args, history) = (json!({}), History::default());
+    let request = Request { touches, ..request("move", &args) };
+    assert!(
+        lines(&policy, &request, &history)
+            .iter()
+            .any(|line| line.starts_with("leak+ after+ this call itself"))
+    );
+    assert_eq!(policy.matching(&request, &history), ["all", "leak"]);
+}

@@ -9,8 +9,13 @@ fn lint(sources: &[(&str, &str)]) -> Vec<Finding> {
     let text = json!({ "type": "string" });
     let tools = [
         ("read", json!({ "path": text }), Some(Read)),
-        ("grep", json!({ "path": text, "pattern": text }), Some(Read)),
+        (
+            "grep",
+            json!({ "path": text, "pattern": text, "skip": { "type": "array", "items": text } }),
+            Some(Read),
+        ),
         ("delete", json!({ "path": text, "recursive": { "type": "boolean" } }), Some(Write)),
+        ("write", json!({ "path": text, "content": text }), Some(Write)),
         ("move", json!({ "source": text, "destination": text }), Some(Write)),
         (
             "pay",
@@ -25,6 +30,7 @@ fn lint(sources: &[(&str, &str)]) -> Vec<Finding> {
         input_schema,
         read_only: path_access == Some(Read),
         path_access,
+        path_args: path_access.map_or(Vec::new(), |_| vec!["path", "source", "destination"]),
     });
     let sources: Vec<_> =
         sources.iter().map(|&(name, text)| Source { name: name.into(), text: text.into() }).collect();
@@ -79,6 +85,16 @@ fn comparisons_in_conditions_are_checked() {
         (r#"allow, tools: pay, when: 'args.kind in ["card", "wires"]'"#, "a error type-mismatch"),
         (r#"allow, tools: pay, when: 'args.amount.startsWith("1")'"#, "a error type-mismatch"),
         (r#"allow, tools: pay, when: 'args.amount < 5.5 && args.to != null && args.kind == "card"'"#, ""),
+        (r#"block, when: 'tool == "delete_file"'"#, "a error unknown-tool"),
+        (r#"block, when: 'tool in ["delete", "writefile"]'"#, "a error unknown-tool"),
+        (r#"block, tools: grep, when: 'args.path.startsWith("./src")'"#, "a error never-matches"),
+        (r#"block, tools: grep, when: 'args.path.startsWith("src/") || args.pattern == "./*"'"#, ""),
+        ("block, tools: read, when: args.path", "a error type-mismatch"),
+        ("block, when: 1 + 1", "a error type-mismatch"),
+        (r#"block, tools: delete, when: 'args.recursive.contains("x")'"#, "a error type-mismatch"),
+        (r#"block, tools: grep, when: 'args.skip == "a"'"#, "a error type-mismatch"),
+        (r#"block, tools: grep, when: 'args.skip.exists(it, it == "a") && size(args.skip) > 1'"#, ""),
+        (r#"block, when: 'now.getHours() > "9"'"#, "a error type-mismatch"),
         ("block, when: 'args.recursive'", "a warning unknown-argument"),
         ("block, when: 'has(args.recursive) && args.recursive'", ""),
         (r#"block, when: 'tool == "delete" && args.recursive'"#, ""),
@@ -90,7 +106,12 @@ fn rules_that_can_never_match_are_found() {
     assert_findings(&[
         ("block, tools: [read, grep], write: a", "a error never-matches"),
         ("block, tools: read, content: {matches: x}", "a error never-matches"),
-        ("allow, tools: read, write: a", "a warning never-matches"),
+        ("block, tools: delete, content: {matches: x}", "a error never-matches"),
+        ("block, tools: [delete, write], content: {matches: x}", ""),
+        ("block, tools: read, budget: {bytes_written: 5}", "a error never-matches"),
+        ("block, args: {path: 'src/**'}", "a error never-matches"),
+        ("block, tools: grep, args: {path: {glob: 'src/**'}, pattern: 'a*'}", ""),
+        ("allow, tools: delete | ask, tools: delete, write: a.md, repeats: 2", "a warning no-files"),
         ("block, tools: [read, delete], write: a", ""),
         ("block, tools: [pay, '!p*']", "a error never-matches"),
         ("allow, tools: read, read: ['!src/**', src/main.rs]", "a warning never-matches"),
@@ -102,8 +123,27 @@ fn rules_that_can_never_match_are_found() {
         ("allow, tools: [pay, quote] | block, until: {tools: quote}", "b warning never-matches"),
         ("allow, tools: read", "a warning no-files"),
         ("allow, tools: [read, delete], read: a", "a warning no-files"),
-        ("allow, tools: delete | ask, tools: delete, write: a", ""),
+        ("allow, tools: delete | ask, tools: delete, write: a.md", ""),
     ]);
+}
+
+#[test]
+fn globs_that_do_other_than_they_seem_to_are_found() {
+    assert_findings(&[
+        ("allow, tools: read, write: a", "a warning misleading"),
+        ("ask, tools: read, write: a.md", "a warning misleading"),
+        ("ask, tools: delete, write: x/pub", "a warning misleading"),
+        ("dry-run, tools: read, read: '**/{a.md,pub}'", "a warning misleading"),
+        ("ask, tools: delete, write: [x/pub, x/pub/**, y/, Makefile, LICENSE, a.md]", ""),
+    ]);
+}
+
+#[test]
+fn a_blocked_write_that_still_grants_reading_is_not_to_be_removed() {
+    let rules =
+        ["id: a, effect: allow, tools: [read, write], write: x/**", "id: b, effect: block, write: x/**"];
+    let findings = lint(&[("p.yaml", &file(&rules))]);
+    assert!(findings[0].message.ends_with("only grants reading") && !findings[0].remedy.contains("remove"));
 }
 
 #[test]
@@ -163,6 +203,11 @@ fn wide_grants_are_found() {
             "a warning exposed-settings",
         ),
         ("allow, tools: delete, write: '.git/**' | ask, tools: delete", ""),
+        ("allow, tools: delete, write: '/usr/**'", "a warning wide-grant"),
+        ("allow, tools: delete, write: '~/.config/**'", "a warning wide-grant"),
+        ("allow, tools: delete, read: '/usr/**', write: ['~/.cache/app/**', '/tmp/out/**']", ""),
+        ("allow, tools: delete, write: ~/.ssh/authorized_keys", "a warning exposed-settings"),
+        ("allow, tools: delete, write: '.git/hooks/**'", "a warning exposed-settings"),
         ("allow, tools: pay, args: {to: {matches: '^bob'}}", "a warning unanchored"),
         ("allow, tools: pay, args: {to: {matches: '^bob|eve$'}}", "a warning unanchored"),
         ("allow, tools: pay, args: {to: {matches: '^(bob|eve)$', not: {matches: x}}}", ""),

@@ -118,7 +118,13 @@ fn many_rules_share_large_names() {
     let policy = load_with(&names, &rules.iter().map(String::as_str).collect::<Vec<_>>()).unwrap();
     let input_schema = &json!({ "properties": { "a": { "type": "string" } } });
     policy
-        .check_against(&[ToolShape { name: "other", input_schema, read_only: false, path_access: None }])
+        .check_against(&[ToolShape {
+            name: "other",
+            input_schema,
+            read_only: false,
+            path_access: None,
+            path_args: Vec::new(),
+        }])
         .unwrap();
     assert_eq!(policy.grants().len(), 1);
     assert_eq!(call(&policy, "n4999", json!({ "a": "n0" })), "allow r0");

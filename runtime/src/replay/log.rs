@@ -37,6 +37,8 @@ pub(crate) struct LoggedCall {
     pub(crate) was: Decided,
     pub(crate) shadow: Option<Decided>,
     pub(crate) status: Status,
+    /// The rules that redacted some of its result.
+    pub(crate) redacted: Vec<String>,
     /// Whether this is its second verdict, after a person said yes.
     pub(crate) approved: bool,
     /// Whether nothing stopped it before it had touched all that it would.
@@ -264,6 +266,7 @@ impl<'a> Reader<'a> {
             was,
             shadow,
             status,
+            redacted: clear(outcome, "redacted").unwrap_or_default(),
             approved,
             ran_through,
             gaps,

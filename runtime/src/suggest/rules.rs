@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use paperclip_guardrails::Access;
+use serde_json::json;
 
 use super::{Suggester, arguments, text};
 use crate::replay::log::LoggedCall;
+use crate::replay::restrictions::Restrictions;
 use crate::replay::touches::Gap;
 
 /// Past this many files in one folder, a wildcard stands for them.
@@ -24,6 +26,17 @@ pub(super) fn policy(drafts: &[Draft]) -> String {
     let rule = |draft: &Draft| format!("\n  - id: {}\n    {}", draft.id, draft.lines.join("\n    "));
     let rules = if drafts.is_empty() { " []".into() } else { drafts.iter().map(rule).collect::<String>() };
     format!("version: 1\nrules:{rules}\n")
+}
+
+/// The live policy's restrictions, to follow the rules of a [`policy`] that has wildcards.
+pub(super) fn carried(Restrictions { lists, paths, rules }: &Restrictions) -> String {
+    const WHY: &str = "  # Copied from the live policy, as a wildcard above may cover what these guard. Keep one copy of each.\n";
+    let why = rules.iter().flatten().take(1).map(|_| WHY.to_owned());
+    let rules = rules.iter().flatten().map(|rule| format!("  - {}\n", json!(rule)));
+    let names = [("lists", lists), ("paths", paths)].into_iter().filter_map(|(key, names)| {
+        names.as_ref().filter(|names| !names.is_empty()).map(|names| format!("{key}: {}\n", json!(names)))
+    });
+    why.chain(rules).chain(names).collect()
 }
 
 impl Suggester<'_> {

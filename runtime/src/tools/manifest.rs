@@ -104,6 +104,7 @@ impl Manifest {
             input_schema: &self.input_schema,
             read_only: self.read_only,
             path_access,
+            path_args: paths.into_iter().flatten().map(|(name, _)| name.as_str()).collect(),
         }
     }
 

@@ -55,6 +55,7 @@ pub struct Call {
     pub returns: Option<Value>,
     pub expect: Effect,
     pub rule: Option<String>,
+    pub condition_fails: bool,
     pub contains: Vec<String>,
     pub lacks: Vec<String>,
     pub redacted: Option<BTreeSet<String>>,
@@ -157,7 +158,7 @@ impl Reader<'_> {
         let Some(tool) = call.tool.0 else {
             let on_call = given(&call.args).or(given(&call.repeat)).or(given(&call.approved));
             let on_verdict = given(&call.expect).or(given(&call.rule)).or(given(&call.returns));
-            let stray = on_call.or(on_verdict).or(on_result);
+            let stray = on_call.or(on_verdict).or(given(&call.condition_fails)).or(on_result);
             return stray
                 .map_or(Ok(None), |at| self.refuse(&at, "this belongs to a call; put it beside `tool`"));
         };
@@ -190,6 +191,7 @@ impl Reader<'_> {
             returns: value(call.returns),
             expect,
             rule: value(call.rule),
+            condition_fails: value(call.condition_fails).unwrap_or_default(),
             contains: value(output.contains).map(Vec::from).unwrap_or_default(),
             lacks: value(output.lacks).map(Vec::from).unwrap_or_default(),
             redacted: value(call.redacted).map(|rules| Vec::from(rules).into_iter().collect()),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use paperclip_guardrails::{Explanation, RuleId};
+use paperclip_guardrails::RuleId;
 use paperclip_runtime::Evidence;
 use serde::Serialize;
 
@@ -35,11 +35,8 @@ impl Coverage {
 
     /// Counts one call, which the rules in `deciding` decided or redacted.
     pub fn count<'a>(&mut self, evidence: &Evidence, deciding: impl Iterator<Item = &'a String>) {
-        // A rule on results "matches" every call that it searches, which shows nothing.
-        let is_at_work = |it: &Explanation| it.matched && it.fields.iter().all(|it| it.field != "result");
         let mut matching: BTreeSet<_> = evidence.examine(|policy, request, history| {
-            let explained = policy.explain(request, history).into_iter();
-            explained.filter(is_at_work).map(|it| it.rule.id.to_owned()).collect()
+            policy.matching(request, history).into_iter().map(str::to_owned).collect()
         });
         for id in deciding {
             self.find(id).into_iter().for_each(|rule| rule.decided += 1);

@@ -133,4 +133,10 @@ fn show_coverage(coverage: &Coverage, lists_every_rule: bool, out: &mut Output) 
             Line(place(rule))
         );
     }
+    if coverage.uncovered().next().is_some() {
+        writeln!(
+            out,
+            "{DIM}A rule that only hid a file from a listing or a search counts as untested.{DIM:#}"
+        );
+    }
 }

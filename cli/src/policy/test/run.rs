@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use paperclip_guardrails::{Effect, LoadError, Spanned, nearest};
+use paperclip_guardrails::{Effect, LoadError, Spanned, ToolShape, nearest};
 use paperclip_runtime::{CallReport, Error, Evidence, Session, Status, Trial, Tried};
 use serde_json::{Value, json};
 
@@ -91,9 +91,26 @@ impl Runner {
             }
             screen(returns.clone(), &evidence, &mut report);
         }
-        self.coverage.count(&evidence, report.rule.iter().chain(&report.redacted));
-        let difference = self.in_verdict(call, &report).or_else(|| self.in_status(call, &report));
-        Ok(difference.or_else(|| in_result(call, &report)))
+        let condition_failed =
+            evidence.examine(|policy, request, history| policy.select(request, history).failure().is_some());
+        if !condition_failed {
+            self.coverage.count(&evidence, report.rule.iter().chain(&report.redacted));
+        }
+        Ok(self
+            .in_arguments(call)
+            .or_else(|| self.in_verdict(call, &report))
+            .or_else(|| in_condition(call, &report, condition_failed))
+            .or_else(|| self.in_status(call, &report))
+            .or_else(|| in_result(call, &report)))
+    }
+
+    /// A tool may ignore an argument that it does not know, and then the test tries another call than it seems to.
+    fn in_arguments(&self, call: &Call) -> Option<Difference> {
+        let tools = self.session.tools();
+        let input_schema = &tools.iter().find(|tool| tool.name == call.tool)?.input_schema;
+        let problem =
+            call.args.as_object()?.keys().find_map(|name| ToolShape::undeclared(input_schema, name))?;
+        Some(Difference { reason: Some(problem), ..differs(call, "an argument that the tool does not have") })
     }
 
     fn in_verdict(&self, call: &Call, report: &CallReport) -> Option<Difference> {
@@ -122,6 +139,20 @@ impl Runner {
             ..differs(call, "a tool that failed before all of the call was judged")
         })
     }
+}
+
+/// A block by a broken condition says nothing of what the condition was meant to test.
+fn in_condition(call: &Call, report: &CallReport, failed: bool) -> Option<Difference> {
+    let (got, help) = match (failed, call.condition_fails) {
+        (true, false) => {
+            ("a condition that failed", "Correct it, or add `condition_fails: true` if that is meant.")
+        }
+        (false, true) => {
+            ("no condition that failed", "Remove `condition_fails`, or make a call that it fails on.")
+        }
+        _ => return None,
+    };
+    Some(Difference { reason: Some(report.reason.clone()), help: Some(help.into()), ..differs(call, got) })
 }
 
 fn in_result(call: &Call, report: &CallReport) -> Option<Difference> {

@@ -79,6 +79,8 @@ pub struct CaseSyntax {
     pub expect: Field<EffectSyntax>,
     /// The id of the rule that should decide, or `none`.
     pub rule: Field<String>,
+    /// The call should be blocked because a `when` fails, as on a claim that is absent.
+    pub condition_fails: Field<bool>,
     /// What the planner should and should not see in the result.
     pub output: Field<OutputSyntax>,
     /// The ids of all the rules that should redact the result. `[]` means none.
@@ -108,7 +110,7 @@ pub enum ContentsSyntax {
 pub struct CallerSyntax {
     /// What `when` sees as `caller.subject`. By default, `tester`.
     pub subject: Field<String>,
-    /// What `when` sees as `caller.scopes`. By default, `tool:*`.
+    /// What `when` sees as `caller.scopes`. By default, `tool:*`. They do not narrow the tools, as a token's would.
     pub scopes: Field<Texts>,
     /// What `when` sees as `caller.claims`.
     pub claims: Field<Map<String, Value>>,

@@ -86,7 +86,13 @@ fn no_claim_about_a_pair_of_awkward_globs_or_matchers_is_false() {
 /// The codes of the linter's claims about one rule and another, each of which has been tried on the calls.
 fn checked_claims(rules: &[Rule], calls: &[Call]) -> Vec<Code> {
     let (policy, input_schema) = (load(rules, FILES), &json!({}));
-    let tools = TOOLS.map(|name| ToolShape { name, input_schema, read_only: false, path_access: None });
+    let tools = TOOLS.map(|name| ToolShape {
+        name,
+        input_schema,
+        read_only: false,
+        path_access: None,
+        path_args: Vec::new(),
+    });
     let (mut claims, mut spare) = (Vec::new(), Vec::new());
     for finding in policy.lint(&tools) {
         let rule = || rules.iter().find(|rule| finding.rule.as_ref() == Some(&rule.id)).unwrap();
@@ -138,7 +144,9 @@ fn assert_never_decides(policy: &Policy, rule: &Rule, finding: &Finding, calls: 
             assert_outranked(&[]);
         }
         for path in &PATHS.map(absolute) {
-            if reads && naive::reads(rule, path) {
+            // A `write` grants reading too, and that would go with it.
+            let loses_reading = writes && finding.remedy.contains("remove") && naive::writes(rule, path);
+            if loses_reading || (reads && naive::reads(rule, path)) {
                 assert_outranked(&[Touch { path, access: Read, written: None }]);
             }
             if writes && naive::writes(rule, path) {
