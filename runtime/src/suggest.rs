@@ -115,7 +115,7 @@ impl Inspection {
             wanted.iter().flat_map(|call| &call.gaps).any(|gap| matches!(gap, Gap::Inside { .. }));
         let carried = match cover {
             Cover::Session { widens, .. } if !drafts.is_empty() && (*widens || moves_a_folder) => {
-                rules::carried(&Restrictions::of(&self.sources()?)?)
+                rules::carried(&Restrictions::of(&self.sources()?)?)?
             }
             _ => String::new(),
         };

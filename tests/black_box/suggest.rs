@@ -118,6 +118,14 @@ fn a_planner_cannot_steer_a_suggestion_to_what_the_live_policy_restricts() {
 }
 
 #[test]
+fn a_restriction_that_cannot_be_copied_exactly_stops_the_widening() {
+    let project = Project::new(&all_and(&["id: old, effect: block, read: [1.10]"]));
+    write(&project.builder().open().unwrap().session().unwrap(), "a", "");
+    let output = project.cli(&["policy", "suggest", "--widen"], "");
+    assert!(output.code == 2 && output.stderr.contains("put quotes"), "{output:?}");
+}
+
+#[test]
 fn logged_paths_stay_data() {
     let project = Project::new(ALLOW_ALL);
     let session = project.builder().open().unwrap().session().unwrap();

@@ -7,9 +7,10 @@ use paperclip_guardrails::Access;
 use serde_json::json;
 
 use super::{Suggester, arguments, text};
+use crate::error::Error;
 use crate::replay::log::LoggedCall;
 use crate::replay::restrictions::Restrictions;
-use crate::replay::touches::Gap;
+use crate::replay::touches::{Gap, elements};
 
 /// Past this many files in one folder, a wildcard stands for them.
 const MOST_NAMED: usize = 4;
@@ -29,14 +30,23 @@ pub(super) fn policy(drafts: &[Draft]) -> String {
 }
 
 /// The live policy's restrictions, to follow the rules of a [`policy`] that has wildcards.
-pub(super) fn carried(Restrictions { lists, paths, rules }: &Restrictions) -> String {
+pub(super) fn carried(Restrictions { lists, paths, rules }: &Restrictions) -> Result<String, Error> {
+    // The glob `1.10` has been read as the number 1.1, and a copy would guard another path.
+    let own =
+        rules.iter().flatten().flat_map(|rule| ["read", "write"].map(|field| rule.get(field))).flatten();
+    let mut globs = own.chain(paths.iter().flat_map(|sets| sets.values())).flat_map(elements);
+    if let Some(number) = globs.find(|glob| !glob.is_string()) {
+        return Err(Error::Config(format!(
+            "a glob in the policy reads as the value {number}, and cannot be copied; put quotes around it"
+        )));
+    }
     const WHY: &str = "  # Copied from the live policy, as a wildcard above may cover what these guard. Keep one copy of each.\n";
     let why = rules.iter().flatten().take(1).map(|_| WHY.to_owned());
     let rules = rules.iter().flatten().map(|rule| format!("  - {}\n", json!(rule)));
     let names = [("lists", lists), ("paths", paths)].into_iter().filter_map(|(key, names)| {
         names.as_ref().filter(|names| !names.is_empty()).map(|names| format!("{key}: {}\n", json!(names)))
     });
-    why.chain(rules).chain(names).collect()
+    Ok(why.chain(rules).chain(names).collect())
 }
 
 impl Suggester<'_> {
