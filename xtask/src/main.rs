@@ -1,11 +1,14 @@
 //! Chores of the Paperclip repository, run as `cargo xtask`.
 
 mod components;
+#[cfg(target_arch = "x86_64")]
+mod hot_code;
 mod toolchain;
 
 use std::process::{Command, ExitCode, Stdio};
 
-const USAGE: &str = "usage: cargo xtask components [--check] [NAME...]";
+const USAGE: &str =
+    "usage: cargo xtask components [--check] [NAME...]\n       cargo xtask hot-code RELEASE_BINARY";
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -16,6 +19,8 @@ fn main() -> ExitCode {
     let result = match (words.as_slice(), flags.as_slice()) {
         (["components", names @ ..], []) => components::update(names),
         (["components", names @ ..], ["--check"]) => components::check(names),
+        #[cfg(target_arch = "x86_64")]
+        (["hot-code", binary], []) => hot_code::update(binary),
         _ => Err(USAGE.into()),
     };
     if let Err(error) = result {
