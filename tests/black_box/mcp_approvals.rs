@@ -88,12 +88,14 @@ fn only_an_explicit_yes_approves_and_only_a_decline_denies() {
         // That question is used up.
         respond(&mut mcp, &question["id"], yes());
     }
-    let (_, question) = asked(&mut mcp, change());
-    respond(&mut mcp, &question["id"], json!({"action": "decline"}));
-    assert_told(&mcp.receive(), "A person denied");
+    for _ in 0..2 {
+        let (_, question) = asked(&mut mcp, change());
+        respond(&mut mcp, &question["id"], json!({"action": "decline"}));
+        assert_told(&mcp.receive(), "A person denied");
+    }
     assert_eq!(project.read("src/a.txt"), "old\n");
 
-    // Sent again, a declined call waits for the terminal, and puts no second form before the person.
+    // Sent a third time, it waits for the terminal, and puts no more forms before the person.
     assert_told(&mcp.request("tools/call", params(change())), "Waiting for approval");
 
     let (id, question) = asked(&mut mcp, write("src/a.txt", "other\n"));
@@ -103,7 +105,7 @@ fn only_an_explicit_yes_approves_and_only_a_decline_denies() {
     assert_eq!(project.read("src/a.txt"), "other\n");
     let answers = project.records("approval");
     let answers: Value = answers.iter().map(|it| json!([it["approved"], it["by"], it["via"]])).collect();
-    assert_eq!(answers, json!([[false, "editor", "mcp-client"], [true, "editor", "mcp-client"]]));
+    assert_eq!(answers, json!([false, false, true].map(|yes| json!([yes, "editor", "mcp-client"]))));
     project.assert_log_verifies();
 }
 

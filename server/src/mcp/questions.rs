@@ -3,7 +3,7 @@
 //! A question has a random key: the id of our request or, in the stateless revision, the `requestState`. All that the
 //! key stands for stays here, so a client can alter nothing, and it is forgotten on first use.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -20,6 +20,8 @@ use super::protocol::{Request, Response, notification};
 const KEEP_A_CALL_FOR: Duration = Duration::from_secs(50);
 /// For another process to finish applying a call that it has approved.
 const SECONDS_TO_FINISH: u32 = 10;
+/// A person may change their mind, but a planner must not wear them down.
+const MOST_DECLINES: u32 = 2;
 /// The name of our one entry in `inputRequests`.
 const INPUT: &str = "approval";
 
@@ -37,8 +39,8 @@ pub(super) struct Questions {
     sent: Mutex<HashMap<String, Sent>>,
     /// Our `input_required` results, by their `requestState`.
     returned: Mutex<HashMap<String, Returned>>,
-    /// Hashes of the calls that the person has declined, and is not asked about here again.
-    declined: Mutex<HashSet<u64>>,
+    /// How often the person has declined each call, by its hash.
+    declined: Mutex<HashMap<u64, u32>>,
 }
 
 struct Question {
@@ -87,7 +89,7 @@ impl Questions {
         let client = params.as_ref().map(Client::stated).or_else(|| self.client.lock().clone());
         let client = client.filter(|client| self.may_ask && client.shows_forms)?;
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((&call.tool, &call.args));
-        if self.declined.lock().contains(&hash) {
+        if self.declined.lock().get(&hash).is_some_and(|times| *times >= MOST_DECLINES) {
             return None;
         }
         let held = self.gate.approval(approval).ok()?.call;
@@ -186,7 +188,7 @@ impl Questions {
             _ if !self.is_pending(question)? => Ok(()),
             Some(true) => self.gate.approve(approval, approver).map(drop),
             Some(false) => {
-                self.declined.lock().insert(question.call);
+                *self.declined.lock().entry(question.call).or_default() += 1;
                 self.gate.deny(approval, approver, None).map(drop)
             }
             None => return Ok(false),
