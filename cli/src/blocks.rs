@@ -53,10 +53,7 @@ impl Output {
 
     /// The effect, and the rule that decided it.
     pub fn verdict(&mut self, effect: &str, rule: Option<&str>) {
-        match rule {
-            Some(rule) => self.field("verdict", format_args!("{effect}, by rule {rule}")),
-            None => self.field("verdict", format_args!("{effect}, by no rule")),
-        }
+        self.field("verdict", decided(effect, rule));
     }
 
     /// Changes to the files, with their diffs.
@@ -133,6 +130,11 @@ pub fn style_of(word: &str) -> Style {
         "blocked" | "block" | "denied" | "failed" | "refusal" => RED,
         _ => DIM,
     }
+}
+
+/// Such as "block, by rule hide-secrets".
+pub fn decided(effect: &str, rule: Option<&str>) -> String {
+    rule.map_or_else(|| format!("{effect}, by no rule"), |rule| format!("{effect}, by rule {rule}"))
 }
 
 /// Such as "1 call" or "2 calls".

@@ -62,8 +62,12 @@ fn config(project: &Project, files: &[PathBuf]) -> Result<Config, Failure> {
     if files.is_empty() {
         return Ok(project.config()?);
     }
-    let config = if project.file().is_some() { project.config()? } else { Config::folders(["."])? };
-    Ok(config.with_policy_paths(files.to_vec()))
+    Ok(config_or_folder(project)?.with_policy_paths(files.to_vec()))
+}
+
+/// The project's configuration, or with none the current folder as `mcp` would serve it.
+fn config_or_folder(project: &Project) -> Result<Config, Failure> {
+    Ok(if project.file().is_some() { project.config()? } else { Config::folders(["."])? })
 }
 
 /// Loads the tools for [`config`], and touches no state or log.

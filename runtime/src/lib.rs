@@ -52,7 +52,6 @@ pub use gate::{
 };
 pub use limits::Limits;
 pub use paperclip_audit as audit;
-pub use paperclip_guardrails as guardrails;
 pub use paperclip_guardrails::{Effect, INIT_POLICY, LoadError};
 pub use replay::{Compared, Decided, Direction, LeftOut, LogFilter, Loss, Replay};
 pub use report::{CallReport, CallVerdict, Change, Operation, Report, Status, Verdicts};

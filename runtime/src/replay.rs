@@ -248,7 +248,7 @@ impl Candidate {
     /// Adds the call to the imagined history, and gives `None` if its verdict surely stands.
     fn compare(&self, call: &LoggedCall, session: &mut Session, logged: Option<&Logged>) -> Option<Compared> {
         let is_explained = logged.is_none_or(|logged| {
-            call.observed.follow(&logged.policy, &mut session.real, &call.stages()).0.effect
+            call.observed.follow(&logged.policy, &mut session.real, call.reached()).0.effect
                 == call.was.verdict
         });
         let loss = |rule: &String| match logged {

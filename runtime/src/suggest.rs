@@ -13,6 +13,7 @@ use serde::Serialize;
 
 use crate::error::Error;
 use crate::files::names::Names;
+use crate::gate::evidence::Reached;
 use crate::gate::{Inspection, in_force};
 use crate::replay::log::{self, Entry, LoggedCall};
 use crate::replay::restrictions::Restrictions;
@@ -198,7 +199,7 @@ fn load(inspection: &Inspection, text: String) -> Result<Policy, Error> {
 }
 
 fn verdict<'p>(policy: &'p Policy, call: &LoggedCall) -> Verdict<'p> {
-    call.observed.follow(policy, &mut History::default(), &[]).0
+    call.observed.follow(policy, &mut History::default(), Reached::default()).0
 }
 
 /// The calls that have the same key, in the order in which each key first comes.

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use clap::Args;
 use jiff::Timestamp;
 use paperclip_guardrails::parse_duration;
-use paperclip_runtime::{Compared, Config, Decided, Direction, Error, Gate, Inspection, LeftOut, LogFilter};
+use paperclip_runtime::{Compared, Decided, Direction, Error, Gate, Inspection, LeftOut, LogFilter};
 use serde_json::json;
 
 use super::ToolsFile;
-use crate::blocks::count;
+use crate::blocks::{count, decided};
 use crate::exit::{Exit, Failure};
 use crate::output::{BOLD, DIM, Output, RED, YELLOW};
 use crate::project::Project;
@@ -76,8 +76,7 @@ impl Replay {
 
 /// The project whose log is read. A folder with no configuration has one too, if `mcp` has served it.
 pub fn logged(project: &Project, tools: &ToolsFile) -> Result<Inspection, Failure> {
-    let config = if project.file().is_some() { project.config()? } else { Config::folders(["."])? };
-    Ok(tools.add_to(Gate::builder(config))?.inspect()?)
+    Ok(tools.add_to(Gate::builder(super::config_or_folder(project)?))?.inspect()?)
 }
 
 /// To the runtime, an error of the log's is one in writing it.
@@ -132,10 +131,7 @@ fn show(call: &Compared, out: &mut Output) {
         call.record, call.time
     );
     out.arguments(&call.args);
-    let by = |Decided { verdict, rule, .. }: &Decided| {
-        rule.as_ref()
-            .map_or_else(|| format!("{verdict}, by no rule"), |rule| format!("{verdict}, by rule {rule}"))
-    };
+    let by = |Decided { verdict, rule, .. }: &Decided| decided(verdict.as_str(), rule.as_deref());
     out.field("was", by(&call.was));
     out.field(if call.change == Direction::Unknown { "perhaps" } else { "now" }, by(&call.now));
     out.fields("path", &call.path);

@@ -254,7 +254,10 @@ impl<'a> Passage<'a> {
         noted.map_err(unconfirmed)?;
 
         let evidence = self.facts.history.take().map(|history| {
-            let observed = Observed::new(context, &call, &self.facts, &self.touched);
+            let observed = self
+                .observed
+                .take()
+                .unwrap_or_else(|| Observed::new(context, &call, &self.facts, &self.touched));
             Box::new(Evidence::new(context, observed, history))
         });
         let Self { record: ids, judgement, redacted, .. } = self;

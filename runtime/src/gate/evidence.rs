@@ -34,6 +34,14 @@ pub(crate) struct Observed {
     pub(crate) only_named: usize,
 }
 
+/// The [`Stage`]s that a call really came to.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Reached {
+    pub(crate) seen: bool,
+    pub(crate) running: bool,
+    pub(crate) done: bool,
+}
+
 /// Each argument that holds paths, with those as they are named and as they resolve.
 #[derive(Clone, Default)]
 pub(crate) struct PathArgs(pub(crate) Vec<(String, Vec<String>)>);
@@ -103,29 +111,23 @@ impl Observed {
         Request { touches: request.touches.get(self.only_named..).unwrap_or_default(), ..*request }
     }
 
-    /// The verdict of a policy that is not in charge. Its history follows the `stages` that the call really reached.
+    /// The verdict of a policy that is not in charge. Its history follows the call as it really went.
     pub(crate) fn follow<'p>(
         &self,
         policy: &'p Policy,
         history: &mut History,
-        stages: &[Stage],
+        reached: Reached,
     ) -> (Verdict<'p>, Noted) {
         self.as_request(|request| {
-            let (seen, later) = stages.split_at(usize::from(matches!(stages.first(), Some(Stage::Seen))));
-            let note = |stages: &[Stage], history: &mut History| {
-                stages
-                    .iter()
-                    .map(|&stage| {
-                        policy.note(
-                            stage,
-                            &if stage == Stage::Done { self.deeds(request) } else { *request },
-                            history,
-                        )
-                    })
-                    .fold(Noted::Nothing, Noted::max)
+            let note = |is_reached, stage, request, history: &mut History| {
+                if is_reached { policy.note(stage, request, history) } else { Noted::Nothing }
             };
-            let noted = note(seen, history);
-            (policy.judge(request, history).0, noted.max(note(later, history)))
+            let deeds = self.deeds(request);
+            let seen = note(reached.seen, Stage::Seen, request, history);
+            let (verdict, _) = policy.judge(request, history);
+            let running = note(reached.running, Stage::Running, request, history);
+            let done = note(reached.done, Stage::Done, &deeds, history);
+            (verdict, seen.max(running).max(done))
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use paperclip_audit::{Event, SessionKeys, Stored};
-use paperclip_guardrails::{Access, Caller, Effect, Source, Stage};
+use paperclip_guardrails::{Access, Caller, Effect, Source};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -12,7 +12,7 @@ use super::{Decided, LeftOut, LogFilter};
 use crate::error::Error;
 use crate::files::names::Names;
 use crate::files::protected::Protected;
-use crate::gate::evidence::Observed;
+use crate::gate::evidence::{Observed, Reached};
 use crate::gate::{Inspection, WAIT_TOOL, in_force};
 use crate::report::Status;
 use crate::state::State;
@@ -58,14 +58,8 @@ impl LoggedCall {
         self.withheld || (permitted && matches!(self.status, Status::Done | Status::Failed))
     }
 
-    /// The stages that it really reached.
-    pub(super) fn stages(&self) -> Vec<Stage> {
-        let reached = [
-            (Stage::Seen, !self.approved),
-            (Stage::Running, self.took_effect()),
-            (Stage::Done, self.status == Status::Done),
-        ];
-        reached.into_iter().filter_map(|(stage, is)| is.then_some(stage)).collect()
+    pub(super) fn reached(&self) -> Reached {
+        Reached { seen: !self.approved, running: self.took_effect(), done: self.status == Status::Done }
     }
 }
 

@@ -28,14 +28,18 @@ impl<'a> Slot<'a> {
 
     /// For a value that holds files, which JSON would swell.
     pub(crate) fn seal_packed(&self, value: &impl Serialize) -> Result<Sealed, Error> {
-        self.seal_bytes(&postcard::to_stdvec(value).map_err(|why| self.failed(why))?)
+        self.seal_bytes(&self.pack(value)?)
+    }
+
+    pub(crate) fn pack(&self, value: &impl Serialize) -> Result<Vec<u8>, Error> {
+        postcard::to_stdvec(value).map_err(|why| self.failed(why))
     }
 
     pub(crate) fn open_packed<T: DeserializeOwned>(&self, sealed: Sealed) -> Result<T, Error> {
         postcard::from_bytes(&self.open_bytes(sealed)?).map_err(|why| self.failed(why))
     }
 
-    fn seal_bytes(&self, plain: &[u8]) -> Result<Sealed, Error> {
+    pub(crate) fn seal_bytes(&self, plain: &[u8]) -> Result<Sealed, Error> {
         self.keys.seal_aside(&self.name, plain).map_err(|why| self.failed(why))
     }
 

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::cases::{Call, Case, Files, TestFile};
 use super::coverage::Coverage;
 use super::report::{Mismatch, TestResult};
+use crate::blocks::decided;
 
 /// What `rule` says of a verdict that no rule gave.
 const NO_RULE: &str = "none";
@@ -241,8 +242,7 @@ fn plain(expected: String, got: String) -> Difference {
 fn verdict(effect: Effect, rule: Option<&str>) -> String {
     match rule {
         None => effect.as_str().to_owned(),
-        Some(NO_RULE) => format!("{}, by no rule", effect.as_str()),
-        Some(rule) => format!("{}, by rule {rule}", effect.as_str()),
+        Some(rule) => decided(effect.as_str(), Some(rule).filter(|rule| *rule != NO_RULE)),
     }
 }
 

@@ -100,8 +100,11 @@ impl Passage<'_> {
         };
         let (caller, targets) = (context.identity.subject(), self.facts.targets());
         let configuration = context.core.config.provenance();
-        let identifying = (caller, &call.tool, call.args.to_string(), &targets, &configuration, &held);
-        let fingerprint = keys.hash_content(&postcard::to_stdvec(&identifying).unwrap_or_default());
+        let slot = Slot::new(keys, "held call", id);
+        let packed = slot.pack(&held)?;
+        let identifying =
+            (caller, &call.tool, call.args.to_string(), &targets, &configuration, keys.hash_content(&packed));
+        let fingerprint = keys.hash_content(&slot.pack(&identifying)?);
 
         let others = self.waiting()?;
         if let Some(same) = others.iter().find(|other| other.fingerprint == fingerprint) {
@@ -130,7 +133,7 @@ impl Passage<'_> {
         let origin =
             Origin { configuration, identity, planners_id, planner_gave_id: call.planner_gave_id, targets };
         let summary = Slot::new(keys, "approval", id).seal(&(summary, origin))?;
-        let held = Slot::new(keys, "held call", id).seal_packed(&held)?;
+        let held = slot.seal_bytes(&packed)?;
 
         let size = (summary.len() + held.len()) as u64;
         check_room(&others, size).map_err(Error::Refused)?;

@@ -6,7 +6,7 @@ use super::{Ending, Passage};
 use crate::error::{Error, Problem};
 use crate::gate::context::{Judge, Mode};
 use crate::gate::decide::Sight;
-use crate::gate::evidence::Observed;
+use crate::gate::evidence::{Observed, Reached};
 use crate::judgement::{Judgement, accessing};
 use crate::report::Status;
 use crate::validator::Call;
@@ -67,18 +67,17 @@ impl Passage<'_> {
         else {
             return Ok(());
         };
-        let reached = [
-            (Stage::Seen, self.facts.sight == Sight::First),
-            (Stage::Running, self.admitted),
-            (Stage::Done, self.is_done(ending)),
-        ];
-        let stages: Vec<_> = reached.into_iter().filter_map(|(stage, is)| is.then_some(stage)).collect();
+        let reached = Reached {
+            seen: self.facts.sight == Sight::First,
+            running: self.admitted,
+            done: self.is_done(ending),
+        };
         let observed =
             self.observed.get_or_insert_with(|| Observed::new(context, call, &self.facts, &self.touched));
 
         let mut verdict = None;
         let mut follow = |history: &mut History| {
-            let (its_verdict, noted) = observed.follow(&shadow.policy, history, &stages);
+            let (its_verdict, noted) = observed.follow(&shadow.policy, history, reached);
             verdict = Some(its_verdict);
             noted.min(Noted::Counted)
         };
