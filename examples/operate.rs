@@ -28,7 +28,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     assert_eq!(read.status, Status::Done);
 
     let (folder, key) = (gate.state().audit_folder(), gate.state().verifier_key()?);
-    let verified = audit::verify(&folder, &key, Some(&read.receipt.checkpoint))?;
+    let verified = audit::verify(&folder, &key, &[read.receipt.checkpoint])?;
     println!("The log's {} records verify, and it still holds the receipt's checkpoint.", verified.records);
     Ok(())
 }

@@ -10,13 +10,13 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use crate::replay::Position;
+use crate::replay::{Hashed, Position};
 use crate::segment::Segment;
 use crate::tree::Hash;
-use crate::{Checkpoint, Error, Fault, VerifierKey, checkpoint, folder};
+use crate::{Error, Fault, VerifierKey, checkpoint, folder};
 
 const NAME: &str = "ahead";
-const LAP: u64 = 256 * 1024;
+pub(crate) const LAP: u64 = 256 * 1024;
 /// The lap that was not synced, and after it the largest commit that could have been under way.
 const UNSYNCED_AT_MOST: u64 = 3 * LAP;
 const PAGE: usize = 4096;
@@ -63,23 +63,28 @@ pub(crate) fn length_before_hole(log: &Path, segment: &Segment) -> Result<u64, F
 }
 
 /// The signed commits in the write-ahead file that follow on from `head`.
-pub(crate) fn commits_after(log: &Path, head: &Position, key: &VerifierKey) -> Result<Vec<u8>, Fault> {
+pub(crate) fn commits_after(
+    log: &Path,
+    segment: &Segment,
+    head: &Position,
+    key: &VerifierKey,
+) -> Result<Vec<u8>, Fault> {
     let (path, mut lap) = (log.join(NAME), Vec::new());
     match folder::open_regular(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(lap),
         file => file.and_then(|file| file.take(LAP).read_to_end(&mut lap)).map_err(Fault::reading(&path))?,
     };
     let rest = lap.get((head.offset % LAP) as usize..).unwrap_or_default();
-    let (mut tree, mut start, mut signed) = (head.tree.clone(), 0, 0);
+    let (mut hashed, mut start, mut signed) = (Hashed::after(head.tree.clone()), 0, 0);
     for end in memchr::memchr_iter(b'\n', rest) {
         let line = rest.get(start..end).unwrap_or_default();
         if line.starts_with(checkpoint::LINE_START) {
-            if !Checkpoint::from_line(line, key).is_some_and(|checkpoint| checkpoint.describes(&tree)) {
+            if hashed.check(segment, line, key).is_err() {
                 break;
             }
             signed = end + 1;
         }
-        tree.push(Hash::leaf(line));
+        hashed.push(line, Hash::leaf(line));
         start = end + 1;
     }
     Ok(rest.get(..signed).unwrap_or_default().to_vec())

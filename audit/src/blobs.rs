@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use crate::record::WHOLE_RECORD;
 use crate::tree::Hash;
 use crate::{Error, FaultKind, folder};
 
@@ -24,9 +25,18 @@ pub(crate) fn store(log: &Path, bytes: &[u8]) -> Result<Hash, Error> {
     Ok(hash)
 }
 
+pub(crate) fn has_any(line: &[u8]) -> bool {
+    line.starts_with(LINE_START)
+}
+
 pub(crate) fn named_in(line: &[u8]) -> Result<Blobs, FaultKind> {
     let Some(rest) = line.strip_prefix(LINE_START) else { return Ok(Blobs::new()) };
     Blobs::deserialize(&mut serde_json::Deserializer::from_slice(rest)).map_err(|_| FaultKind::Malformed)
+}
+
+/// The JSON of a record that is too long for its line.
+pub(crate) fn whole_record(log: &Path, blobs: &Blobs) -> Result<Option<Vec<u8>>, FaultKind> {
+    blobs.get(WHOLE_RECORD).map(|hash| load(log, *hash)).transpose()
 }
 
 /// Checks a blob against its name, in constant memory.
@@ -45,6 +55,10 @@ pub(crate) fn load(log: &Path, hash: Hash) -> Result<Vec<u8>, FaultKind> {
     }
 }
 
+pub(crate) fn path(log: &Path, hash: Hash) -> PathBuf {
+    log.join(FOLDER).join(hash.to_hex())
+}
+
 fn open(log: &Path, hash: Hash) -> std::io::Result<std::fs::File> {
-    folder::open_regular(&log.join(FOLDER).join(hash.to_hex()))
+    folder::open_regular(&path(log, hash))
 }

@@ -5,6 +5,8 @@ use std::{fmt, io};
 
 use serde::Serialize;
 
+use crate::Breach;
+
 /// Why a log could not be opened, written or read.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -35,6 +37,35 @@ pub enum Error {
     /// The text is not a checkpoint.
     #[error("not a checkpoint: expected a signed note, as `paperclip audit checkpoint` prints it")]
     InvalidCheckpoint,
+    /// The note with this number, counted from 1, of a file of several is not a checkpoint.
+    #[error(
+        "note {0} in it is not a checkpoint; if a write of it was cut short, remove that note from a copy"
+    )]
+    InvalidLaterCheckpoint(usize),
+    /// The text is not a witness's key.
+    #[error("not a witness's key: expected NAME+ID+KEY, for Ed25519 or ML-DSA-44 cosignatures")]
+    InvalidWitnessKey,
+    /// The text is not a proof.
+    #[error("not a proof, as `paperclip audit prove` prints it")]
+    InvalidProof,
+    /// The text is not a grant of keys, for the reason given.
+    #[error("not a file of keys, as `paperclip audit grant` prints it: {0}")]
+    InvalidGrant(String),
+    /// No record has this index.
+    #[error("the log has no record {0}; `paperclip audit log` lists the indexes")]
+    NoRecord(u64),
+    /// Retention has dropped the line with this index.
+    #[error("line {0} was pruned, and only its hash is kept; an older copy of the log has it")]
+    Pruned(u64),
+    /// A checkpoint of the second size is too early for a proof about the first.
+    #[error("the proof needs a checkpoint of at least {0} lines, and this one covers {1}; use a later one")]
+    NotCovered(u64, u64),
+    /// An external signer failed, for the reason given.
+    #[error("cannot sign the audit log: {0}")]
+    Signing(String),
+    /// A hand-over was to the key that has the log already.
+    #[error("that key signs the log already; give a new one")]
+    SameKey,
     /// The ticket came from another [`Log`](crate::Log).
     #[error("the ticket belongs to another audit log")]
     ForeignTicket,
@@ -95,8 +126,22 @@ pub enum FaultKind {
     /// A checkpoint line is misspelt or not signed by the key.
     #[error("the checkpoint is damaged or not signed by the key; restore the segment from a copy")]
     BadCheckpoint,
+    /// This is not the line that was signed at this index.
+    #[error("the line was changed or replaced; restore the segment from a copy")]
+    Changed,
+    /// The line that was signed at this index is not here.
+    #[error("what was signed here was removed, or moved to later; restore the segment from a copy")]
+    Removed,
+    /// This line was not signed at this place, and the rest of its commit was.
+    #[error("the line was added, repeated or moved here; restore the segment from a copy")]
+    Added,
+    /// The lines of a commit are in another order, from this one.
+    #[error("the lines from here are out of order; restore the segment from a copy")]
+    Moved,
     /// The lines from here to the checkpoint with this index are not the ones that it signed.
-    #[error("lines from here to index {0} were changed, added or removed; restore the segment from a copy")]
+    #[error(
+        "the lines from here to index {0} do not continue this log as signed; restore the segment from a copy"
+    )]
     Altered(u64),
     /// Bytes that no checkpoint covers.
     #[error("no checkpoint covers this line; after a crash, the next run sets it aside")]
@@ -112,8 +157,23 @@ pub enum FaultKind {
     /// The blob with this name is absent or does not match its hash.
     #[error("blob {0} is missing or changed; restore it from a copy")]
     BadBlob(String),
+    /// A hand-over to a new key is not signed by the key before it, or the next segment has another.
+    #[error("the key changes without a valid hand-over; restore the segments from a copy")]
+    BadHandOver,
+    /// A segment has lost its records, and no `retention` record allows that.
+    #[error("the segment was pruned, and the log has no record of that; restore the segment from a copy")]
+    UnrecordedPruning,
+    /// The index file with this name does not match its segment.
+    #[error("index/{0} does not match its segment, and would mislead `audit show`; delete it")]
+    BadIndex(String),
+    /// The record is as it was signed, but no working gate would have written it there.
+    #[error("the record is signed, but {0}")]
+    Story(Breach),
+    /// A proof's hashes do not lead to its checkpoint.
+    #[error("the proof does not lead to its checkpoint: it or its record was changed")]
+    BadProof,
     /// The earlier checkpoint is not signed by the key.
-    #[error("the earlier checkpoint is not signed by this key")]
+    #[error("the checkpoint is not signed by this log's key")]
     ForeignCheckpoint,
     /// The log is smaller than this, the earlier checkpoint's size.
     #[error("the log was rolled back: the earlier checkpoint covers {0} lines, and it has fewer")]

@@ -39,7 +39,7 @@ pub enum Event<'a> {
         version: Cow<'a, str>,
         /// The confinement in force.
         confinement: Cow<'a, str>,
-        /// The policy's digest; its text is in the contents.
+        /// The policy's digest. Its text is sealed with the paths.
         policy: Cow<'a, str>,
         /// Each tool's digest, by name.
         tools: BTreeMap<String, String>,
@@ -133,7 +133,7 @@ pub enum Event<'a> {
     Reload {
         /// Whether the new policy is in force. If not, the error is in the contents.
         loaded: bool,
-        /// The digest of the policy that is in force now. A new one's text is in the contents.
+        /// The digest of the policy that is in force now. A new one's text is sealed with the paths.
         policy: Cow<'a, str>,
     },
     /// The shadow policy would have given a call another verdict.
@@ -145,6 +145,45 @@ pub enum Event<'a> {
         /// Its deciding rule.
         #[serde(skip_serializing_if = "Option::is_none")]
         rule: Option<Cow<'a, str>>,
+    },
+    /// The operator destroyed the content key of this record's session.
+    Erase {
+        /// Whether its path key went too.
+        #[serde(rename = "with_paths")]
+        paths: bool,
+    },
+    /// The operator took out keys for a reader.
+    Grant {
+        /// The sessions that they open.
+        sessions: Vec<String>,
+        /// Whether they open contents as well as paths.
+        #[serde(rename = "with_contents")]
+        contents: bool,
+        /// The first day that they open, in UTC, unless they open all.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        from: Option<String>,
+        /// The last such day.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        until: Option<String>,
+    },
+    /// Old segments are about to be pruned.
+    Retention {
+        /// The index of the first line that stays.
+        before: u64,
+    },
+    /// The log was handed over to a new key.
+    Key {
+        /// The key before.
+        from: Cow<'a, str>,
+        /// The key now.
+        to: Cow<'a, str>,
+    },
+    /// Publishing checkpoints to a destination began to fail, or works again.
+    Publish {
+        /// The destination.
+        to: Cow<'a, str>,
+        /// Whether it works. If not, the error is in the contents.
+        ok: bool,
     },
     /// Something interrupted was put in order.
     Recovery {

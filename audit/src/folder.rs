@@ -1,7 +1,7 @@
 //! The log's folder: private files, durable names, and the lock that processes share.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
@@ -39,6 +39,27 @@ pub(crate) fn store(folder: &Path, name: &str, mut content: impl Read) -> Result
     let mut file = open_private(&path)?;
     io::copy(&mut content, &mut file).and_then(|_| file.sync_data()).map_err(Error::writing(&path))?;
     sync(folder)
+}
+
+/// Writes a file that appears whole or not at all, and makes it durable.
+pub(crate) fn replace(folder: &Path, name: &str, content: &[u8]) -> Result<(), Error> {
+    let draft = tempfile::Builder::new().prefix(".draft-").tempfile_in(folder);
+    let path = folder.join(name);
+    let written = draft.and_then(|mut draft| {
+        draft.write_all(content)?;
+        draft.as_file().sync_data()?;
+        Ok(draft.persist(&path)?)
+    });
+    written.map_err(Error::writing(&path))?;
+    sync(folder)
+}
+
+/// Removes a file, if it is there.
+pub(crate) fn remove(path: &Path) -> Result<(), Error> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.map_err(Error::writing(path)),
+    }
 }
 
 /// The names in a folder, sorted.

@@ -1,7 +1,7 @@
 //! Paperclip's signed, append-only log.
 //!
 //! A log is a folder of JSON Lines segments. Every line is a leaf of one RFC 6962 tree, and every
-//! commit ends with a signed checkpoint of that tree. `docs/audit.md` specifies the format.
+//! commit ends with a signed checkpoint of that tree. `docs/audit-format.md` specifies the format.
 //!
 //! ```
 //! use paperclip_audit::{Entry, Event, Log, SessionKeys, Signer, verify};
@@ -16,34 +16,59 @@
 //! let ticket = log.append(&entry, Some(&SessionKeys::generate()?))?;
 //! let receipt = log.commit(ticket)?;
 //!
-//! assert_eq!(verify(folder, &key, Some(&receipt.checkpoint))?.records, 1);
+//! assert_eq!(verify(folder, &key, &[receipt.checkpoint])?.records, 1);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 mod ahead;
+mod batch;
 mod blobs;
 mod checkpoint;
+mod closing;
 mod error;
 mod event;
 mod folder;
+mod grant;
 mod hint;
+mod index;
 mod keys;
 mod log;
+mod note;
+mod proof;
 mod read;
 mod record;
 mod replay;
+mod retention;
 mod sealing;
 mod segment;
+mod settings;
+mod skim;
+mod snapshot;
+mod stored;
+mod story;
+mod tags;
 mod tail;
 mod tree;
 mod verify;
+mod witness;
 mod writer;
 
 pub use checkpoint::Checkpoint;
 pub use error::{Error, Fault, FaultKind};
 pub use event::{ChangeRecord, Entry, Event};
+pub use grant::Grant;
 pub use keys::{Signer, VerifierKey};
 pub use log::{Log, Receipt, Ticket};
-pub use read::{Stored, latest_checkpoint, read, stated_key};
+pub use proof::{Consistency, Inclusion, Proof, prove, prove_consistency};
+pub use read::{Records, read, read_from, record_at, records_of_call};
+pub use retention::{Pruned, prunable};
 pub use sealing::SessionKeys;
-pub use verify::{Verified, verify};
+pub use settings::Settings;
+pub use snapshot::{latest_checkpoint, stated_key};
+pub use stored::{PolicyFile, Stored, policy_digest};
+pub use story::{Breach, Story};
+pub use verify::{Verified, verify, verify_with_progress};
+pub use witness::{WitnessKey, keep_witnessed, witnessed};
+
+/// Told how much of a long job is done, and of how much.
+pub type Progress<'a> = &'a dyn Fn(u64, u64);

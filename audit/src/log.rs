@@ -4,16 +4,19 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, mem};
 
+use jiff::Timestamp;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::Serialize;
 
+use crate::batch::Batch;
 use crate::sealing::Nonces;
 use crate::segment::OPENING_LINES;
 use crate::tree::Hash;
-use crate::writer::{Batch, Writer};
-use crate::{Checkpoint, Entry, Error, SessionKeys, Signer, record};
-
-const DEFAULT_SEGMENT_BYTES: u64 = 64 * 1024 * 1024;
+use crate::writer::Writer;
+use crate::{
+    Checkpoint, Entry, Error, Event, Progress, Pruned, SessionKeys, Settings, Signer, VerifierKey, record,
+    retention,
+};
 
 /// An append that fills the buffer to this size commits it, which bounds memory and a commit's size.
 const MAX_BUFFERED: usize = 256 * 1024;
@@ -57,13 +60,13 @@ pub struct Receipt {
 impl Log {
     /// Opens the log in `folder`, making it if need be, and sets aside any torn or unsigned tail.
     pub fn open(folder: &Path, signer: Signer) -> Result<Self, Error> {
-        Self::open_with_segment_bytes(folder, signer, DEFAULT_SEGMENT_BYTES)
+        Self::open_with(folder, signer, Settings::default())
     }
 
-    /// As [`open`](Self::open), but starts a new segment when one reaches `segment_bytes`, not 64 MiB.
-    pub fn open_with_segment_bytes(folder: &Path, signer: Signer, segment_bytes: u64) -> Result<Self, Error> {
+    /// As [`open`](Self::open), with other settings.
+    pub fn open_with(folder: &Path, signer: Signer, settings: Settings) -> Result<Self, Error> {
         let folder = std::path::absolute(folder).map_err(Error::writing(folder))?;
-        let writer = Some(Box::new(Writer::open(&folder, signer, segment_bytes)?));
+        let writer = Some(Box::new(Writer::open(&folder, signer, settings)?));
         let queue = Mutex::new(Queue { batch: Batch::default(), receipt: Arc::default(), writer });
         Ok(Self {
             folder,
@@ -108,9 +111,54 @@ impl Log {
         Ok((checkpoint.size() > OPENING_LINES).then_some(checkpoint))
     }
 
+    /// Has `next` sign the log from now on, under a hand-over that the current key signs, and gives its key.
+    pub fn hand_over(&self, next: Signer, caller: Option<&str>) -> Result<VerifierKey, Error> {
+        let [old, new] = self.with_writer(|writer| writer.hand_over(next))??;
+        self.record(caller, Event::Key { from: old.to_string().into(), to: new.to_string().into() })?;
+        Ok(new)
+    }
+
+    /// Starts a new segment if the current one's first record is older than this, since only closed ones are pruned.
+    pub fn close_segment(&self, if_begun_before: Timestamp) -> Result<bool, Error> {
+        self.with_writer(|writer| writer.close_segment(if_begun_before))
+    }
+
+    /// Drops the records of the oldest segments, as far as all of them are older than this, and records that first.
+    ///
+    /// Their leaf hashes stay, so every checkpoint can still be compared. A segment that does not verify stops it.
+    pub fn prune(
+        &self,
+        older_than: Timestamp,
+        caller: Option<&str>,
+        progress: Progress,
+    ) -> Result<Pruned, Error> {
+        retention::prune(
+            &self.folder,
+            older_than,
+            |before| self.record(caller, Event::Retention { before }),
+            progress,
+        )
+    }
+
     /// Fails once a write or a sync has failed. Only opening the log again clears that.
     pub fn check_healthy(&self) -> Result<(), Error> {
         self.failure.get().map_or(Ok(()), |cause| Err(Error::Poisoned(cause.clone())))
+    }
+
+    fn record(&self, caller: Option<&str>, event: Event) -> Result<(), Error> {
+        self.commit(self.append(&Entry { caller, ..Entry::new(event) }, None)?).map(drop)
+    }
+
+    /// Lends the writer out between commits.
+    fn with_writer<T>(&self, work: impl FnOnce(&mut Writer) -> Result<T, Error>) -> Result<T, Error> {
+        let mut queue = self.queue.lock();
+        loop {
+            self.check_healthy()?;
+            match queue.writer.take() {
+                Some(writer) => return self.lend(&mut queue, writer, work),
+                None => self.writer_returned.wait(&mut queue),
+            }
+        }
     }
 
     /// Whichever waiting thread finds the writer free commits for all of them.
@@ -130,15 +178,26 @@ impl Log {
         }
     }
 
-    fn lead(&self, queue: &mut MutexGuard<Queue>, mut writer: Box<Writer>) -> Result<(), Error> {
-        let room = Batch { bytes: Vec::with_capacity(2048), leaves: Vec::with_capacity(8) };
-        let (mut batch, slot) = (mem::replace(&mut queue.batch, room), mem::take(&mut queue.receipt));
-        let committed = MutexGuard::unlocked(queue, || writer.commit(&mut batch));
-        self.writer_returned.notify_all();
-        let receipt = committed.inspect_err(|error| self.poison(error))?;
+    fn lead(&self, queue: &mut MutexGuard<Queue>, writer: Box<Writer>) -> Result<(), Error> {
+        let (mut batch, slot) =
+            (mem::replace(&mut queue.batch, Batch::with_room()), mem::take(&mut queue.receipt));
+        let receipt = self.lend(queue, writer, |writer| writer.commit(&mut batch))?;
         slot.get_or_init(|| receipt);
-        queue.writer = Some(writer);
         Ok(())
+    }
+
+    /// Others may append meanwhile. The writer does not come back from a failure.
+    fn lend<T>(
+        &self,
+        queue: &mut MutexGuard<Queue>,
+        mut writer: Box<Writer>,
+        work: impl FnOnce(&mut Writer) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let result = MutexGuard::unlocked(queue, || work(&mut writer));
+        self.writer_returned.notify_all();
+        let value = result.inspect_err(|error| self.poison(error))?;
+        queue.writer = Some(writer);
+        Ok(value)
     }
 
     fn poison(&self, error: &Error) {

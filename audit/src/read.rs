@@ -1,220 +1,140 @@
 //! Reads a log without the private key. Nothing here vouches for it: that is [`verify`](crate::verify).
 
-use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use jiff::Timestamp;
-use serde::Deserialize;
-use serde_json::{Map, Value};
-
-use crate::blobs::{self, Blobs};
-use crate::record::WHOLE_RECORD;
-use crate::sealing::Payload;
-use crate::segment::{self, END_START, Line, Lines, Segment};
-use crate::tree::Hash;
-use crate::{Checkpoint, Error, Event, Fault, FaultKind, SessionKeys, VerifierKey, checkpoint, folder};
+use crate::index::calls;
+use crate::segment::{Line, Lines, Segment};
+use crate::snapshot::Snapshot;
+use crate::{Error, Fault, FaultKind, Stored};
 
 /// The records committed so far, oldest first. It goes on after a line that it cannot parse.
-pub fn read(folder: &Path) -> Result<impl Iterator<Item = Result<Stored, Error>> + use<>, Error> {
-    let snapshot = Snapshot::take(folder)?;
-    let committed = snapshot.last.last_checkpoint(0..snapshot.end)?.map_or(0, |line| line.span.end);
-    let mut segments = Snapshot { end: committed, ..snapshot }.into_segments(folder);
-    let (log, mut current) = (Arc::from(folder), None::<Records>);
-    let records = std::iter::from_fn(move || {
-        loop {
-            if let Some(record) = current.as_mut().and_then(|records| records.next(&log)) {
-                return Some(record);
-            }
-            current = match segments.next()?.and_then(|(segment, end)| Records::open(&segment, end)) {
-                Ok(records) => Some(records),
-                Err(fault) => return Some(Err(fault)),
-            };
+pub fn read(folder: &Path) -> Result<Records, Error> {
+    read_from(folder, 0)
+}
+
+/// As [`read`], but from `index` on. Getting there costs about the same anywhere in a log of any size.
+pub fn read_from(folder: &Path, index: u64) -> Result<Records, Error> {
+    let (snapshot, end) = Snapshot::committed(folder)?;
+    let to_come = snapshot.onwards(index).iter().rev().copied().collect::<Vec<_>>();
+    Ok(Records {
+        total: snapshot.bytes(&to_come),
+        snapshot,
+        to_come,
+        current: None,
+        from: index,
+        end,
+        done: 0,
+    })
+}
+
+/// The record with this index.
+pub fn record_at(folder: &Path, index: u64) -> Result<Stored, Error> {
+    record_in(&Snapshot::committed(folder)?.0, index)
+}
+
+/// One call's records in order, among them each `undo` of it.
+pub fn records_of_call(folder: &Path, id: &str) -> Result<Vec<Stored>, Error> {
+    let (snapshot, _) = Snapshot::committed(folder)?;
+    let mut records = Vec::new();
+    for index in calls::find(&snapshot, id)? {
+        let record = record_in(&snapshot, index)?;
+        let undoes_it = record.kind() == "undo" && record.fields.get("of").is_some_and(|of| of == id);
+        if record.call() == Some(id) || undoes_it {
+            records.push(record);
         }
-    });
-    Ok(records.map(|record| Ok(record?)))
+    }
+    Ok(records)
 }
 
-/// The log's last checkpoint, synced, and signed by the key that the log states.
-pub fn latest_checkpoint(folder: &Path) -> Result<Checkpoint, Error> {
-    let Snapshot { last, end, .. } = Snapshot::take(folder)?;
-    let (key, _) = last.header()?;
-    // Its writer may have died before syncing. Read-only media have nothing to sync.
-    if let Err(error) = last.file.sync_data()
-        && !matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::ReadOnlyFilesystem)
-    {
-        return Err(Error::writing(&last.path)(error));
-    }
-    let checkpoint = last.last_checkpoint(0..end)?.and_then(|line| Checkpoint::from_line(&line.bytes, &key));
-    checkpoint.ok_or_else(|| Fault::in_file(segment::name(last.first), FaultKind::BadCheckpoint).into())
-}
-
-/// The key that the log says it is signed by. Whoever can rewrite the log can also change this.
-pub fn stated_key(folder: &Path) -> Result<VerifierKey, Error> {
-    Ok(Snapshot::take(folder)?.last.header()?.0)
-}
-
-/// A record as read from a log.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Stored {
-    /// Its index in the log. Headers and checkpoints have indexes too, so records' are not consecutive.
-    pub index: u64,
-    /// The RFC 6962 leaf hash of its line.
-    pub leaf_hash: [u8; 32],
-    /// When it was appended, by the writer's clock.
-    pub time: Timestamp,
-    /// Every clear field, known to this release or not, in stored order.
-    pub fields: Map<String, Value>,
-    sealed_paths: Option<Value>,
-    sealed_contents: Option<Value>,
-    blobs: Blobs,
-    log: Arc<Path>,
-    segment: u64,
-}
-
-impl Stored {
-    /// The record's `type`, such as `verdict`.
-    pub fn kind(&self) -> &str {
-        self.text("type").unwrap_or_default()
-    }
-
-    /// Who was calling.
-    pub fn caller(&self) -> Option<&str> {
-        self.text("caller")
-    }
-
-    /// The session, whose keys unseal the payloads.
-    pub fn session(&self) -> Option<&str> {
-        self.text("session")
-    }
-
-    /// The id that ties one call's records together.
-    pub fn call(&self) -> Option<&str> {
-        self.text("call")
-    }
-
-    /// What happened, if this release knows the type.
-    pub fn event(&self) -> Option<Event<'static>> {
-        Event::deserialize(&self.fields).ok()
-    }
-
-    /// Unseals the JSON text that was given as the entry's paths, if any.
-    pub fn paths(&self, keys: &SessionKeys) -> Result<Option<Vec<u8>>, Error> {
-        self.unseal(Payload::Paths, self.sealed_paths.as_ref(), keys)
-    }
-
-    /// Unseals the JSON text that was given as the entry's contents, if any.
-    pub fn contents(&self, keys: &SessionKeys) -> Result<Option<Vec<u8>>, Error> {
-        self.unseal(Payload::Contents, self.sealed_contents.as_ref(), keys)
-    }
-
-    fn parse(log: &Arc<Path>, segment: u64, index: u64, line: &[u8]) -> Result<Self, FaultKind> {
-        let blobs = blobs::named_in(line)?;
-        let whole = blobs.get(WHOLE_RECORD).map(|hash| blobs::load(log, *hash)).transpose()?;
-        let mut fields: Map<String, Value> =
-            serde_json::from_slice(whole.as_deref().unwrap_or(line)).map_err(|_| FaultKind::Malformed)?;
-        let time =
-            fields.get("time").and_then(|time| time.as_str()?.parse().ok()).ok_or(FaultKind::Malformed)?;
-        let [sealed_paths, sealed_contents, _] =
-            ["paths", "contents", "blobs"].map(|name| fields.shift_remove(name));
-        let leaf_hash = Hash::leaf(line).0;
-        Ok(Self {
-            index,
-            leaf_hash,
-            time,
-            fields,
-            sealed_paths,
-            sealed_contents,
-            blobs,
-            log: log.clone(),
-            segment,
-        })
-    }
-
-    fn text(&self, field: &str) -> Option<&str> {
-        self.fields.get(field)?.as_str()
-    }
-
-    fn unseal(
-        &self,
-        kind: Payload,
-        inline: Option<&Value>,
-        keys: &SessionKeys,
-    ) -> Result<Option<Vec<u8>>, Error> {
-        let sealed = match (inline, self.blobs.get(kind.name())) {
-            (Some(value), _) => {
-                value.as_str().and_then(|text| BASE64_STANDARD.decode(text).ok()).ok_or(FaultKind::Malformed)
-            }
-            (None, Some(hash)) => blobs::load(&self.log, *hash),
-            (None, None) => return Ok(None),
-        };
-        keys.unseal(kind, sealed.map_err(|fault| segment::fault_at(self.segment, self.index, fault))?)
-            .map(Some)
+pub(crate) fn record_in(snapshot: &Snapshot, index: u64) -> Result<Stored, Error> {
+    let (segment, end) = snapshot.open(*snapshot.onwards(index).first().ok_or(Error::NoRecord(index))?)?;
+    let absent = if segment.is_pruned { Error::Pruned(index) } else { Error::NoRecord(index) };
+    match SegmentRecords::open(snapshot.log.clone(), segment, end, index)?.next() {
+        Some(Ok(record)) if record.index == index => Ok(record),
+        Some(Err(fault)) if fault.index <= Some(index) => Err(fault.into()),
+        _ => Err(absent),
     }
 }
 
-/// A log's extent at a moment between commits.
-pub(crate) struct Snapshot {
-    earlier: Vec<u64>,
-    last: Segment,
+/// What [`read`] gives.
+pub struct Records {
+    snapshot: Snapshot,
+    /// The first index of each segment that is still to be read, latest first.
+    to_come: Vec<u64>,
+    current: Option<SegmentRecords>,
+    from: u64,
     end: u64,
-    /// The fault of the first `.jsonl` file that is not a segment.
-    pub stray: Option<Fault>,
-}
-
-impl Snapshot {
-    pub fn take(log: &Path) -> Result<Self, Fault> {
-        folder::between_commits(log, || {
-            let listed: Vec<_> = segment::list(log)?.collect();
-            let stray = listed.iter().find_map(|entry| entry.clone().err());
-            let mut earlier: Vec<u64> = listed.into_iter().flatten().collect();
-            let last = Segment::open(log, earlier.pop().ok_or(FaultKind::Empty)?)?;
-            Ok(Self { earlier, end: last.length()?, last, stray })
-        })
-    }
-
-    /// Opens each segment in turn, and gives its length.
-    pub fn into_segments(self, log: &Path) -> impl Iterator<Item = Result<(Segment, u64), Fault>> + use<> {
-        let log = log.to_owned();
-        let earlier = self.earlier.into_iter().map(move |first| {
-            let segment = Segment::open(&log, first)?;
-            segment.length().map(|end| (segment, end))
-        });
-        earlier.chain([Ok((self.last, self.end))])
-    }
-}
-
-/// Whether the line at `index` of the segment that starts at `first` is a record, and not framing.
-pub(crate) fn is_record(line: &[u8], first: u64, index: u64) -> bool {
-    index != first && !line.starts_with(checkpoint::LINE_START) && !line.starts_with(END_START)
-}
-
-/// The records of one segment.
-struct Records {
-    /// Absent once the file has failed to read.
-    lines: Option<Lines>,
-    first: u64,
-    next_index: u64,
+    done: u64,
+    total: u64,
 }
 
 impl Records {
-    fn open(segment: &Segment, end: u64) -> Result<Self, Fault> {
-        segment.header()?;
-        Ok(Self { lines: Some(segment.lines(0..end)), first: segment.first, next_index: segment.first })
+    /// The index at which these end, and [`read_from`] will find what is committed later.
+    pub fn end(&self) -> u64 {
+        self.end
     }
 
-    fn next(&mut self, log: &Arc<Path>) -> Option<Result<Stored, Fault>> {
+    /// How many bytes it has passed, and of how many.
+    pub fn bytes(&self) -> (u64, u64) {
+        (self.done + self.current.as_ref().map_or(0, SegmentRecords::offset), self.total)
+    }
+}
+
+impl Iterator for Records {
+    type Item = Result<Stored, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            if let Some(record) = self.current.as_mut().and_then(Iterator::next) {
+                return Some(record.map_err(Error::from));
+            }
+            self.done += self.current.take().map_or(0, |finished| finished.offset());
+            let (log, opened) = (self.snapshot.log.clone(), self.snapshot.open(self.to_come.pop()?));
+            match opened.and_then(|(segment, end)| SegmentRecords::open(log, segment, end, self.from)) {
+                Ok(records) => self.current = Some(records),
+                Err(fault) => return Some(Err(fault.into())),
+            }
+        }
+    }
+}
+
+/// The records of one segment.
+pub(crate) struct SegmentRecords {
+    log: Arc<Path>,
+    segment: Segment,
+    /// Absent once the file has failed to read.
+    lines: Option<Lines>,
+    next_index: u64,
+    from: u64,
+}
+
+impl SegmentRecords {
+    /// Those from the index `from`, that are stored before the offset `end`.
+    pub fn open(log: Arc<Path>, segment: Segment, end: u64, from: u64) -> Result<Self, Fault> {
+        segment.header()?;
+        let (offset, next_index) = segment.seek(from, end)?;
+        Ok(Self { log, lines: Some(segment.lines(offset..end)), segment, next_index, from })
+    }
+
+    fn offset(&self) -> u64 {
+        self.lines.as_ref().map_or(0, |lines| lines.offset)
+    }
+}
+
+impl Iterator for SegmentRecords {
+    type Item = Result<Stored, Fault>;
+
+    fn next(&mut self) -> Option<Self::Item> {
         loop {
             let index = self.next_index;
             let parsed = match self.lines.as_mut()?.next().transpose()? {
                 Ok(Line::Whole(line)) => {
                     self.next_index += 1;
-                    if !is_record(line, self.first, index) {
+                    if index < self.from || !self.segment.is_record(line, index) {
                         continue;
                     }
-                    Stored::parse(log, self.first, index, line)
+                    Stored::parse(Some((self.log.clone(), self.segment.first)), index, line)
                 }
                 Ok(Line::Unended(_)) => Err(FaultKind::Malformed),
                 Err(fault) => {
@@ -222,7 +142,7 @@ impl Records {
                     Err(fault.kind)
                 }
             };
-            return Some(parsed.map_err(|kind| segment::fault_at(self.first, index, kind)));
+            return Some(parsed.map_err(|kind| self.segment.fault(index, kind)));
         }
     }
 }

@@ -47,10 +47,10 @@ pub(crate) fn encode(
     nonces: &Nonces,
 ) -> Result<Vec<u8>, Error> {
     keys.map(SessionKeys::check_complete).transpose()?;
-    let mut blobs = Blobs::new();
+    let (mut blobs, time) = (Blobs::new(), Timestamp::now());
     let mut seal = |kind: Payload, plain: Option<&[u8]>| -> Result<Option<String>, Error> {
         let Some(plain) = plain else { return Ok(None) };
-        let sealed = keys.ok_or(Error::MissingKey(kind.name()))?.seal(kind, plain, nonces)?;
+        let sealed = keys.ok_or(Error::MissingKey(kind.name()))?.seal(kind, time, plain, nonces)?;
         if sealed.len() <= MAX_INLINE_PAYLOAD {
             return Ok(Some(BASE64_STANDARD.encode(sealed)));
         }
@@ -59,12 +59,12 @@ pub(crate) fn encode(
     };
     let (paths, contents) = (seal(Payload::Paths, entry.paths)?, seal(Payload::Contents, entry.contents)?);
     let Entry { caller, session, call, ref event, .. } = *entry;
-    fit(log, Record { blobs, event, time: &now(), caller, session, call, paths, contents })
+    fit(log, Record { blobs, event, time: &stamp(time), caller, session, call, paths, contents })
 }
 
 /// Serialises a record of the log's own.
 pub(crate) fn encode_own(log: &Path, event: impl Serialize) -> Result<Vec<u8>, Error> {
-    fit(log, Record::bare(event, &now()))
+    fit(log, Record::bare(event, &stamp(Timestamp::now())))
 }
 
 pub(crate) fn to_json(value: &impl Serialize) -> Result<Vec<u8>, Error> {
@@ -102,6 +102,6 @@ impl<'a, E> Record<'a, E> {
     }
 }
 
-fn now() -> String {
-    format!("{:.6}", Timestamp::now())
+fn stamp(time: Timestamp) -> String {
+    format!("{time:.6}")
 }

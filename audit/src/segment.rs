@@ -9,14 +9,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::tree::Tree;
-use crate::{Error, Fault, FaultKind, VerifierKey, checkpoint, folder, record};
+use crate::tree::{Hash, Tree};
+use crate::{Error, Fault, FaultKind, VerifierKey, checkpoint, closing, folder, record};
 
 /// The longest line, without its newline.
 pub(crate) const MAX_LINE: usize = 65_533;
-
-/// The line that closes a segment starts so. Only its checkpoint follows it.
-pub(crate) const END_START: &[u8] = br#"{"type":"segment-end""#;
 
 /// How many lines a segment starts with: the header and its checkpoint.
 pub(crate) const OPENING_LINES: u64 = 2;
@@ -27,13 +24,20 @@ pub(crate) const NEXT: &str = "next-segment";
 
 const VERSION: u64 = 1;
 const EXTENSION: &str = ".jsonl";
+const PRUNED_EXTENSION: &str = ".pruned";
+
+/// Seeking stops this near to its line.
+const NEAR_ENOUGH: u64 = 16 * 1024;
 
 /// An open segment.
+#[derive(Clone)]
 pub(crate) struct Segment {
     /// The index of its first line.
     pub first: u64,
     pub path: PathBuf,
     pub file: Arc<File>,
+    /// Whether most of its lines have given way to their leaf hashes.
+    pub is_pruned: bool,
 }
 
 /// A segment's first line. Its tree is that of all earlier lines, so a segment can be checked alone.
@@ -45,23 +49,30 @@ struct Header {
     tree: Tree,
 }
 
-/// A line that starts as a checkpoint does, not yet checked.
-pub(crate) struct CheckpointLine {
+/// A line that starts as it should, not yet checked.
+pub(crate) struct FoundLine {
     pub span: Range<u64>,
     pub bytes: Vec<u8>,
 }
 
 impl Segment {
     pub fn open(log: &Path, first: u64) -> Result<Self, Fault> {
-        let path = log.join(name(first));
-        let file = folder::open_regular(&path).map_err(Fault::reading(&path))?;
-        Ok(Self { first, path, file: file.into() })
+        // In this order, because pruning makes the one before it removes the other.
+        let (whole, pruned) = (log.join(name(first)), log.join(pruned_name(first)));
+        let (opened, is_pruned) = (folder::open_regular(&whole), pruned.exists());
+        let (opened, path) =
+            if is_pruned { (folder::open_regular(&pruned), pruned) } else { (opened, whole) };
+        Ok(Self { first, file: opened.map_err(Fault::reading(&path))?.into(), path, is_pruned })
     }
 
+    /// A pruned segment is closed, so a writer that has fallen behind only passes through it.
     pub fn open_to_write(log: &Path, first: u64) -> Result<Self, Error> {
+        if log.join(pruned_name(first)).exists() {
+            return Ok(Self::open(log, first)?);
+        }
         let path = log.join(name(first));
         let file = File::options().read(true).write(true).open(&path).map_err(Error::writing(&path))?;
-        Ok(Self { first, path, file: file.into() })
+        Ok(Self { first, path, file: file.into(), is_pruned: false })
     }
 
     pub fn length(&self) -> Result<u64, Fault> {
@@ -84,21 +95,54 @@ impl Segment {
         }
         let Header { key, tree, .. } =
             serde_json::from_slice(line).map_err(|_| fault(FaultKind::Malformed))?;
-        match key.parse() {
-            Ok(_) if tree.size() != self.first => Err(fault(FaultKind::StraySegment)),
-            Ok(key) if tree.is_well_formed() => Ok((key, tree)),
+        match VerifierKey::parse(&key) {
+            Some(_) if tree.size() != self.first => Err(fault(FaultKind::StraySegment)),
+            Some(key) if tree.is_well_formed() => Ok((key, tree)),
             _ => Err(fault(FaultKind::Malformed)),
         }
     }
 
-    /// The tree that the header continues, provided that it names `key`.
-    pub fn tree_before(&self, key: &VerifierKey) -> Result<Tree, Fault> {
-        let (stated, tree) = self.header()?;
-        if stated == *key { Ok(tree) } else { Err(self.fault(self.first, FaultKind::WrongKey)) }
+    /// The leaf hash that a line of this segment has, or stands for.
+    pub fn leaf(&self, line: &[u8]) -> Option<Hash> {
+        if self.is_hash(line) { Hash::from_base64(line) } else { Some(Hash::leaf(line)) }
     }
 
-    /// Searches back from the end of `span`, so the cost is that of what follows the checkpoint.
-    pub fn last_checkpoint(&self, span: Range<u64>) -> Result<Option<CheckpointLine>, Fault> {
+    /// Whether the line with this index is a record, and neither framing nor a pruned line's hash.
+    pub fn is_record(&self, line: &[u8], index: u64) -> bool {
+        let is_framing = line.starts_with(checkpoint::LINE_START) || line.starts_with(closing::LINE_START);
+        index != self.first && !is_framing && !self.is_hash(line)
+    }
+
+    pub fn is_hash(&self, line: &[u8]) -> bool {
+        self.is_pruned && !line.starts_with(b"{")
+    }
+
+    /// The offset and the index of a line at or shortly before `index`, by bisecting on the checkpoints.
+    pub fn seek(&self, index: u64, end: u64) -> Result<(u64, u64), Fault> {
+        let (mut found, mut range) = ((0, self.first), 0..end);
+        while range.end - range.start > NEAR_ENOUGH && index > found.1 && !self.is_pruned {
+            let middle = range.start.midpoint(range.end);
+            let line = self.last_checkpoint(found.0..middle)?;
+            match line.and_then(|line| Some((line.span, checkpoint::stated_size(&line.bytes)?))) {
+                Some((span, size)) if size >= index => range.end = span.start.max(range.start),
+                Some((span, size)) => (found, range.start) = ((span.end, size + 1), middle),
+                None => range.start = middle,
+            }
+        }
+        Ok(found)
+    }
+
+    /// The line before the last checkpoint, which in a closed segment is the closing one.
+    pub fn closing_line(&self) -> Result<Option<Vec<u8>>, Fault> {
+        Ok(self.last_line(closing::LINE_START, 0..self.length()?)?.map(|line| line.bytes))
+    }
+
+    pub fn last_checkpoint(&self, span: Range<u64>) -> Result<Option<FoundLine>, Fault> {
+        self.last_line(checkpoint::LINE_START, span)
+    }
+
+    /// Searches back from the end of `span`, so the cost is that of what follows the line.
+    fn last_line(&self, starting: &[u8], span: Range<u64>) -> Result<Option<FoundLine>, Fault> {
         let mut window = 1024_u64;
         loop {
             let start = span.end.saturating_sub(window).max(span.start);
@@ -110,9 +154,9 @@ impl Segment {
             let (mut found, mut offset) = (None, lines.offset);
             while let Some(line) = lines.next()? {
                 if let Line::Whole(bytes) = line
-                    && bytes.starts_with(checkpoint::LINE_START)
+                    && bytes.starts_with(starting)
                 {
-                    found = Some(CheckpointLine { bytes: bytes.to_vec(), span: offset..lines.offset });
+                    found = Some(FoundLine { bytes: bytes.to_vec(), span: offset..lines.offset });
                 }
                 offset = lines.offset;
             }
@@ -136,7 +180,8 @@ impl Segment {
 
     /// A fault at the line with this index in the log.
     pub fn fault(&self, index: u64, kind: FaultKind) -> Fault {
-        fault_at(self.first, index, kind)
+        let name = if self.is_pruned { pruned_name(self.first) } else { name(self.first) };
+        Fault { segment: Some(name), ..fault_at(self.first, index, kind) }
     }
 }
 
@@ -157,12 +202,26 @@ pub(crate) fn name(first: u64) -> String {
     format!("{first:020}{EXTENSION}")
 }
 
-/// The first index of each segment, in order, or a fault for a `.jsonl` file with another name.
-pub(crate) fn list(log: &Path) -> Result<impl Iterator<Item = Result<u64, Fault>>, Fault> {
-    Ok(folder::list(log)?.into_iter().filter_map(|file| match file.strip_suffix(EXTENSION)?.parse() {
-        Ok(first) if name(first) == file && first < 1 << 63 => Some(Ok(first)),
-        _ => Some(Err(Fault::in_file(file, FaultKind::StraySegment))),
-    }))
+pub(crate) fn pruned_name(first: u64) -> String {
+    format!("{first:020}{PRUNED_EXTENSION}")
+}
+
+pub(crate) fn exists(log: &Path, first: u64) -> bool {
+    log.join(name(first)).exists() || log.join(pruned_name(first)).exists()
+}
+
+/// The first index of each segment, in order, or a fault for a file with a segment's extension and another name.
+pub(crate) fn list(log: &Path) -> Result<Vec<Result<u64, Fault>>, Fault> {
+    let first_index = |file: String| {
+        let stem = file.strip_suffix(EXTENSION).or_else(|| file.strip_suffix(PRUNED_EXTENSION))?;
+        match stem.parse::<u64>() {
+            Ok(first) if format!("{first:020}") == stem && first < 1 << 63 => Some(Ok(first)),
+            _ => Some(Err(Fault::in_file(file, FaultKind::StraySegment))),
+        }
+    };
+    let mut listed: Vec<_> = folder::list(log)?.into_iter().filter_map(first_index).collect();
+    listed.dedup();
+    Ok(listed)
 }
 
 pub(crate) fn header_line(key: &VerifierKey, tree: &Tree) -> Result<Vec<u8>, Error> {

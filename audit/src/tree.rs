@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 
 use aws_lc_rs::digest::{Context, Digest, SHA256, digest};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 /// A SHA-256 hash, which JSON holds as hexadecimal.
@@ -33,6 +34,12 @@ impl Tree {
         self.size += 1;
     }
 
+    /// The root of the subtree that begins at `start` and would end with `leaf`, were that pushed.
+    pub fn subtree_ending_with(&self, start: u64, leaf: Hash) -> Hash {
+        let within = self.size.saturating_sub(start).count_ones() as usize;
+        self.frontier.iter().rev().take(within).fold(leaf, |right, left| Hash::node(*left, right))
+    }
+
     pub fn root(&self) -> Hash {
         let subtrees = self.frontier.iter().rev().copied();
         subtrees.reduce(|right, left| Hash::node(left, right)).unwrap_or_else(|| Hash::of(b""))
@@ -58,7 +65,7 @@ impl Hash {
         context.finish().into()
     }
 
-    fn node(left: Self, right: Self) -> Self {
+    pub fn node(left: Self, right: Self) -> Self {
         let mut input = [1; 65];
         input[1..33].copy_from_slice(&left.0);
         input[33..].copy_from_slice(&right.0);
@@ -67,6 +74,14 @@ impl Hash {
 
     pub fn to_hex(self) -> String {
         hex::encode(self.0)
+    }
+
+    pub fn to_base64(self) -> String {
+        BASE64_STANDARD.encode(self.0)
+    }
+
+    pub fn from_base64(text: impl AsRef<[u8]>) -> Option<Self> {
+        Some(Self(BASE64_STANDARD.decode(text).ok()?.try_into().ok()?))
     }
 }
 

@@ -5,61 +5,29 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use serde_json::json;
 
 use crate::ahead::{self, Ahead};
+use crate::batch::Batch;
 use crate::hint::Hint;
+use crate::index::{Indexer, marks};
+use crate::read::SegmentRecords;
 use crate::replay::{Head, Position, replay, replay_whole};
-use crate::segment::{self, END_START, OPENING_LINES, Segment};
-use crate::tree::{Hash, Tree};
-use crate::{Checkpoint, Error, Fault, FaultKind, Receipt, Signer, blobs, folder, record, tail};
+use crate::segment::{self, OPENING_LINES, Segment};
+use crate::tree::Tree;
+use crate::{Error, Fault, FaultKind, Receipt, Settings, Signer, VerifierKey};
+use crate::{blobs, closing, folder, record, tail};
 
 /// Setting up the write-ahead file pays only in a process that keeps committing.
 const COMMITS_BEFORE_WRITING_AHEAD: u64 = 16;
-
-/// Lines that await a commit, and their leaf hashes.
-#[derive(Default)]
-pub(crate) struct Batch {
-    pub bytes: Vec<u8>,
-    pub leaves: Vec<Hash>,
-}
-
-impl Batch {
-    pub fn push(&mut self, line: &[u8], leaf: Hash) {
-        self.bytes.extend_from_slice(line);
-        self.bytes.push(b'\n');
-        self.leaves.push(leaf);
-    }
-
-    fn of(line: &[u8]) -> Self {
-        let mut batch = Self::default();
-        batch.push(line, Hash::leaf(line));
-        batch
-    }
-
-    /// Ends the batch with its checkpoint, and returns the head as it will be once that is written.
-    fn sign(&mut self, start: &Position, signer: &Signer) -> Result<Head, Error> {
-        let closed = self.bytes.starts_with(END_START);
-        let mut tree = start.tree.clone();
-        self.leaves.iter().for_each(|leaf| tree.push(*leaf));
-        let checkpoint = Checkpoint::sign(&tree, signer)?;
-        let line = checkpoint.to_line()?;
-        let leaf = Hash::leaf(&line);
-        self.push(&line, leaf);
-        tree.push(leaf);
-        Ok(Head {
-            position: Position { offset: start.offset + self.bytes.len() as u64, tree },
-            checkpoint,
-            closed,
-        })
-    }
-}
 
 /// One process's hold on a log. After any error it must be dropped.
 pub(crate) struct Writer {
     folder: PathBuf,
     signer: Signer,
-    segment_bytes: u64,
+    settings: Settings,
+    indexer: Indexer,
     lock: File,
     hint: Hint,
     segment: Segment,
@@ -73,19 +41,20 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub fn open(log: &Path, signer: Signer, segment_bytes: u64) -> Result<Self, Error> {
+    pub fn open(log: &Path, signer: Signer, settings: Settings) -> Result<Self, Error> {
         folder::create(log)?;
         let lock = folder::open_private(&log.join(folder::LOCK))?;
         folder::uninterrupted(|| lock.lock()).map_err(Error::writing(log))?;
         folder::create(&log.join(blobs::FOLDER))?;
         folder::create(&log.join(tail::FOLDER))?;
 
-        let last = segment::list(log)?.flatten().last();
+        let last = segment::list(log)?.into_iter().flatten().last();
         if last.is_none() {
             create_segment(log, &Tree::default(), &signer)?;
         }
         let segment = Segment::open_to_write(log, last.unwrap_or(0))?;
-        let (tree, end) = (segment.tree_before(&signer.key)?, ahead::length_before_hole(log, &segment)?);
+        let ((key, tree), end) = (segment.header()?, ahead::length_before_hole(log, &segment)?);
+        let signer = settings.signer_for(&key, signer, &segment)?;
         let mut hint = Hint::open(log)?;
         let head = match hint.resume(&segment, end, &signer.key) {
             Some(head) => head,
@@ -96,7 +65,8 @@ impl Writer {
         let mut writer = Self {
             folder,
             signer,
-            segment_bytes,
+            settings,
+            indexer: Indexer::default(),
             lock,
             hint,
             segment,
@@ -117,14 +87,40 @@ impl Writer {
             if batch.leaves.is_empty() {
                 // The process that wrote the last checkpoint may have died before syncing it.
                 writer.sync()?;
-            } else if writer.head.position.offset >= writer.segment_bytes && !writer.is_segment_fresh() {
-                writer.rotate()?;
+            } else if writer.head.position.offset >= writer.settings.segment_bytes
+                && !writer.is_segment_fresh()
+            {
+                writer.rotate(None)?;
             }
             let index = writer.head.position.tree.size();
             if !batch.leaves.is_empty() {
                 writer.write(batch)?;
             }
             Ok(Receipt { index, checkpoint: writer.head.checkpoint.clone() })
+        })
+    }
+
+    /// Passes the log to `next`, and gives the keys before and after. The inner error has changed nothing.
+    pub fn hand_over(&mut self, next: Signer) -> Result<Result<[VerifierKey; 2], Error>, Error> {
+        self.in_turn(|writer| {
+            let (old, next) = (writer.signer.key.clone(), next.named(writer.signer.key.name()));
+            // A key that cannot sign would end the log.
+            let tried =
+                if next.holds(&old) { Err(Error::SameKey) } else { next.sign("paperclip trial v1\n") };
+            match tried {
+                Ok(_) => writer.rotate(Some(next)).map(|()| Ok([old, writer.signer.key.clone()])),
+                Err(error) => Ok(Err(error)),
+            }
+        })
+    }
+
+    /// Starts a new segment, if this one's first record is older than `time`.
+    pub fn close_segment(&mut self, time: Timestamp) -> Result<bool, Error> {
+        self.in_turn(|writer| {
+            let (log, end) = (writer.folder.as_path().into(), writer.head.position.offset);
+            let first = SegmentRecords::open(log, writer.segment.clone(), end, 0)?.next();
+            let is_due = first.is_some_and(|first| first.is_ok_and(|first| first.time < time));
+            if is_due { writer.rotate(None).map(|()| true) } else { Ok(false) }
         })
     }
 
@@ -141,7 +137,8 @@ impl Writer {
             let (end, names) =
                 length_and_names(&self.segment.file).map_err(Fault::reading(&self.segment.path))?;
             let known = &self.head.position;
-            if end < known.offset || names == 0 {
+            let is_pruned = || self.folder.join(segment::pruned_name(self.segment.first)).exists();
+            if end < known.offset || (names == 0 && !is_pruned()) {
                 return Err(self.segment.fault(self.head.checkpoint.size(), FaultKind::Shortened).into());
             }
             if end > known.offset
@@ -149,8 +146,8 @@ impl Writer {
             {
                 self.head = head;
             }
-            if self.head.closed {
-                self.enter_next_segment()?;
+            if let Some(key) = self.head.next_key.clone() {
+                self.enter_next_segment(&key)?;
             } else if end > self.head.position.offset {
                 return self.recover(end);
             } else {
@@ -162,7 +159,7 @@ impl Writer {
     /// Puts back the commits that a power cut left only in the write-ahead file, and gives the record of that.
     fn restore(&self, intact: u64) -> Result<Option<Vec<u8>>, Error> {
         let (head, segment) = (&self.head.position, &self.segment);
-        let commits = ahead::commits_after(&self.folder, head, &self.signer.key)?;
+        let commits = ahead::commits_after(&self.folder, segment, head, &self.signer.key)?;
         let (mut kept, mut tail) =
             (Vec::new(), segment.bytes(head.offset..intact).take(commits.len() as u64));
         tail.read_to_end(&mut kept).map_err(Fault::reading(&segment.path))?;
@@ -186,26 +183,35 @@ impl Writer {
         self.write(&mut Batch::of(&record))
     }
 
-    fn rotate(&mut self) -> Result<(), Error> {
+    fn rotate(&mut self, next: Option<Signer>) -> Result<(), Error> {
+        let line = closing::line(&self.signer, next.as_ref().map(|next| &next.key))?;
+        let next = next.unwrap_or_else(|| self.signer.clone());
         folder::open_private(&self.folder.join(segment::NEXT))?;
         folder::sync(&self.folder)?;
-        self.write(&mut Batch::of(&[END_START, b"}"].concat()))?;
-        self.enter_next_segment()
+        self.write(&mut Batch { next_key: Some(next.key.clone()), ..Batch::of(&line) })?;
+        self.signer = next;
+        self.enter_next_segment(&self.signer.key.clone())?;
+        self.indexer.catch_up(&self.folder);
+        Ok(())
     }
 
     /// Follows a closed segment to its successor, which the process that closed it may not have made.
-    fn enter_next_segment(&mut self) -> Result<(), Error> {
+    fn enter_next_segment(&mut self, key: &VerifierKey) -> Result<(), Error> {
         let tree = self.head.position.tree.clone();
-        if !self.folder.join(segment::name(tree.size())).exists() {
+        if !segment::exists(&self.folder, tree.size()) {
             if !self.folder.join(segment::NEXT).exists() {
                 return Err(segment::missing(tree.size()).into());
             }
             self.sync()?;
+            self.signer = self.settings.signer_for(key, self.signer.clone(), &self.segment)?;
             create_segment(&self.folder, &tree, &self.signer)?;
         }
         self.segment = Segment::open_to_write(&self.folder, tree.size())?;
-        self.head =
-            replay_whole(&self.segment, tree, self.segment.length()?, &self.signer.key, |_, _| Ok(()))?;
+        self.head = replay_whole(&self.segment, tree, self.segment.length()?, key, |_, _| Ok(()))?;
+        // A writer that has slept through several hand-overs has no need of the keys between.
+        if self.head.next_key.is_none() {
+            self.signer = self.settings.signer_for(key, self.signer.clone(), &self.segment)?;
+        }
         Ok(())
     }
 
@@ -227,7 +233,7 @@ impl Writer {
             self.ahead = Ahead::create(&self.folder).ok();
         }
         let follows_own = self.durable_size == start.tree.size();
-        let fits = follows_own && !head.closed && Ahead::can_hold(start.offset, &batch.bytes);
+        let fits = follows_own && head.next_key.is_none() && Ahead::can_hold(start.offset, &batch.bytes);
         let ahead = self.ahead.as_ref().filter(|_| fits);
         ahead.map_or_else(|| self.sync(), |ahead| ahead.sync(start.offset, &batch.bytes)).inspect_err(
             |_| {
@@ -239,6 +245,7 @@ impl Writer {
         self.segment_lags = ahead.is_some();
         if !self.segment_lags {
             self.hint.advance(start);
+            marks::note(&self.folder, self.segment.first, start, head.position.offset);
         }
         self.durable_size = head.position.tree.size();
         self.head = head;
@@ -297,7 +304,8 @@ mod tests {
     #[test]
     fn a_write_that_cannot_be_synced_is_not_a_commit() {
         let log = tempfile::tempdir().unwrap();
-        let mut writer = Writer::open(log.path(), Signer::from_seed(&[7; 32]).unwrap(), u64::MAX).unwrap();
+        let mut writer =
+            Writer::open(log.path(), Signer::from_seed(&[7; 32]).unwrap(), Settings::default()).unwrap();
         // It takes every write and refuses every sync.
         writer.segment.file = File::options().write(true).open("/dev/null").unwrap().into();
         assert!(matches!(writer.write(&mut Batch::of(b"{}")), Err(Error::Write { .. })));

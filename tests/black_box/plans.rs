@@ -203,7 +203,7 @@ fn a_receipt_is_a_signed_checkpoint_over_the_calls_record() {
     for call in &report.calls {
         let audit::Receipt { index, checkpoint, .. } = &call.receipt;
         assert!(checkpoint.is_signed_by(&key) && checkpoint.size() > *index);
-        audit::verify(&folder, &key, Some(checkpoint)).unwrap();
+        audit::verify(&folder, &key, std::slice::from_ref(checkpoint)).unwrap();
         let record = audit::read(&folder).unwrap().map(Result::unwrap).find(|record| record.index == *index);
         assert_eq!(record.unwrap().fields["status"], call.status.as_str());
     }

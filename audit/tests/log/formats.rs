@@ -2,9 +2,13 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
-use paperclip_audit::{Checkpoint, Error, Event, FaultKind, SessionKeys, VerifierKey, latest_checkpoint};
+use paperclip_audit::{
+    Checkpoint, Error, FaultKind, Log, SessionKeys, VerifierKey, latest_checkpoint, verify,
+};
 
+use crate::proofs::{consistency, inclusion};
 use crate::sample::*;
 
 const SESSION_KEYS: &str = include_str!("../version-1/session-keys.json");
@@ -13,21 +17,33 @@ const SESSION_KEYS: &str = include_str!("../version-1/session-keys.json");
 #[test]
 fn a_version_1_log_verifies_unseals_and_continues() {
     let (sample, keys) = (Sample::empty(), serde_json::from_str::<SessionKeys>(SESSION_KEYS).unwrap());
-    fs::create_dir(sample.folder()).unwrap();
-    for file in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/version-1/audit")).unwrap() {
-        let file = file.unwrap();
-        fs::copy(file.path(), sample.folder().join(file.file_name())).unwrap();
-    }
-    assert_eq!(sample.verify().unwrap().records, 2);
-    let [verdict, outcome] = sample.records().try_into().unwrap();
-    assert_eq!(verdict.paths(&keys).unwrap().unwrap(), br#"["a.txt"]"#);
-    assert_eq!(outcome.contents(&keys).unwrap(), None);
-    assert!(matches!(verdict.event(), Some(Event::Verdict { tool, .. }) if tool == "read_text_file"));
+    let vectors = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/version-1");
     assert!(
-        matches!(outcome.event(), Some(Event::Outcome { output, .. }) if output == Some(keys.hash_content(b"hello").into()))
+        Command::new("cp")
+            .arg("-R")
+            .arg(vectors.join("audit"))
+            .arg(sample.folder())
+            .status()
+            .unwrap()
+            .success()
     );
-    record(&sample.open().unwrap(), "later").unwrap();
-    assert_eq!(sample.verify().unwrap().records, 3);
+    let text = |name| fs::read_to_string(vectors.join(name)).unwrap();
+    let (key, first) = (text("first.key").parse().unwrap(), text("first.checkpoint").parse().unwrap());
+    assert_eq!(consistency(&text("consistency.proof")).unwrap().verify(&key, &first), Ok(()));
+    assert_eq!(inclusion(&text("record.tlog-proof")).unwrap().verify(&key).unwrap().kind(), "outcome");
+    let verified = verify(&sample.folder(), &key, &[first]).unwrap();
+    assert_eq!(
+        (verified.records, verified.blobs, verified.keys.len(), verified.story.answers),
+        (13, 1, 2, 1)
+    );
+
+    let records = sample.records();
+    assert!(records.iter().all(|record| record.event().is_some() && record.contents(&keys).is_ok()));
+    assert_eq!(records[0].policy(&keys).unwrap().unwrap()[0].name, "policy.yaml");
+    assert_eq!(records[2].paths(&keys).unwrap().unwrap(), br#"["a.txt"]"#);
+    assert_eq!(records[3].fields["output"], keys.hash_content(b"hello"));
+    record(&Log::open(&sample.folder(), signer_of(8)).unwrap(), "later").unwrap();
+    assert_eq!(sample.verify().unwrap().records, 14);
 }
 
 #[test]

@@ -90,5 +90,5 @@ fn a_commit_after_another_writers_syncs_the_segment_itself() {
 
     let ahead = String::from_utf8(fs::read(sample.folder().join("ahead")).unwrap()).unwrap();
     assert!(ahead.contains("follows-own") && !ahead.contains("follows-other"));
-    verify(&sample.folder(), &signer().verifier_key(), Some(&last.checkpoint)).unwrap();
+    verify(&sample.folder(), &signer().verifier_key(), std::slice::from_ref(&last.checkpoint)).unwrap();
 }

@@ -4,7 +4,12 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use paperclip_audit::{Entry, Error, Event, Fault, Log, Receipt, Signer, Stored, Verified, read, verify};
+use paperclip_audit::{
+    Entry, Error, Event, Fault, Log, Receipt, SessionKeys, Settings, Signer, Stored, Ticket, Verified, read,
+    verify,
+};
+use serde::Deserialize;
+use serde_json::Value;
 
 pub struct Sample(tempfile::TempDir);
 
@@ -30,7 +35,7 @@ impl Sample {
     }
 
     pub fn verify(&self) -> Result<Verified, Fault> {
-        verify(&self.folder(), &signer().verifier_key(), None)
+        verify(&self.folder(), &signer().verifier_key(), &[])
     }
 
     pub fn records(&self) -> Vec<Stored> {
@@ -67,11 +72,11 @@ impl Sample {
 pub const ONE_SEGMENT: u64 = u64::MAX;
 
 pub fn signer() -> Signer {
-    Signer::from_seed(&[7; 32]).unwrap()
+    signer_of(7)
 }
 
 pub fn open(folder: &Path, segment_bytes: u64) -> Log {
-    Log::open_with_segment_bytes(folder, signer(), segment_bytes).unwrap()
+    Log::open_with(folder, signer(), Settings { segment_bytes, ..Settings::default() }).unwrap()
 }
 
 pub fn refusal(code: &str) -> Entry<'_> {
@@ -91,4 +96,22 @@ pub fn overwrite(path: &Path, bytes: &[u8]) {
     let mut file = fs::File::options().write(true).open(path).unwrap();
     file.write_all(bytes).unwrap();
     file.set_len(bytes.len() as u64).unwrap();
+}
+
+/// Appends a record that is given as its clear fields, with any sealed parts as JSON beside them.
+pub fn append(log: &Log, fields: &Value, keys: &SessionKeys) -> Ticket {
+    let [paths, contents] = ["paths", "contents"].map(|part| fields.get(part).map(Value::to_string));
+    let entry = Entry {
+        caller: fields["caller"].as_str(),
+        session: fields["session"].as_str(),
+        call: fields["call"].as_str(),
+        event: Event::deserialize(fields).unwrap(),
+        paths: paths.as_deref().map(str::as_bytes),
+        contents: contents.as_deref().map(str::as_bytes),
+    };
+    log.append(&entry, Some(keys)).unwrap()
+}
+
+pub fn signer_of(seed: u8) -> Signer {
+    Signer::from_seed(&[seed; 32]).unwrap()
 }

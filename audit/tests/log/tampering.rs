@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use paperclip_audit::{Entry, Error, FaultKind, Log, SessionKeys, Signer, latest_checkpoint, verify};
+use paperclip_audit::{Entry, Error, FaultKind, Log, SessionKeys, Signer, verify};
 
 use crate::sample::*;
 
@@ -30,9 +30,9 @@ fn any_changed_added_or_removed_byte_of_a_segment_fails() {
 fn another_spelling_of_the_last_checkpoint_fails() {
     let sample = Sample::with(ONE_SEGMENT, &["a"]);
     let original = fs::read_to_string(sample.last_segment()).unwrap();
-    let end = "\\n\"}";
+    let end = "\\n\",";
     for (old, new) in
-        [("—", r"\u2014"), ("/", r"\/"), (r"\n", r"\u000a"), (end, "\\n— w AAAAAAAA\\n\"}"), ("\n", "\r\n")]
+        [("—", r"\u2014"), ("/", r"\/"), (r"\n", r"\u000a"), (end, "\\n— w AAAAAAAA\\n\","), ("\n", "\r\n")]
     {
         let (before, after) = original.rsplit_once(old).unwrap();
         overwrite(&sample.last_segment(), [before, new, after].concat().as_bytes());
@@ -63,14 +63,44 @@ fn a_changed_or_missing_blob_fails() {
 }
 
 #[test]
-fn a_fault_names_the_first_bad_commit() {
+fn a_fault_names_the_first_bad_line_and_what_befell_it() {
+    let sample = Sample::empty();
+    let log = sample.open().unwrap();
+    for commit in ["abc", "def", "ghi"] {
+        commit.chars().for_each(|code| drop(log.append(&refusal(&code.to_string()), None).unwrap()));
+        log.checkpoint().unwrap();
+    }
+    let original = fs::read_to_string(sample.last_segment()).unwrap();
+    let fault_after = |edit: fn(&mut Vec<String>)| {
+        let mut lines = original.split_inclusive('\n').map(str::to_owned).collect();
+        edit(&mut lines);
+        overwrite(&sample.last_segment(), lines.concat().as_bytes());
+        sample.verify().map(drop).map_err(|fault| (fault.index.unwrap(), fault.kind)).unwrap_err()
+    };
+    // The middle commit is lines 6 to 8, and its checkpoint is line 9.
+    assert_eq!(fault_after(|lines| lines[7] = lines[7].replace("\"e\"", "\"x\"")), (7, FaultKind::Changed));
+    assert_eq!(fault_after(|lines| drop(lines.remove(7))), (7, FaultKind::Removed));
+    assert_eq!(fault_after(|lines| drop(lines.remove(9))), (9, FaultKind::Removed));
+    assert_eq!(fault_after(|lines| drop(lines.drain(6..10))), (6, FaultKind::Removed));
+    assert_eq!(fault_after(|lines| lines.insert(8, lines[2].clone())), (8, FaultKind::Added));
+    assert_eq!(fault_after(|lines| lines.swap(7, 8)), (7, FaultKind::Moved));
+    assert_eq!(fault_after(|lines| lines.swap(7, 11)), (7, FaultKind::Changed));
+    assert_eq!(fault_after(|lines| lines[9] = lines[9].replace("note", "nope")), (9, FaultKind::Changed));
+    assert_eq!(
+        fault_after(|lines| lines[9] = lines[9].replace("\"}", "0\"}")),
+        (9, FaultKind::BadCheckpoint)
+    );
+}
+
+#[test]
+fn a_fault_says_where_it_is_and_what_to_do() {
     let sample = Sample::with(ONE_SEGMENT, &["one", "two", "three"]);
     let original = fs::read_to_string(sample.last_segment()).unwrap();
     overwrite(&sample.last_segment(), original.replace("\"two\"", "\"2\"").as_bytes());
     assert_eq!(
         sample.verify().unwrap_err().to_string(),
-        "audit log, 00000000000000000000.jsonl, line 5 (index 4): lines from here to index 5 were changed, \
-         added or removed; restore the segment from a copy"
+        "audit log, 00000000000000000000.jsonl, line 5 (index 4): the line was changed or replaced; \
+         restore the segment from a copy"
     );
 }
 
@@ -140,10 +170,11 @@ fn a_missing_or_empty_log_fails() {
 #[test]
 fn another_key_neither_verifies_nor_writes() {
     let (sample, other) = (Sample::with(ONE_SEGMENT, &["a"]), Signer::from_seed(&[8; 32]).unwrap());
-    let (key, checkpoint) = (other.verifier_key(), latest_checkpoint(&sample.folder()).unwrap());
-    assert_eq!(verify(&sample.folder(), &key, None).unwrap_err().kind, FaultKind::WrongKey);
+    let (key, elsewhere) = (other.verifier_key(), Sample::empty());
+    let checkpoint = record(&Log::open(&elsewhere.folder(), other.clone()).unwrap(), "a").unwrap().checkpoint;
+    assert_eq!(verify(&sample.folder(), &key, &[]).unwrap_err().kind, FaultKind::WrongKey);
     assert_eq!(
-        verify(&sample.folder(), &key, Some(&checkpoint)).unwrap_err().kind,
+        verify(&sample.folder(), &signer().verifier_key(), &[checkpoint]).unwrap_err().kind,
         FaultKind::ForeignCheckpoint
     );
     assert!(
@@ -157,7 +188,9 @@ fn an_earlier_checkpoint_reveals_rollback_and_rewriting() {
     let backup = fs::read(sample.last_segment()).unwrap();
     let kept = record(&sample.open().unwrap(), "b").unwrap().checkpoint;
     let since = || {
-        verify(&sample.folder(), &signer().verifier_key(), Some(&kept)).map(drop).map_err(|fault| fault.kind)
+        verify(&sample.folder(), &signer().verifier_key(), std::slice::from_ref(&kept))
+            .map(drop)
+            .map_err(|fault| fault.kind)
     };
     assert_eq!(since(), Ok(()));
     record(&open(&sample.folder(), 1), "c").unwrap();

@@ -62,13 +62,19 @@ fn huge_entries_keep_short_lines_and_private_files() {
         contents: Some(&arguments),
         ..Entry::new(Event::Intent { effect: "allow".into(), rule: None, changes: vec![change; 10_000] })
     };
-    sample.open().unwrap().append(&entry, Some(&keys)).unwrap();
+    let log = sample.open().unwrap();
+    log.append(
+        &Entry { caller: entry.caller, call: entry.call, ..Entry::new(Event::Undo { of: "b".into() }) },
+        None,
+    )
+    .unwrap();
+    log.commit(log.append(&entry, Some(&keys)).unwrap()).unwrap();
 
-    let stored = sample.records().remove(0);
+    let stored = sample.records().remove(1);
     assert!(stored.event() == Some(entry.event.clone()) && stored.caller() == entry.caller);
     assert!(stored.contents(&keys).unwrap().as_deref() == entry.contents);
     assert_eq!(stored.paths(&keys).unwrap().as_deref(), entry.paths);
-    assert_eq!(sample.verify().unwrap().blobs, 2);
+    assert_eq!(sample.verify().unwrap().blobs, 3);
     assert!(fs::metadata(sample.last_segment()).unwrap().len() < 2000);
     for path in [vec![sample.folder()], sample.files(""), sample.files("blobs")].concat() {
         let mode = fs::metadata(&path).unwrap().permissions().mode() & 0o777;

@@ -153,6 +153,6 @@ pub fn summary(record: &Stored) -> String {
         Some(Event::Shadow { effect, rule, .. }) => {
             format!("the shadow policy would say {}", by(&effect, rule.as_deref()))
         }
-        None => String::new(),
+        _ => String::new(),
     }
 }

@@ -116,7 +116,7 @@ fn step(record: &Stored, first: &Stored, last: &Stored, keyring: &mut Keyring, o
         }
         Some(Event::Start { policy, .. }) => {
             out.field("runtime", summary(record));
-            out.fields("workspace", paths.list(""));
+            out.fields("workspace", paths.text("/workspace"));
             out.field("policy", policy);
         }
         _ => out.field(record.kind(), summary(record)),

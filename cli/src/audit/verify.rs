@@ -73,7 +73,7 @@ fn check(
     since: Option<&Checkpoint>,
 ) -> Result<Passed, Error> {
     let (key, key_source) = key.map_or_else(|| stated_key(folder).map(|key| (key, KeySource::Log)), Ok)?;
-    let verified = paperclip_audit::verify(folder, &key, since)?;
+    let verified = paperclip_audit::verify(folder, &key, since.map_or(&[], std::slice::from_ref))?;
 
     let mut proved = vec!["Every byte is as the holder of this key signed it.".to_owned()];
     let mut not_proved = Vec::from_iter(match key_source {
@@ -163,7 +163,9 @@ fn has_served(state: &State, dir: &Path) -> bool {
         return false;
     };
     let mut starts = records.flatten().filter(|record| record.kind() == "start");
-    starts.any(|start| keyring.paths(&start).text("/0").is_some_and(|workspace| real == Path::new(workspace)))
+    starts.any(|start| {
+        keyring.paths(&start).text("/workspace").is_some_and(|workspace| real == Path::new(workspace))
+    })
 }
 
 fn given_key(key: &str) -> Result<VerifierKey, Failure> {

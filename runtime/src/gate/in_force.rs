@@ -7,7 +7,6 @@ use std::sync::Arc;
 use paperclip_guardrails::{Anchors, LoadError, Policy, Source};
 
 use crate::config::Config;
-use crate::digest;
 use crate::error::Error;
 use crate::files::disk::Disk;
 use crate::files::names::Names;
@@ -43,7 +42,7 @@ impl Shadow {
 }
 
 pub(crate) fn digest_of(sources: &[Source]) -> String {
-    digest::sha256_of_all(sources.iter().map(|source| source.text.as_bytes()))
+    paperclip_audit::policy_digest(sources.iter().map(|source| source.text.as_str()))
 }
 
 pub(super) fn check(policy: &Policy, tools: &Tools) -> Result<(), LoadError> {

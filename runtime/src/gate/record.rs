@@ -95,9 +95,10 @@ impl Author {
             policy: in_force.digest.as_str().into(),
             tools: tools.collect(),
         };
-        let (paths, contents) =
-            (text(&[&in_force.project.names.workspace]), text(&json!({"policy": files(policy)})));
-        self.append(log, None, event, Some(&paths), Some(&contents)).map(drop)
+        // The policy goes with the paths, so that an auditor who may see no contents can still read the rules.
+        let workspace = in_force.project.names.workspace.to_string_lossy();
+        let paths = text(&json!({"workspace": workspace, "policy": files(policy)}));
+        self.append(log, None, event, Some(&paths), None).map(drop)
     }
 
     /// `policy` is that of `in_force`, if it has just been loaded.
@@ -109,8 +110,9 @@ impl Author {
         error: Option<&str>,
     ) -> Result<(), Error> {
         let event = Event::Reload { loaded: policy.is_some(), policy: in_force.digest.as_str().into() };
-        let contents = text(&json!({"policy": policy.map(files), "error": error}));
-        log.commit(self.append(log, None, event, None, Some(&contents))?)?;
+        let paths = policy.map(|policy| text(&json!({"policy": files(policy)})));
+        let contents = error.map(|error| text(&json!({ "error": error })));
+        log.commit(self.append(log, None, event, paths.as_deref(), contents.as_deref())?)?;
         Ok(())
     }
 

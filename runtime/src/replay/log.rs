@@ -146,7 +146,7 @@ impl<'a> Reader<'a> {
         match record.event() {
             Some(Event::Start { policy, .. }) => {
                 let paths = self.unseal(&record, Stored::paths)?;
-                let workspace = paths.as_ref().and_then(|paths| paths.get(0)?.as_str());
+                let workspace = paths.as_ref().and_then(|paths| paths.get("workspace")?.as_str());
                 self.started_here =
                     workspace.is_none_or(|workspace| self.names.workspace.as_os_str() == workspace);
                 return self.policy(&record, &policy, Some(self.started_here));
@@ -188,9 +188,9 @@ impl<'a> Reader<'a> {
             return Ok(None);
         }
         self.policies.insert(digest.into(), here);
-        let contents = self.unseal(record, Stored::contents)?.unwrap_or_default();
+        let sealed = self.unseal(record, Stored::paths)?.unwrap_or_default();
         let source = |file: &Value| Some(Source { name: field(file, "name")?, text: field(file, "text")? });
-        let sources = contents.get("policy").and_then(|files| files.as_array()?.iter().map(source).collect());
+        let sources = sealed.get("policy").and_then(|files| files.as_array()?.iter().map(source).collect());
         Ok(sources.map(|sources| Entry::Policy { digest: digest.into(), sources }))
     }
 

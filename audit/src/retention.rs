@@ -1,0 +1,151 @@
+//! Drops old records, and keeps their leaf hashes, so that any checkpoint ever published can still be compared.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::replay::replay_whole;
+use crate::segment::{self, Segment};
+use crate::skim::{self, Skimmed};
+use crate::snapshot::Snapshot;
+use crate::tree::Hash;
+use crate::{Error, Fault, FaultKind, Progress, blobs, closing, folder, index};
+
+const LOCK: &str = "pruning";
+
+/// What retention has dropped, or would.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Pruned {
+    /// How many segments.
+    pub segments: u64,
+    /// How many records they held.
+    pub records: u64,
+    /// How large they were, with their blobs.
+    pub bytes: u64,
+}
+
+/// What [`Log::prune`](crate::Log::prune) would drop now.
+pub fn prunable(folder: &Path, older_than: Timestamp, progress: Progress) -> Result<Pruned, Error> {
+    Ok(Expired::find(&Snapshot::take(folder)?, older_than, progress)?.total)
+}
+
+/// `record` must make the log allow the pruning of all lines before the index that it is given.
+pub(crate) fn prune(
+    log: &Path,
+    older_than: Timestamp,
+    record: impl FnOnce(u64) -> Result<(), Error>,
+    progress: Progress,
+) -> Result<Pruned, Error> {
+    let lock = folder::open_private(&log.join(LOCK))?;
+    folder::uninterrupted(|| lock.lock()).map_err(Error::writing(log))?;
+    let snapshot = Snapshot::take(log)?;
+    snapshot.closed().iter().try_for_each(|first| clear_away(log, *first))?;
+    let Expired { segments, total } =
+        Expired::find(&snapshot, older_than, &|done, of| progress(done, 2 * of))?;
+    let Some((_, before)) = segments.last() else { return Ok(total) };
+
+    snapshot.succession()?;
+    record(*before)?;
+    for (done, (first, next)) in (1..).zip(&segments) {
+        let ((segment, end), (next, _)) = (snapshot.open(*first)?, snapshot.open(*next)?);
+        folder::replace(log, &segment::pruned_name(*first), &reduce(log, &segment, end, &next)?)?;
+        clear_away(log, *first)?;
+        progress(total.segments + done, 2 * total.segments);
+    }
+    Ok(total)
+}
+
+/// The oldest closed segments, as far as every record in them is old enough.
+#[derive(Default)]
+struct Expired {
+    /// The first index of each, and of the one after it.
+    segments: Vec<(u64, u64)>,
+    total: Pruned,
+}
+
+impl Expired {
+    fn find(snapshot: &Snapshot, older_than: Timestamp, progress: Progress) -> Result<Self, Fault> {
+        let (log, mut expired) = (&*snapshot.log, Self::default());
+        for (first, next) in snapshot.firsts.iter().zip(snapshot.firsts.iter().skip(1)) {
+            let (segment, end) = snapshot.open(*first)?;
+            if segment.is_pruned {
+                continue;
+            }
+            let Pruned { segments, mut records, mut bytes } = expired.total;
+            let mut is_old = true;
+            let counted = skim::each_record(log, &segment, end, |_, record| {
+                is_old = record.time.parse::<Timestamp>().ok_or(FaultKind::Malformed)? < older_than;
+                let sizes =
+                    record.blobs.values().filter_map(|hash| fs::metadata(blobs::path(log, *hash)).ok());
+                (records, bytes) = (records + 1, bytes + sizes.map(|blob| blob.len()).sum::<u64>());
+                // There is no need to read on.
+                if is_old { Ok(()) } else { Err(FaultKind::Empty) }
+            });
+            if !is_old {
+                break;
+            }
+            counted?;
+            expired.segments.push((*first, *next));
+            expired.total = Pruned { segments: segments + 1, records, bytes: bytes + end };
+            progress(segments + 1, snapshot.firsts.len() as u64);
+        }
+        Ok(expired)
+    }
+}
+
+/// The pruned form of a segment. It keeps the header, the closing commit and the first record of each policy.
+///
+/// It fails on a segment that does not verify, as that is evidence.
+fn reduce(log: &Path, segment: &Segment, end: u64, next: &Segment) -> Result<Vec<u8>, Fault> {
+    let (key, tree) = segment.header()?;
+    let (mut pruned, mut policies, mut is_closing) = (Vec::new(), HashSet::new(), false);
+    let head = replay_whole(segment, tree, end, &key, |line, tree| {
+        let is_new_policy =
+            |record: &Skimmed| Ok(record.policy_stated().is_some_and(|it| policies.insert(it.into_owned())));
+        is_closing |= line.starts_with(closing::LINE_START);
+        let is_kept = match segment.is_record(line, tree.size()) {
+            true => skim::skim(log, line, is_new_policy)?,
+            false => is_closing || tree.size() == segment.first,
+        };
+        if is_kept {
+            pruned.extend(line)
+        } else {
+            pruned.extend(Hash::leaf(line).to_base64().bytes())
+        }
+        pruned.push(b'\n');
+        Ok(())
+    })?;
+    let is_whole =
+        head.position.offset == end && head.next_key.zip(Some(head.position.tree)) == Some(next.header()?);
+    if is_whole { Ok(pruned) } else { Err(segment.fault(segment.first, FaultKind::StraySegment)) }
+}
+
+/// Removes the records of a segment that has its pruned form: blobs first, since only the records name them.
+fn clear_away(log: &Path, first: u64) -> Result<(), Error> {
+    let path = log.join(segment::name(first));
+    let (pruned, Ok(file)) = (Segment::open(log, first)?, File::open(&path)) else { return Ok(()) };
+    if !pruned.is_pruned {
+        return Ok(());
+    }
+    let whole = Segment { first, path, file: file.into(), is_pruned: false };
+    let kept = blobs_of(&pruned)?;
+    for hash in blobs_of(&whole)?.iter().filter(|hash| !kept.contains(hash)) {
+        folder::remove(&blobs::path(log, *hash))?;
+    }
+    folder::sync(&log.join(blobs::FOLDER))?;
+    index::remove(log, first)?;
+    folder::remove(&whole.path)?;
+    folder::sync(log)
+}
+
+fn blobs_of(segment: &Segment) -> Result<Vec<Hash>, Fault> {
+    let (mut lines, mut named) = (segment.lines(0..segment.length()?), Vec::new());
+    while let Some(segment::Line::Whole(line)) = lines.next()? {
+        named.extend(blobs::named_in(line)?.into_values());
+    }
+    Ok(named)
+}

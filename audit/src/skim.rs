@@ -1,0 +1,118 @@
+//! Reads just the clear fields that the story, the index and retention go by, without copying them.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+
+use crate::blobs::{self, Blobs};
+use crate::segment::{Line, Segment};
+use crate::{Fault, FaultKind};
+
+/// A type that this release does not know may give these names other meanings, so each is read only when asked for.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Skimmed<'a> {
+    #[serde(borrow, rename = "type")]
+    pub kind: Field<'a>,
+    pub time: Field<'a>,
+    pub caller: Field<'a>,
+    pub session: Field<'a>,
+    pub call: Field<'a>,
+    pub id: Field<'a>,
+    pub of: Field<'a>,
+    pub tool: Field<'a>,
+    pub tool_digest: Field<'a>,
+    pub policy: Field<'a>,
+    pub loaded: Field<'a>,
+    pub effect: Field<'a>,
+    pub status: Field<'a>,
+    pub session_token: Field<'a>,
+    pub call_token: Field<'a>,
+    pub approved: Field<'a>,
+    pub changes: Field<'a>,
+    pub before: Field<'a>,
+    paths: Option<IgnoredAny>,
+    #[serde(skip)]
+    pub blobs: Blobs,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Field<'a>(#[serde(borrow)] Option<&'a RawValue>);
+
+/// Gives `visit` each record of a segment with its index, and stops at the first fault.
+pub(crate) fn each_record(
+    log: &Path,
+    segment: &Segment,
+    end: u64,
+    mut visit: impl FnMut(u64, &Skimmed) -> Result<(), FaultKind>,
+) -> Result<(), Fault> {
+    let (mut lines, mut index) = (segment.lines(0..end), segment.first);
+    while let Some(line) = lines.next()? {
+        let visited = match line {
+            Line::Whole(line) if segment.is_record(line, index) => {
+                skim(log, line, |record| visit(index, record))
+            }
+            Line::Whole(_) => Ok(()),
+            Line::Unended(_) => Err(FaultKind::Malformed),
+        };
+        visited.map_err(|kind| segment.fault(index, kind))?;
+        index += 1;
+    }
+    Ok(())
+}
+
+pub(crate) fn skim<T>(
+    log: &Path,
+    line: &[u8],
+    look: impl FnOnce(&Skimmed) -> Result<T, FaultKind>,
+) -> Result<T, FaultKind> {
+    let blobs = blobs::named_in(line)?;
+    let whole = blobs::whole_record(log, &blobs)?;
+    // serde would take a list for the fields in order.
+    let json = str::from_utf8(whole.as_deref().unwrap_or(line)).ok().filter(|json| json.starts_with('{'));
+    let mut record: Skimmed =
+        json.and_then(|json| serde_json::from_str(json).ok()).ok_or(FaultKind::Malformed)?;
+    record.blobs = blobs;
+    if record.kind.text().is_some() && record.time.text().is_some() {
+        look(&record)
+    } else {
+        Err(FaultKind::Malformed)
+    }
+}
+
+impl Skimmed<'_> {
+    /// The digest of the policy that it puts in force and holds the text of.
+    pub fn policy_stated(&self) -> Option<Cow<'_, str>> {
+        let puts_in_force = self.kind.is("start") || (self.kind.is("reload") && self.loaded.is_true());
+        self.policy
+            .text()
+            .filter(|_| puts_in_force && (self.paths.is_some() || self.blobs.contains_key("paths")))
+    }
+}
+
+impl<'a> Field<'a> {
+    pub fn text(self) -> Option<Cow<'a, str>> {
+        let quoted = self.0?.get().strip_prefix('"')?.strip_suffix('"')?;
+        if quoted.contains('\\') { self.parse::<String>().map(Cow::Owned) } else { Some(quoted.into()) }
+    }
+
+    pub fn is(self, text: &str) -> bool {
+        self.text().is_some_and(|own| own == text)
+    }
+
+    pub fn is_true(self) -> bool {
+        self.parse() == Some(true)
+    }
+
+    pub fn is_present(self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn parse<T: Deserialize<'a>>(self) -> Option<T> {
+        serde_json::from_str(self.0?.get()).ok()
+    }
+}

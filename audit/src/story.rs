@@ -1,0 +1,204 @@
+//! Checks that the records tell a story which a working gate could have written. It needs no session's keys.
+
+mod call;
+mod tokens;
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use serde::Serialize;
+
+use self::call::{Call, Stage};
+use self::tokens::Tokens;
+use crate::index::calls::Table;
+use crate::skim::{self, Skimmed};
+use crate::snapshot::Snapshot;
+use crate::{Fault, FaultKind, segment};
+
+/// What a log's records add up to.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Story {
+    /// How many calls were judged.
+    pub calls: u64,
+    /// How many calls and undos set out to change files.
+    pub intents: u64,
+    /// How many held calls a person answered.
+    pub answers: u64,
+    /// How many sessions were erased.
+    pub erasures: u64,
+    /// For each policy's digest, the index of the first record that holds its text.
+    pub policies: BTreeMap<String, u64>,
+    /// The indexes of the intents that have no outcome yet: under way, or interrupted and awaiting recovery.
+    pub applying: Vec<u64>,
+    /// How many other calls have no outcome: under way, or their process was killed. Held calls are not counted.
+    pub unfinished: u64,
+    /// How many records refer to others that were pruned, and so could not be checked against them.
+    pub resting_on_pruned: u64,
+    /// The time that the last record states.
+    pub last_time: String,
+}
+
+/// How a record breaks the story.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Breach {
+    /// A verdict names a policy whose text is in no earlier record.
+    #[error("the log does not hold the policy that it was judged under")]
+    NoPolicy,
+    /// A policy's sealed text does not have the digest that its record states.
+    #[error("the policy that it holds is not the one that it names")]
+    OtherPolicy,
+    /// A call lacks its session token, or a sandboxed tool had an effect without a call token.
+    #[error("its call has no token before it")]
+    NoToken,
+    /// A call has an effect or an answer, and no verdict before it.
+    #[error("its call has no verdict before it")]
+    NoVerdict,
+    /// A call had an effect that its verdict did not permit.
+    #[error("its call's verdict does not permit it")]
+    NotPermitted,
+    /// A call that needed an approval had an effect without one.
+    #[error("its call needed an approval, and has none before it")]
+    NoApproval,
+    /// The changes that were applied are not those that were held and approved.
+    #[error("its changes are not those that were approved")]
+    OtherChanges,
+    /// An intent has no outcome, though its session went on to another.
+    #[error("it has no outcome, and its session has changed files since")]
+    NoOutcome,
+    /// A record cannot follow those that its call has already, or is by another caller or session.
+    #[error("it does not follow from its call's earlier records")]
+    OutOfOrder,
+}
+
+pub(crate) fn check(snapshot: &Snapshot) -> Result<Story, Fault> {
+    let (mut teller, mut last_pruned) = (Teller::default(), None);
+    for (number, opened) in snapshot.segments().enumerate() {
+        let ((segment, end), mut table) = (opened?, Table::default());
+        if segment.is_pruned {
+            teller.forget_calls();
+            last_pruned = Some((segment.first, snapshot.firsts.get(number + 1).copied().unwrap_or(u64::MAX)));
+        }
+        skim::each_record(&snapshot.log, &segment, end, |index, record| {
+            table.add(index, record);
+            teller.take(index, record, segment.is_pruned).map_err(FaultKind::Story)
+        })?;
+        // A table from before its segment was pruned hides nothing.
+        if !segment.is_pruned && number < snapshot.closed().len() {
+            table.check(&snapshot.log, segment.first)?;
+        }
+    }
+    if let Some((first, _)) = last_pruned.filter(|(_, end)| *end > teller.may_prune_before) {
+        return Err(Fault::in_file(segment::pruned_name(first), FaultKind::UnrecordedPruning));
+    }
+    teller.finish().map_err(|index| {
+        let first = snapshot.onwards(index).first().copied().unwrap_or_default();
+        segment::fault_at(first, index, FaultKind::Story(Breach::NoOutcome))
+    })
+}
+
+/// Its memory grows with the calls that have not ended, and by eight bytes for each token.
+#[derive(Default)]
+struct Teller {
+    story: Story,
+    tokens: Tokens,
+    calls: HashMap<Box<str>, Call>,
+    /// The index of each session's latest intent.
+    latest_intents: HashMap<u64, u64>,
+    follows_pruning: bool,
+    may_prune_before: u64,
+}
+
+impl Teller {
+    fn take(&mut self, index: u64, record: &Skimmed, is_pruned: bool) -> Result<(), Breach> {
+        let kind = record.kind.text().unwrap_or_default();
+        match &*kind {
+            "start" | "reload" => {
+                if let Some(digest) =
+                    record.policy_stated().filter(|it| !self.story.policies.contains_key(&**it))
+                {
+                    self.story.policies.insert(digest.into_owned(), index);
+                }
+            }
+            _ if is_pruned => {}
+            "token" => self.tokens.add(record.id, record),
+            "retention" => {
+                self.may_prune_before = self.may_prune_before.max(record.before.parse().unwrap_or(0))
+            }
+            "erase" => self.story.erasures += 1,
+            "recovery" => drop(record.call.text().and_then(|id| self.calls.remove(&*id))),
+            "verdict" | "undo" | "approval" | "intent" | "outcome" => self.step(index, &kind, record)?,
+            _ => {}
+        }
+        record.time.text().as_deref().unwrap_or_default().clone_into(&mut self.story.last_time);
+        Ok(())
+    }
+
+    fn step(&mut self, index: u64, kind: &str, record: &Skimmed) -> Result<(), Breach> {
+        let id = record.call.text().ok_or(Breach::OutOfOrder)?;
+        let (id, before) =
+            self.calls.remove_entry(&*id).map_or_else(|| (id.into(), None), |(id, it)| (id, Some(it)));
+        let [session, author] = self.tokens.session_and_author(record);
+        if before.as_ref().is_some_and(|before| before.author != author) {
+            return Err(Breach::OutOfOrder);
+        }
+        let mut rests_on_pruned = false;
+        match kind {
+            "verdict" => {
+                record
+                    .policy
+                    .text()
+                    .filter(|it| self.story.policies.contains_key(&**it))
+                    .ok_or(Breach::NoPolicy)?;
+                rests_on_pruned = !self.tokens.has(record.session_token, record);
+                self.story.calls += u64::from(before.is_none());
+            }
+            "approval" => self.story.answers += 1,
+            "intent" => {
+                self.story.intents += 1;
+                self.latest_intents.insert(session, index);
+            }
+            _ => {}
+        }
+        if rests_on_pruned && !self.follows_pruning {
+            return Err(Breach::NoToken);
+        }
+        let stage = match Stage::after(before.map(|before| before.stage), index, kind, record) {
+            Err(Breach::NoVerdict) if self.follows_pruning => {
+                rests_on_pruned = true;
+                Stage::after_pruned(index, kind, record)
+            }
+            stage => stage?,
+        };
+        self.story.resting_on_pruned += u64::from(rests_on_pruned);
+        self.calls.extend(stage.map(|stage| (id, Call { session, author, stage })));
+        Ok(())
+    }
+
+    /// Their later records may be among those that were pruned.
+    fn forget_calls(&mut self) {
+        self.calls.clear();
+        self.follows_pruning = true;
+    }
+
+    /// Fails with the index of the first intent that should have an outcome by now.
+    fn finish(mut self) -> Result<Story, u64> {
+        let mut applying = Vec::new();
+        for Call { session, stage, .. } in self.calls.values() {
+            match stage {
+                Stage::Applying { intent } => {
+                    applying.push((*intent, self.latest_intents.get(session) != Some(intent)))
+                }
+                Stage::Held { .. } => {}
+                _ => self.story.unfinished += 1,
+            }
+        }
+        applying.sort_unstable();
+        // Recovery comes before any other change to a workspace, and is recorded.
+        let unless_overtaken = |(intent, is_overtaken)| if is_overtaken { Err(intent) } else { Ok(intent) };
+        self.story.applying = applying.into_iter().map(unless_overtaken).collect::<Result<_, _>>()?;
+        Ok(self.story)
+    }
+}
