@@ -144,7 +144,7 @@ impl Teller {
         if before.as_ref().is_some_and(|before| before.author != author) {
             return Err(Breach::OutOfOrder);
         }
-        let mut rests_on_pruned = false;
+        let has_token = kind != "verdict" || self.tokens.has(record.session_token, record);
         match kind {
             "verdict" => {
                 record
@@ -152,7 +152,6 @@ impl Teller {
                     .text()
                     .filter(|it| self.story.policies.contains_key(&**it))
                     .ok_or(Breach::NoPolicy)?;
-                rests_on_pruned = !self.tokens.has(record.session_token, record);
                 self.story.calls += u64::from(before.is_none());
             }
             "approval" => self.story.answers += 1,
@@ -162,17 +161,17 @@ impl Teller {
             }
             _ => {}
         }
-        if rests_on_pruned && !self.follows_pruning {
-            return Err(Breach::NoToken);
-        }
-        let stage = match Stage::after(before.map(|before| before.stage), index, kind, record) {
-            Err(Breach::NoVerdict) if self.follows_pruning => {
-                rests_on_pruned = true;
+        let stage = match has_token {
+            true => Stage::after(before.map(|before| before.stage), index, kind, record),
+            false => Err(Breach::NoToken),
+        };
+        let stage = match stage {
+            Err(breach) if self.follows_pruning && (breach == Breach::NoVerdict || !has_token) => {
+                self.story.resting_on_pruned += 1;
                 Stage::after_pruned(index, kind, record)
             }
             stage => stage?,
         };
-        self.story.resting_on_pruned += u64::from(rests_on_pruned);
         self.calls.extend(stage.map(|stage| (id, Call { session, author, stage })));
         Ok(())
     }
@@ -191,7 +190,7 @@ impl Teller {
                 Stage::Applying { intent } => {
                     applying.push((*intent, self.latest_intents.get(session) != Some(intent)))
                 }
-                Stage::Held { .. } => {}
+                Stage::Held { .. } | Stage::Unknown => {}
                 _ => self.story.unfinished += 1,
             }
         }

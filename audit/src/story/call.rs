@@ -34,7 +34,7 @@ pub(super) enum Stage {
     Applying {
         intent: u64,
     },
-    /// It began in a segment that was pruned.
+    /// It, or its token, began in a segment that was pruned.
     Unknown,
 }
 

@@ -44,7 +44,7 @@ fn old_records_go_and_old_checkpoints_keys_and_policies_stay() {
     assert_eq!(sample.codes()[..2], ["start", "approval"]);
 
     let verified = verify(&sample.folder(), &key, std::slice::from_ref(&old.checkpoint)).unwrap();
-    assert_eq!((verified.story.policies.len(), verified.story.resting_on_pruned), (1, 4));
+    assert_eq!((verified.story.policies.len(), verified.story.resting_on_pruned), (1, 5));
     assert!(prove(&sample.folder(), kept, None).unwrap().verify(&key).is_ok());
     assert!(matches!(prove(&sample.folder(), old.index, None), Err(Error::Pruned(_))));
     let proof = prove_consistency(&sample.folder(), old.checkpoint.size(), &latest).unwrap();
