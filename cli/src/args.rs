@@ -235,19 +235,18 @@ pub enum AuditCommand {
         since: Option<PathBuf>,
     },
     /// List what happened, oldest first
-    #[command(after_help = "Example:\n  paperclip audit log --last 20")]
-    Log {
-        /// Only the last N lines, or with --json the last N records
-        #[arg(long, value_name = "N")]
-        last: Option<usize>,
-    },
+    #[command(after_help = "Examples:\n  paperclip audit log --last 20 --follow\n  \
+            paperclip audit log --since 7d --path src --status done")]
+    Log(crate::audit::Log),
     /// Tell one call's story, with its diff
     #[command(after_help = "Example:\n  paperclip audit show 12")]
-    Show {
-        /// A record's index, as in a receipt or `audit log`, or a call's id in the log
-        #[arg(value_name = "INDEX|CALL_ID")]
-        which: String,
-    },
+    Show(crate::audit::Show),
+    /// List the policies that were in force, or print one as it was
+    #[command(after_help = "Examples:\n  paperclip audit policy\n  paperclip audit policy 12")]
+    Policy(crate::audit::Policy),
+    /// Print a row for each record, with its index and leaf hash
+    #[command(after_help = "Example:\n  paperclip audit export --format csv --since 2030-01-01 > log.csv")]
+    Export(crate::audit::Export),
 }
 
 #[derive(Subcommand)]

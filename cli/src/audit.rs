@@ -1,7 +1,14 @@
 //! `paperclip audit`. These commands need no policy, and none of them writes to the log.
 
+mod calls;
+mod export;
+mod filter;
 mod log;
+mod policy;
+mod reader;
 mod show;
+mod source;
+mod summary;
 mod unseal;
 mod verify;
 
@@ -9,8 +16,11 @@ use paperclip_audit::latest_checkpoint;
 use paperclip_runtime::State;
 use serde_json::json;
 
-pub use self::log::describe_calls;
-pub use self::show::find;
+pub use self::export::Export;
+pub use self::log::Log;
+pub use self::policy::Policy;
+pub use self::show::{Show, describe_calls, find};
+pub use self::source::Source;
 use crate::args::AuditCommand;
 use crate::exit::{Exit, Failure};
 use crate::output::Output;
@@ -33,8 +43,10 @@ pub fn dispatch(command: AuditCommand, project: &Project, out: &mut Output) -> R
         AuditCommand::Verify { dir, key, since } => {
             verify::verify(project, dir.as_deref(), key.as_deref(), since.as_deref(), out)
         }
-        AuditCommand::Log { last } => log::list(&logged(project)?, last, out),
-        AuditCommand::Show { which } => show::show(&logged(project)?, &which, out),
+        AuditCommand::Log(log) => log.run(project, out),
+        AuditCommand::Show(show) => show.run(project, out),
+        AuditCommand::Policy(policy) => policy.run(project, out),
+        AuditCommand::Export(export) => export.run(project, out),
     }
 }
 

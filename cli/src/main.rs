@@ -12,6 +12,7 @@ mod mcp;
 mod output;
 mod plan;
 mod policy;
+mod progress;
 mod project;
 mod tools;
 mod undo;

@@ -4,7 +4,7 @@ use paperclip_runtime::{State, Status, Undoable, Undone};
 use serde_json::json;
 
 use crate::args::UndoArgs;
-use crate::audit;
+use crate::audit::{self, Source};
 use crate::blocks::count;
 use crate::exit::{Exit, Failure};
 use crate::output::{DIM, Output};
@@ -67,10 +67,10 @@ fn call_id(which: &str, kept: &[Undoable], state: &State) -> Result<String, Fail
     if kept.iter().any(|kept| kept.call == which) {
         return Ok(which.to_owned());
     }
-    let record = audit::find(state, which, &mut Exit::Done)?;
+    let (story, _) = audit::find(&Source::of_state(state)?, which)?;
     let no_call =
         || Failure::NotFound(format!("record {which} belongs to no call. See `paperclip undo --list`"));
-    record.call().map(str::to_owned).ok_or_else(no_call)
+    story.id().map(str::to_owned).ok_or_else(no_call)
 }
 
 fn list(calls: &[Undoable], project: &Project, state: &State, out: &mut Output) -> Result<Exit, Failure> {
@@ -79,9 +79,10 @@ fn list(calls: &[Undoable], project: &Project, state: &State, out: &mut Output) 
     } else if calls.is_empty() {
         writeln!(out, "There is nothing to undo. {LIMITS}.\n{}.", Line(project.looked_in(state)));
     } else {
-        let described = audit::describe_calls(state, &calls.iter().map(|kept| kept.call.as_str()).collect())?;
+        let ids: Vec<_> = calls.iter().rev().map(|kept| kept.call.as_str()).collect();
+        let described = audit::describe_calls(&Source::of_state(state)?, &ids)?;
         for Undoable { call, session, applied, .. } in calls {
-            let what = Line(described.get(call).map_or("", String::as_str));
+            let what = Line(described.get(call.as_str()).map_or("", String::as_str));
             writeln!(out, "{}  {DIM}{applied:.0}  session {}{DIM:#}  {what}", Line(call), Line(session));
         }
         let (kept, next) = (count(calls.len(), "call"), Line(project.next_command(state, "undo CALL")));

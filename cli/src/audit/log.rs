@@ -1,158 +1,196 @@
 //! `paperclip audit log`: a line for each call, and for each record that belongs to none.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::ControlFlow;
 
-use paperclip_audit::{Event, Stored};
-use paperclip_runtime::State;
+use clap::Args;
+use paperclip_audit::{Stored, read};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde_json::{Map, Value};
 
-use super::unseal::{Keyring, clear, records, status};
-use crate::blocks::{count, style_of};
+use super::calls::{Story, status_of};
+use super::filter::FilterArgs;
+use super::reader::{Picked, Reader, Visit};
+use super::source::{Source, SourceArgs};
+use super::summary::summary;
+use super::unseal::{Keyring, clear};
+use crate::blocks::style_of;
 use crate::exit::{Exit, Failure};
 use crate::output::{DIM, Output};
+use crate::progress::Progress;
+use crate::project::Project;
 use crate::visible::Line;
 
-/// A record that gets a line, with the first of its call if it belongs to one.
-struct Entry {
-    first: Option<Stored>,
-    last: Stored,
-}
+const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+/// How far back `--last` looks at first. A call takes up to five of the log's lines.
+const LINES_FOR_A_ROW: u64 = 8;
 
-/// Streams the log. Only `last` and the calls that were in flight or pending together are held in memory.
-pub fn list(state: &State, last: Option<usize>, out: &mut Output) -> Result<Exit, Failure> {
-    let (mut keyring, mut exit) = (Keyring::new(state)?, Exit::Done);
-    let records = records(state, &mut exit)?;
-    if out.wants_json() {
-        write!(out, r#"{{"records":["#);
-        let mut separator = "\n";
-        each(records.map(|last| Entry { first: None, last }), last, out, |entry, out| {
-            write!(out, "{}", std::mem::replace(&mut separator, ","));
-            out.json(&keyring.json(&entry.last));
-        });
-        writeln!(out, "]}}");
-    } else {
-        each(by_call(records), last, out, |entry, out| line(entry, &mut keyring, out));
-    }
-    Ok(exit)
-}
-
-fn each(
-    entries: impl Iterator<Item = Entry>,
+#[derive(Args)]
+pub struct Log {
+    /// Only the last N lines, or with --json the last N records
+    #[arg(long, value_name = "N")]
     last: Option<usize>,
-    out: &mut Output,
-    mut print: impl FnMut(&Entry, &mut Output),
-) {
-    let mut latest = BTreeMap::new();
-    for entry in entries {
-        match last {
-            None if out.is_closed() => return,
-            None => print(&entry, out),
-            Some(most) => {
-                latest.insert(entry.last.index, entry);
-                if latest.len() > most {
+    /// Go on with what is logged from now on. With --json, each record is an object on a line of its own
+    #[arg(long, short)]
+    follow: bool,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    filter: FilterArgs,
+}
+
+struct Listing<'a> {
+    options: &'a Log,
+    source: &'a Source,
+    progress: Progress,
+    json: bool,
+    has_begun: Cell<bool>,
+}
+
+enum Row {
+    Text(String),
+    Json(Map<String, Value>),
+}
+
+/// A record's index, and whether the row says that its call went no further.
+type Place = (u64, bool);
+
+impl Log {
+    pub fn run(self, project: &Project, out: &mut Output) -> Result<Exit, Failure> {
+        let (source, progress) = (self.source.open(project)?, Progress::new("Reading"));
+        let (json, has_begun) = (out.wants_json(), Cell::new(false));
+        let listing = Listing { options: &self, source: &source, progress, json, has_begun };
+        if self.follow {
+            return Ok(listing.follow()?.max(source.exit()));
+        }
+        listing.so_far(out)?;
+        if json {
+            listing.progress.end();
+            writeln!(out, "{}]}}", if listing.has_begun.get() { "" } else { r#"{"records":["# });
+        }
+        Ok(source.exit())
+    }
+}
+
+impl<'a> Listing<'a> {
+    /// Lists what the log holds now, and gives the reader with which to go on.
+    fn so_far(&self, out: &mut Output) -> Result<Reader<'a>, Failure> {
+        let mut reader = match self.options.last {
+            Some(most) => self.last(most, out)?,
+            None => {
+                let mut reader = Reader::new(self.source, &self.options.filter, 0)?;
+                self.print_more(&mut reader, out)?;
+                reader
+            }
+        };
+        reader.tell_of_sealed();
+        Ok(reader)
+    }
+
+    /// Reads ever more of the log's end, until that has enough rows.
+    fn last(&self, most: usize, out: &mut Output) -> Result<Reader<'a>, Failure> {
+        let (end, mut span) =
+            (read(self.source.folder())?.end(), LINES_FOR_A_ROW.saturating_mul(most as u64));
+        loop {
+            let (from, mut latest) = (end.saturating_sub(span), BTreeMap::new());
+            let mut reader = Reader::new(self.source, &self.options.filter, from)?;
+            self.read_on(&mut reader, &mut |picked| {
+                latest.extend(self.rows(picked).into_iter().filter(|((index, _), _)| *index >= from));
+                while latest.len() > most {
                     latest.pop_first();
                 }
+                ControlFlow::Continue(())
+            })?;
+            if latest.len() == most || from == 0 {
+                latest.into_values().for_each(|row| self.print(row, out));
+                return Ok(reader);
+            }
+            span = span.saturating_mul(8);
+        }
+    }
+
+    /// Each round has an output of its own, which is flushed before the wait.
+    fn follow(&self) -> Result<Exit, Failure> {
+        let mut out = Output::new(self.json);
+        let mut reader = self.so_far(&mut out)?;
+        self.progress.end();
+        loop {
+            let exit = out.finish();
+            if exit != Exit::Done || closes_while_waiting() {
+                return Ok(exit);
+            }
+            out = Output::new(self.json);
+            self.print_more(&mut reader, &mut out)?;
+            reader.tell_of_sealed();
+        }
+    }
+
+    fn print_more(&self, reader: &mut Reader, out: &mut Output) -> Result<(), Failure> {
+        self.read_on(reader, &mut |picked| {
+            self.rows(picked).into_iter().for_each(|(_, row)| self.print(row, out));
+            if out.is_closed() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })
+    }
+
+    /// A call that is open at the end of a followed log is not unfinished.
+    fn read_on(&self, reader: &mut Reader, visit: Visit) -> Result<(), Failure> {
+        let from = reader.position();
+        if reader.read_on(&self.progress, visit)?.is_continue() {
+            let _ = if self.options.follow { reader.try_held(from, visit) } else { reader.close_open(visit) };
+        }
+        Ok(())
+    }
+
+    fn rows(&self, picked: &Picked) -> Vec<(Place, Row)> {
+        let (story, keyring) = (picked.story, self.source.keyring());
+        if self.json {
+            return picked.new_records().map(|it| ((it.index, false), Row::Json(keyring.json(it)))).collect();
+        }
+        let text = |record: &Stored, is_unfinished| {
+            let word = if is_unfinished { "unfinished" } else { status_of(record) };
+            ((record.index, is_unfinished), Row::Text(line(story, record, word, keyring)))
+        };
+        let steps = picked.new_records().filter(|it| !matches!(it.kind(), "verdict" | "intent" | "undo"));
+        let unfinished = (picked.is_over && story.status() == "unfinished").then(|| text(story.last(), true));
+        steps.map(|record| text(record, false)).chain(unfinished).collect()
+    }
+
+    fn print(&self, row: Row, out: &mut Output) {
+        self.progress.give_way();
+        match row {
+            Row::Text(line) => writeln!(out, "{line}"),
+            Row::Json(record) => {
+                if !self.options.follow {
+                    write!(out, "{}", if self.has_begun.replace(true) { "," } else { "{\"records\":[\n" });
+                }
+                out.json(&record);
             }
         }
     }
-    latest.values().for_each(|entry| print(entry, out));
 }
 
-/// Gives each call when it ends or is held, its answer and its shadow verdict, and at last the calls that never ended.
-fn by_call(records: impl Iterator<Item = Stored>) -> impl Iterator<Item = Entry> {
-    let (mut records, mut unfinished) = (records.fuse(), BTreeMap::new());
-    let (mut open, mut held) = (HashMap::new(), HashMap::new());
-    std::iter::from_fn(move || {
-        for last in records.by_ref() {
-            let Some(call) = last.call().map(str::to_owned) else { return Some(Entry { first: None, last }) };
-            let first = match last.kind() {
-                "verdict" | "undo" => {
-                    open.insert(call, last);
-                    continue;
-                }
-                "intent" => continue,
-                "shadow" => open.get(&call).cloned(),
-                "approval" => {
-                    held.remove(&call).inspect(|first: &Stored| drop(open.insert(call, first.clone())))
-                }
-                _ if status(&last) == "pending" => {
-                    open.remove(&call).inspect(|first| drop(held.insert(call, first.clone())))
-                }
-                _ => open.remove(&call),
-            };
-            return Some(Entry { first, last });
+/// Waits a moment, and says whether the output's reader has gone. A write would tell only at the next record.
+fn closes_while_waiting() -> bool {
+    poll(&mut [PollFd::new(&io::stdout(), PollFlags::empty())], Some(&LOOK_EVERY))
+        .is_ok_and(|ready| ready > 0)
+}
+
+fn line(story: &Story, record: &Stored, word: &str, keyring: &Keyring) -> String {
+    let mut parts = vec![story.subject(keyring)];
+    parts.push(match record.kind() {
+        // No rule judges an undo.
+        "undo" | "outcome" if story.undoes().is_some() => {
+            clear(record, "error").unwrap_or_default().to_owned()
         }
-        if !open.is_empty() {
-            unfinished.extend(open.drain().map(|(_, first)| (first.index, first)));
-        }
-        unfinished.pop_first().map(|(_, last)| Entry { first: Some(last.clone()), last })
-    })
-}
-
-/// The tool and the paths of each of these calls, by its id.
-pub fn describe_calls(state: &State, calls: &HashSet<&str>) -> Result<HashMap<String, String>, Failure> {
-    let (mut keyring, mut exit) = (Keyring::new(state)?, Exit::Done);
-    let described =
-        records(state, &mut exit)?.filter(|record| record.kind() == "verdict").filter_map(|record| {
-            let call = record.call().filter(|call| calls.contains(call))?;
-            Some((call.to_owned(), subject(&record, &mut keyring)))
-        });
-    Ok(described.collect())
-}
-
-fn subject(first: &Stored, keyring: &mut Keyring) -> String {
-    let Some(tool) = clear(first, "tool") else { return format!("undo {}", summary(first)) };
-    format!("{tool} {}", keyring.paths(first).list("").join(", ")).trim_end().to_owned()
-}
-
-fn line(Entry { first, last }: &Entry, keyring: &mut Keyring, out: &mut Output) {
-    let mut parts: Vec<_> = first.iter().map(|first| subject(first, keyring)).collect();
-    // No rule judges an undo.
-    let is_undo = first.as_ref().is_some_and(|first| first.kind() == "undo");
-    parts.push(if is_undo { clear(last, "error").unwrap_or_default().to_owned() } else { summary(last) });
-    if status(last) == "pending" {
-        parts.extend(keyring.contents(last).text("/approval").map(|id| format!("approval {id}")));
+        _ => summary(record),
+    });
+    if word == "pending" {
+        parts.extend(keyring.contents(record).text("/approval").map(|id| format!("approval {id}")));
     }
-    let (status, caller) = (status(last), Line(last.caller().unwrap_or("-")));
-    let style = style_of(status);
-    write!(
-        out,
-        "{:>6}  {DIM}{:.0}{DIM:#}  {caller:<8} {style}{:<10}{style:#} ",
-        last.index,
-        last.time,
-        Line(status)
-    );
-    writeln!(out, "{}", Line(parts.join("  ").trim_end()));
-}
-
-/// What a record says in the clear, in a few words.
-pub fn summary(record: &Stored) -> String {
-    let by = |effect: &str, rule: Option<&str>| format!("[{effect}: {}]", rule.unwrap_or("no rule"));
-    match record.event() {
-        Some(Event::Start { version, confinement, .. }) => format!("Paperclip {version}; {confinement}"),
-        Some(Event::Token { scopes, issued, .. }) => {
-            format!("{} for {}", if issued { "issued" } else { "accepted" }, scopes.join(" "))
-        }
-        Some(Event::Refusal { code }) => code.into(),
-        Some(Event::Verdict { effect, rule, .. }) => by(&effect, rule.as_deref()),
-        Some(Event::Outcome { status, effect, rule, error, redacted, .. }) => {
-            let mut words = vec![by(&effect, rule.as_deref())];
-            words.extend(error.filter(|error| *error != status).map(String::from));
-            words.extend((!redacted.is_empty()).then(|| format!("redacted by {}", redacted.join(", "))));
-            words.join(" ")
-        }
-        Some(Event::Intent { changes, .. }) => count(changes.len(), "change"),
-        Some(Event::Recovery { action }) => action.into(),
-        Some(Event::Approval { approved, by, via, .. }) => {
-            format!("{} by {by} ({via})", if approved { "approved" } else { "denied" })
-        }
-        Some(Event::Undo { of }) => format!("of call {of}"),
-        Some(Event::Reload { loaded: true, policy }) => format!("policy {policy} is in force"),
-        Some(Event::Reload { loaded: false, .. }) => {
-            "the new policy was refused, and the last good one stays".into()
-        }
-        Some(Event::Shadow { effect, rule, .. }) => {
-            format!("the shadow policy would say {}", by(&effect, rule.as_deref()))
-        }
-        _ => String::new(),
-    }
+    parts.retain(|part| !part.is_empty());
+    let (Stored { index, time, .. }, style) = (record, style_of(word));
+    let (caller, word, rest) = (Line(record.caller().unwrap_or("-")), Line(word), Line(parts.join("  ")));
+    format!("{index:>6}  {DIM}{time:.0}{DIM:#}  {caller:<8} {style}{word:<10}{style:#} {rest}")
 }

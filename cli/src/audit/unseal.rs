@@ -1,63 +1,63 @@
-//! Reads the log's records, and opens their sealed parts where the keys are here.
+//! Opens the sealed parts of records, where the keys are here.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 
-use paperclip_audit::{Error, SessionKeys, Stored};
+use paperclip_audit::{Error, Grant, PolicyFile, SessionKeys, Stored};
 use paperclip_runtime::State;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use crate::exit::{Exit, Failure};
-use crate::output::warn;
+use super::source::Faults;
+use crate::exit::Failure;
 
 /// What people see in place of a part that did not open.
 pub const SEALED: &str = "(sealed)";
+const MOST_SESSIONS_AT_HAND: usize = 1024;
 
-/// The records that can be read. Each one that cannot is a warning, and sets `exit`.
-pub fn records<'a>(
-    state: &State,
-    exit: &'a mut Exit,
-) -> Result<impl Iterator<Item = Stored> + use<'a>, Failure> {
-    Ok(paperclip_audit::read(&state.audit_folder())?.filter_map(|record| {
-        record.inspect_err(|error| warn(error)).inspect_err(|_| *exit = Exit::Failed).ok()
-    }))
-}
-
-/// The sessions' keys, each read once.
-pub struct Keyring<'a> {
-    state: &'a State,
-    sessions: HashMap<String, Option<SessionKeys>>,
+/// The keys of some grants, and those of a state folder.
+pub struct Keyring {
+    grants: Vec<Grant>,
+    state: Option<State>,
+    from_state: RefCell<HashMap<String, Option<SessionKeys>>>,
     /// Keys that open nothing still tell a sealed part from an absent one.
     stand_in: SessionKeys,
+    pub(super) faults: Faults,
 }
 
 /// One sealed part of a record.
-#[derive(Default)]
 pub enum Part {
-    #[default]
     Absent,
     Sealed,
     Open(Value),
 }
 
-impl<'a> Keyring<'a> {
-    /// Takes the keys from this state folder.
-    pub fn new(state: &'a State) -> Result<Self, Failure> {
-        Ok(Self { state, sessions: HashMap::new(), stand_in: SessionKeys::generate()? })
+impl Keyring {
+    /// Each grant is tried in turn, and then the state folder.
+    pub fn new(grants: Vec<Grant>, state: Option<State>) -> Result<Self, Failure> {
+        let stand_in = SessionKeys::generate()?.without_contents();
+        Ok(Self { grants, state, from_state: RefCell::default(), stand_in, faults: Faults::default() })
     }
 
     /// The paths that a record is about.
-    pub fn paths(&mut self, record: &Stored) -> Part {
-        Part::from(record.paths(self.keys_of(record)))
+    pub fn paths(&self, record: &Stored) -> Part {
+        self.part(self.open(record, Stored::paths))
     }
 
     /// A record's arguments, diffs or messages.
-    pub fn contents(&mut self, record: &Stored) -> Part {
-        Part::from(record.contents(self.keys_of(record)))
+    pub fn contents(&self, record: &Stored) -> Part {
+        self.part(self.open(record, Stored::contents))
+    }
+
+    /// The files of the policy that a `start` or a `reload` brought in, checked against its digest.
+    pub fn policy(&self, record: &Stored) -> Result<Option<Vec<PolicyFile>>, Error> {
+        self.open(record, Stored::policy)
     }
 
     /// The clear fields, the parts that opened, and under `sealed` the names of those that did not.
-    pub fn json(&mut self, record: &Stored) -> Value {
-        let (mut fields, mut sealed) = (record.fields.clone(), Vec::new());
+    pub fn json(&self, record: &Stored) -> Map<String, Value> {
+        let (mut fields, mut sealed) = (Map::with_capacity(record.fields.len() + 6), Vec::new());
+        fields.insert("index".into(), Value::Null);
+        fields.extend(record.fields.iter().map(|(name, value)| (name.clone(), value.clone())));
         for (name, part) in [("paths", self.paths(record)), ("contents", self.contents(record))] {
             match part {
                 Part::Open(value) => drop(fields.insert(name.into(), value)),
@@ -65,20 +65,60 @@ impl<'a> Keyring<'a> {
                 Part::Absent => {}
             }
         }
-        fields.shift_insert(0, "index".into(), record.index.into());
+        // These come last, so that no stored field of the same name can stand in for them.
+        fields.insert("index".into(), record.index.into());
         fields.insert("leaf_hash".into(), hex::encode(record.leaf_hash).into());
         fields.insert("sealed".into(), json!(sealed));
-        fields.into()
+        fields
     }
 
-    fn keys_of(&mut self, record: &Stored) -> &SessionKeys {
-        let read = |id: &String| self.state.session_keys(id).inspect_err(|error| warn(error)).ok().flatten();
-        let keys = self.sessions.entry(record.session().unwrap_or_default().into()).or_insert_with_key(read);
-        keys.as_ref().unwrap_or(&self.stand_in)
+    /// Whether the operator's own keys are in use, so that what stays sealed is sealed for everyone but a grant's holder.
+    pub fn is_the_operators(&self) -> bool {
+        self.state.as_ref().is_some_and(|state| state.session_keys("operator").is_ok_and(|it| it.is_some()))
+    }
+
+    fn open<T>(
+        &self,
+        record: &Stored,
+        unseal: impl Fn(&Stored, &SessionKeys) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let session = record.session().unwrap_or_default();
+        for keys in self.grants.iter().filter_map(|grant| grant.sessions.get(session)) {
+            match unseal(record, keys) {
+                Err(error) if wants_other_keys(&error) => {}
+                opened => return opened,
+            }
+        }
+        let mut from_state = self.from_state.borrow_mut();
+        if let Some(state) = self.state.as_ref().filter(|_| !from_state.contains_key(session)) {
+            if from_state.len() == MOST_SESSIONS_AT_HAND {
+                from_state.clear();
+            }
+            let keys = state.session_keys(session).map_err(|error| self.faults.add(error));
+            from_state.insert(session.to_owned(), keys.ok().flatten());
+        }
+        unseal(record, from_state.get(session).and_then(Option::as_ref).unwrap_or(&self.stand_in))
+    }
+
+    fn part(&self, unsealed: Result<Option<Vec<u8>>, Error>) -> Part {
+        match unsealed {
+            Ok(Some(text)) => serde_json::from_slice(&text).map_or(Part::Sealed, Part::Open),
+            Ok(None) => Part::Absent,
+            Err(error) if wants_other_keys(&error) => Part::Sealed,
+            Err(error) => {
+                self.faults.add(error);
+                Part::Sealed
+            }
+        }
     }
 }
 
 impl Part {
+    /// Whether there is a part, and it did not open.
+    pub fn is_sealed(&self) -> bool {
+        matches!(self, Self::Sealed)
+    }
+
     /// The value at a JSON pointer.
     pub fn at(&self, pointer: &str) -> Option<&Value> {
         match self {
@@ -92,45 +132,26 @@ impl Part {
         self.at(pointer)?.as_str()
     }
 
+    /// The items of the list at a JSON pointer.
+    pub fn items(&self, pointer: &str) -> &[Value] {
+        self.at(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    }
+
     /// The texts in the list at a JSON pointer, or the mark of a sealed part.
     pub fn list(&self, pointer: &str) -> Vec<&str> {
         match self {
             Self::Sealed => vec![SEALED],
-            _ => self
-                .at(pointer)
-                .and_then(Value::as_array)
-                .into_iter()
-                .flatten()
-                .filter_map(Value::as_str)
-                .collect(),
+            _ => self.items(pointer).iter().filter_map(Value::as_str).collect(),
         }
     }
 }
 
-impl From<Result<Option<Vec<u8>>, Error>> for Part {
-    fn from(unsealed: Result<Option<Vec<u8>>, Error>) -> Self {
-        match unsealed {
-            Ok(Some(text)) => serde_json::from_slice(&text).map_or(Self::Sealed, Self::Open),
-            Ok(None) => Self::Absent,
-            Err(Error::Fault(fault)) => {
-                warn(fault);
-                Self::Sealed
-            }
-            Err(_) => Self::Sealed,
-        }
-    }
+/// Whether a part is whole, and only sealed against the keys that were tried.
+pub fn wants_other_keys(error: &Error) -> bool {
+    matches!(error, Error::MissingKey(_) | Error::Unseal(_))
 }
 
 /// A clear field of a record, if it is text.
 pub fn clear<'a>(record: &'a Stored, field: &str) -> Option<&'a str> {
     record.fields.get(field)?.as_str()
-}
-
-/// How a call ended, given its last record.
-pub fn status(last: &Stored) -> &str {
-    match last.kind() {
-        "outcome" => clear(last, "status").unwrap_or_default(),
-        "verdict" | "intent" | "undo" => "unfinished",
-        kind => kind,
-    }
 }

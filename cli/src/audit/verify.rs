@@ -1,16 +1,15 @@
 //! `paperclip audit verify`: checks a log, and says what that does and does not prove.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::str::FromStr;
 
 use paperclip_audit::{Checkpoint, Error, FaultKind, Verified, VerifierKey, stated_key};
-use paperclip_runtime::{CONFIG_FILE, State};
 use serde::Serialize;
 use serde_json::json;
 
-use super::unseal::Keyring;
+use super::source::log_in;
 use crate::blocks::count;
 use crate::exit::{Exit, Failure};
 use crate::output::{BOLD, GREEN, Output, RED, YELLOW};
@@ -140,32 +139,6 @@ fn show_fault(folder: &Path, error: &Error, out: &mut Output) {
             out.field("remedy", "Run `paperclip doctor` or any call in the project, then verify again.");
         }
     });
-}
-
-/// A project comes first, since a planner may have written anything into its workspace, an `audit` folder included.
-fn log_in(dir: &Path) -> PathBuf {
-    let is_project = |state: &State| dir.join(CONFIG_FILE).exists() || has_served(state, dir);
-    if let Some(state) = State::of_folder(dir).ok().filter(is_project) {
-        return state.audit_folder();
-    }
-    let mut names = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    let has_segments = names.any(|name| name.extension().is_some_and(|extension| extension == "jsonl"));
-    Some(dir.join("audit")).filter(|inner| !has_segments && inner.is_dir()).unwrap_or_else(|| dir.to_owned())
-}
-
-/// `$PAPERCLIP_STATE` is the state of any folder, and must not vouch for an emptied copy of a log.
-fn has_served(state: &State, dir: &Path) -> bool {
-    let Some(real) = dir.canonicalize().ok().filter(|real| !real.starts_with(state.folder())) else {
-        return false;
-    };
-    let (Ok(records), Ok(mut keyring)) = (paperclip_audit::read(&state.audit_folder()), Keyring::new(state))
-    else {
-        return false;
-    };
-    let mut starts = records.flatten().filter(|record| record.kind() == "start");
-    starts.any(|start| {
-        keyring.paths(&start).text("/workspace").is_some_and(|workspace| real == Path::new(workspace))
-    })
 }
 
 fn given_key(key: &str) -> Result<VerifierKey, Failure> {

@@ -110,7 +110,8 @@ pub fn time(text: &str) -> Result<Timestamp, &'static str> {
     parsed.map_err(|_| "write a date, or a time with its offset, such as 2030-01-31 or 2030-01-31T09:00:00Z")
 }
 
-fn since(text: &str) -> Result<Timestamp, String> {
+/// As [`time`], or an age such as `2h`.
+pub fn since(text: &str) -> Result<Timestamp, String> {
     match parse_duration(text) {
         Some(ago) => Ok(Timestamp::now().checked_sub(ago).unwrap_or(Timestamp::MIN)),
         None => time(text).map_err(|remedy| format!("{remedy}, or a period such as 24h")),

@@ -1,0 +1,242 @@
+//! Streams a log as [`Story`]s: those that a filter picks, in bounded memory.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+
+use paperclip_audit::{Records, Stored, read_from, records_of_call};
+
+use super::calls::Story;
+use super::filter::{FilterArgs, Pick};
+use super::source::Source;
+use crate::blocks::count;
+use crate::exit::Failure;
+use crate::output::warn;
+use crate::progress::{self, Progress};
+
+/// A call that crashed, or that nobody answered, never ends. Past this many, the older half are taken as they stand.
+const MOST_OPEN: usize = 4096;
+/// Far more than Paperclip writes for one call.
+const MOST_RECORDS_OF_A_CALL: usize = 64;
+/// Reading this many lines before the start is cheaper than looking up each call that is in flight there.
+const LEAD_IN: u64 = 1024;
+const RECORDS_BETWEEN_PROGRESS: usize = 256;
+
+/// Gathers records into calls, and holds only those that have not ended.
+pub struct Reader<'a> {
+    source: &'a Source,
+    filter: &'a FilterArgs,
+    waits_for_the_end: bool,
+    open: HashMap<String, Open>,
+    start: u64,
+    /// Where reading goes on.
+    next: u64,
+    /// Whether a call may have begun in records that are not held.
+    has_gaps: bool,
+    sealed: u64,
+}
+
+/// A story that the filter picks.
+pub struct Picked<'a> {
+    pub story: &'a Story,
+    /// Whether the reader is done with it, finished or not.
+    pub is_over: bool,
+    given: usize,
+}
+
+/// Takes what is picked, and says whether to go on.
+pub type Visit<'a> = &'a mut dyn FnMut(&Picked) -> ControlFlow<()>;
+
+struct Open {
+    story: Story,
+    /// How many of its records have been visited, or lie before the start.
+    given: usize,
+    is_picked: bool,
+}
+
+/// Visits each call that the filter picks once it has ended, and each record that stands alone. Last come the calls
+/// that are pending or unfinished. A call that goes on after its visit, as when a recovery follows its outcome, comes
+/// again, whole: [`Picked::is_repeat`].
+pub fn each_story(
+    source: &Source,
+    filter: &FilterArgs,
+    progress: &Progress,
+    mut visit: impl FnMut(&Picked),
+) -> Result<(), Failure> {
+    let reader = Reader { waits_for_the_end: true, ..Reader::new(source, filter, 0)? };
+    reader.read_all(progress, &mut |picked| {
+        visit(picked);
+        ControlFlow::Continue(())
+    })
+}
+
+/// Visits the records that can be read, and warns of the others.
+pub fn each_record(
+    source: &Source,
+    mut records: Records,
+    progress: &Progress,
+    mut visit: impl FnMut(Stored) -> ControlFlow<()>,
+) -> ControlFlow<()> {
+    for number in 0_usize.. {
+        let Some(record) = records.next() else { break };
+        source.readable(record).map_or(ControlFlow::Continue(()), &mut visit)?;
+        if number % RECORDS_BETWEEN_PROGRESS == 0 {
+            let (done, of) = records.bytes();
+            progress.set(done, of);
+        }
+    }
+    ControlFlow::Continue(())
+}
+
+impl<'a> Reader<'a> {
+    /// Starts at this index, or a little before it. A call is visited as soon as the filter is sure of it, and again as it goes on.
+    pub fn new(source: &'a Source, filter: &'a FilterArgs, start: u64) -> Result<Self, Failure> {
+        filter.check()?;
+        let (open, next) = (HashMap::new(), start.saturating_sub(LEAD_IN));
+        Ok(Self {
+            source,
+            filter,
+            waits_for_the_end: false,
+            open,
+            start,
+            next,
+            has_gaps: next > 0,
+            sealed: 0,
+        })
+    }
+
+    /// Reads to the end, takes the open calls as they stand, and tells of those that were sealed.
+    pub fn read_all(mut self, progress: &Progress, visit: Visit) -> Result<(), Failure> {
+        if self.read_on(progress, visit)?.is_continue() {
+            let _ = self.close_open(visit);
+        }
+        self.tell_of_sealed();
+        Ok(())
+    }
+
+    /// Reads what has been committed since the last time.
+    pub fn read_on(&mut self, progress: &Progress, visit: Visit) -> Result<ControlFlow<()>, Failure> {
+        let records = read_from(self.source.folder(), self.next)?;
+        if records.end() < std::mem::replace(&mut self.next, records.end()) {
+            let problem = "the log has become shorter while it was read. Run `paperclip audit verify`";
+            return Err(Failure::NotFound(problem.into()));
+        }
+        Ok(each_record(self.source, records, progress, |record| self.add(record, visit)))
+    }
+
+    /// Takes every open call as it stands.
+    pub fn close_open(&mut self, visit: Visit) -> ControlFlow<()> {
+        self.close_before(u64::MAX, visit)
+    }
+
+    /// Tries the calls that have been held from this index on as they stand, since their end may be hours away.
+    pub fn try_held(&mut self, from: u64, visit: Visit) -> ControlFlow<()> {
+        let is_held = |story: &Story| story.last().index >= from && story.status() == "pending";
+        self.take(is_held).into_iter().try_for_each(|(id, mut open)| {
+            let flow = self.try_story(&mut open, false, visit);
+            self.open.insert(id, open);
+            flow
+        })
+    }
+
+    /// The index at which reading goes on.
+    pub fn position(&self) -> u64 {
+        self.next
+    }
+
+    /// Warns of the calls since the last time that a path filter could not be tried on.
+    pub fn tell_of_sealed(&mut self) {
+        if self.sealed > 0 {
+            let calls = count(std::mem::take(&mut self.sealed), "call");
+            progress::wipe();
+            warn(format_args!(
+                "--path could not be tried on {calls} whose paths are sealed. Those are left out, and may match"
+            ));
+        }
+    }
+
+    fn add(&mut self, record: Stored, visit: Visit) -> ControlFlow<()> {
+        let (id, mut open) = match record.call().and_then(|id| self.open.remove_entry(id)) {
+            Some((id, mut open)) => {
+                open.story.push(record);
+                (id, open)
+            }
+            None if record.index < self.start && !begins_a_call(&record) => return ControlFlow::Continue(()),
+            None => (record.call().unwrap_or_default().to_owned(), self.begin(record)),
+        };
+        let story = &open.story;
+        if story.id().is_none() || story.has_ended() || story.records().count() > MOST_RECORDS_OF_A_CALL {
+            return self.try_story(&mut open, true, visit);
+        }
+        if !self.waits_for_the_end && self.filter.can_be_sure_of(story) {
+            self.try_story(&mut open, false, visit)?;
+        }
+        self.open.insert(id, open);
+        if self.open.len() <= MOST_OPEN {
+            return ControlFlow::Continue(());
+        }
+        let mut latest: Vec<_> = self.open.values().map(|open| open.story.last().index).collect();
+        self.has_gaps = true;
+        self.close_before(*latest.select_nth_unstable(MOST_OPEN / 2).1, visit)
+    }
+
+    /// A record that begins no call brings the earlier ones of its own.
+    fn begin(&self, record: Stored) -> Open {
+        let may_continue = !begins_a_call(&record) && (self.has_gaps || record.kind() == "recovery");
+        let all = record.call().filter(|_| may_continue).map(|id| records_of_call(self.source.folder(), id));
+        let all = all.and_then(|all| self.source.readable(all)).into_iter().flatten();
+        match Story::of(all.filter(|other| other.index < record.index && other.call() == record.call())) {
+            None => Open { story: Story::new(record), given: 0, is_picked: false },
+            Some(mut story) => {
+                let was_picked = self.filter.picks(&story, self.source.keyring()) == Pick::Yes;
+                let given = if was_picked { story.records().count() } else { 0 };
+                story.push(record);
+                Open { story, given, is_picked: false }
+            }
+        }
+    }
+
+    fn close_before(&mut self, index: u64, visit: Visit) -> ControlFlow<()> {
+        let closed = self.take(|story| story.last().index < index);
+        closed.into_iter().try_for_each(|(_, mut open)| self.try_story(&mut open, true, visit))
+    }
+
+    /// Removes some of the open calls, and gives them in the order of their latest records.
+    fn take(&mut self, wanted: impl Fn(&Story) -> bool) -> Vec<(String, Open)> {
+        let mut taken: Vec<_> = self.open.extract_if(|_, open| wanted(&open.story)).collect();
+        taken.sort_by_key(|(_, open)| open.story.last().index);
+        taken
+    }
+
+    fn try_story(&mut self, open: &mut Open, is_over: bool, visit: Visit) -> ControlFlow<()> {
+        let Open { story, given, is_picked } = open;
+        match if *is_picked { Pick::Yes } else { self.filter.picks(story, self.source.keyring()) } {
+            Pick::Yes => {
+                *is_picked = true;
+                return visit(&Picked {
+                    story,
+                    is_over,
+                    given: std::mem::replace(given, story.records().count()),
+                });
+            }
+            Pick::Sealed if is_over => self.sealed += 1,
+            Pick::Sealed | Pick::No => {}
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+fn begins_a_call(record: &Stored) -> bool {
+    matches!(record.kind(), "verdict" | "undo")
+}
+
+impl Picked<'_> {
+    /// The records that no earlier visit had.
+    pub fn new_records(&self) -> impl Iterator<Item = &Stored> {
+        self.story.records().skip(self.given)
+    }
+
+    /// Whether there has been an earlier visit to this story.
+    pub fn is_repeat(&self) -> bool {
+        self.given > 0
+    }
+}
