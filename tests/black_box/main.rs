@@ -10,6 +10,7 @@
 mod approvals;
 mod approver;
 mod audit;
+mod audit_reading;
 mod cli;
 mod confinement;
 mod crashes;
