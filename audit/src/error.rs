@@ -170,7 +170,7 @@ pub enum FaultKind {
     #[error("the record is signed, but {0}")]
     Story(Breach),
     /// A proof's hashes do not lead to its checkpoint.
-    #[error("the proof does not lead to its checkpoint: it or its record was changed")]
+    #[error("the proof does not hold: it was changed, or is for another history")]
     BadProof,
     /// The earlier checkpoint is not signed by the key.
     #[error("the checkpoint is not signed by this log's key")]

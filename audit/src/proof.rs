@@ -70,17 +70,23 @@ impl Consistency {
     /// Checks that its checkpoint extends `old`, and is signed by `key` or by a key that `key` handed over to.
     pub fn verify(&self, key: &VerifierKey, old: &Checkpoint) -> Result<(), Fault> {
         self.to.check_signed(key)?;
-        let (Target { hashes, checkpoint, .. }, old_root) = (&self.to, Hash(old.root()));
-        let path = Path::from_prefix(self.old_size, checkpoint.size()).ok_or(FaultKind::BadProof)?;
-        // A prefix that is one whole subtree is left out of the proof.
-        let start = if path.node.start == 0 { Some((&old_root, &hashes[..])) } else { hashes.split_first() };
-        match start.and_then(|(node, siblings)| path.roots(*node, siblings)) {
+        match self.starts_from(old) {
             _ if old.origin() != key.name() => Err(FaultKind::ForeignCheckpoint.into()),
-            Some(roots) if old.size() == self.old_size && roots == (old_root, Hash(checkpoint.root())) => {
-                Ok(())
-            }
-            _ => Err(FaultKind::BadProof.into()),
+            true => Ok(()),
+            false => Err(FaultKind::BadProof.into()),
         }
+    }
+
+    /// Whether its hashes lead from `old` to its checkpoint, whoever signed that.
+    pub fn starts_from(&self, old: &Checkpoint) -> bool {
+        let (Target { hashes, checkpoint, .. }, old_root) = (&self.to, Hash(old.root()));
+        let roots = Path::from_prefix(self.old_size, checkpoint.size()).and_then(|path| {
+            // A prefix that is one whole subtree is left out of the proof.
+            let (node, siblings) =
+                if path.node.start == 0 { (&old_root, &hashes[..]) } else { hashes.split_first()? };
+            path.roots(*node, siblings)
+        });
+        old.size() == self.old_size && roots == Some((old_root, Hash(checkpoint.root())))
     }
 
     /// The size of the earlier checkpoint.

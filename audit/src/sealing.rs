@@ -52,6 +52,11 @@ impl SessionKeys {
         Self { paths: self.paths.as_ref().map(narrow), contents: self.contents.as_ref().map(narrow), ..*self }
     }
 
+    /// These keys to contents, with the other's to paths.
+    pub fn with_paths_of(self, other: &Self) -> Self {
+        Self { paths: other.paths.clone(), ..self }
+    }
+
     /// Fails unless both keys are present, as [`Log::append`](crate::Log::append) requires.
     pub fn check_complete(&self) -> Result<(), Error> {
         self.secret(Payload::Paths).and(self.secret(Payload::Contents)).map(drop)
@@ -150,6 +155,13 @@ fn unseal(key: &LessSafeKey, name: &str, mut sealed: Vec<u8>) -> Option<Vec<u8>>
     let length = key.open_within(nonce, Aad::from(name), &mut sealed, NONCE_LEN..).ok()?.len();
     sealed.truncate(length);
     Some(sealed)
+}
+
+impl Default for SessionKeys {
+    /// Keys that open nothing.
+    fn default() -> Self {
+        Self { version: KEY_FILE_VERSION, paths: None, contents: None }
+    }
 }
 
 impl fmt::Debug for SessionKeys {

@@ -219,21 +219,19 @@ pub enum AuditCommand {
     Key,
     /// Print the latest signed checkpoint, to keep elsewhere
     #[command(after_help = "Example:\n  paperclip audit checkpoint > monday.checkpoint")]
-    Checkpoint,
-    /// Check every byte of a log, and say what that proves
-    #[command(
-        after_help = "Example:\n  paperclip audit verify copy/ --key log.key --since monday.checkpoint"
-    )]
-    Verify {
-        /// A log's folder, the state folder that holds it, or a project's folder
-        dir: Option<PathBuf>,
-        /// What `audit key` printed, or a file that holds it
-        #[arg(long)]
-        key: Option<String>,
-        /// A file from `audit checkpoint`, which the log must extend
-        #[arg(long, value_name = "CHECKPOINT_FILE")]
-        since: Option<PathBuf>,
+    Checkpoint {
+        /// A copy of the log, the state folder that holds it, or a project's folder [default: this project]
+        #[arg(long, value_name = "DIR")]
+        log: Option<PathBuf>,
     },
+    /// Check every byte of a log and its story, or a proof, and say what that proves
+    Verify(crate::audit::Verify),
+    /// Print the proof of a record, or that one checkpoint extends another
+    Prove(crate::audit::Prove),
+    /// Print keys that open the paths, or the contents too, of some sessions or days
+    Grant(crate::audit::Grant),
+    /// End a session and destroy the key to its contents, for good
+    Erase(crate::audit::Erase),
     /// List what happened, oldest first
     #[command(after_help = "Examples:\n  paperclip audit log --last 20 --follow\n  \
             paperclip audit log --since 7d --path src --status done")]

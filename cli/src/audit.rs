@@ -1,14 +1,17 @@
-//! `paperclip audit`. These commands need no policy, and none of them writes to the log.
+//! `paperclip audit`. These commands need no policy, and those that read the log write nothing.
 
 mod calls;
 mod export;
 mod filter;
 mod log;
 mod policy;
+mod privacy;
+mod prove;
 mod reader;
 mod show;
 mod source;
 mod summary;
+mod trust;
 mod unseal;
 mod verify;
 
@@ -19,8 +22,12 @@ use serde_json::json;
 pub use self::export::Export;
 pub use self::log::Log;
 pub use self::policy::Policy;
+pub use self::privacy::{Erase, Grant};
+pub use self::prove::Prove;
 pub use self::show::{Show, describe_calls, find};
 pub use self::source::Source;
+use self::source::SourceArgs;
+pub use self::verify::Verify;
 use crate::args::AuditCommand;
 use crate::exit::{Exit, Failure};
 use crate::output::Output;
@@ -34,15 +41,16 @@ pub fn dispatch(command: AuditCommand, project: &Project, out: &mut Output) -> R
             out.result(&json!({ "key": key }), |out| out.exact(&key));
             Ok(Exit::Done)
         }
-        AuditCommand::Checkpoint => {
-            let checkpoint = latest_checkpoint(&logged(project)?.audit_folder())?;
+        AuditCommand::Checkpoint { log } => {
+            let checkpoint = latest_checkpoint(SourceArgs { log, keys: Vec::new() }.open(project)?.folder())?;
             let value = json!({"checkpoint": checkpoint, "size": checkpoint.size()});
             out.result(&value, |out| out.exact(checkpoint.to_string().trim_end()));
             Ok(Exit::Done)
         }
-        AuditCommand::Verify { dir, key, since } => {
-            verify::verify(project, dir.as_deref(), key.as_deref(), since.as_deref(), out)
-        }
+        AuditCommand::Verify(verify) => verify.run(project, out),
+        AuditCommand::Prove(prove) => prove.run(project, out),
+        AuditCommand::Grant(grant) => grant.run(project, out),
+        AuditCommand::Erase(erase) => erase.run(project, out),
         AuditCommand::Log(log) => log.run(project, out),
         AuditCommand::Show(show) => show.run(project, out),
         AuditCommand::Policy(policy) => policy.run(project, out),

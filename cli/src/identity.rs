@@ -46,7 +46,8 @@ pub fn session(command: SessionCommand, project: &Project, out: &mut Output) -> 
                     let owner =
                         session.caller.as_ref().map(|caller| format!("  the default for {}", Line(caller)));
                     let (id, created) = (Line(&session.id), session.created);
-                    writeln!(out, "{id}  {DIM}{created:.0}{DIM:#}{}", owner.unwrap_or_default());
+                    let role = if session.erased { Some("  erased".into()) } else { owner };
+                    writeln!(out, "{id}  {DIM}{created:.0}{DIM:#}{}", role.unwrap_or_default());
                 }
             });
         }

@@ -29,6 +29,7 @@ mod formats;
 mod gate;
 mod judgement;
 mod limits;
+mod privacy;
 mod private_folder;
 mod replay;
 mod report;
@@ -53,6 +54,7 @@ pub use gate::{
 pub use limits::Limits;
 pub use paperclip_audit as audit;
 pub use paperclip_guardrails::{Effect, INIT_POLICY, LoadError};
+pub use privacy::{Erased, GrantRequest};
 pub use replay::{Compared, Decided, Direction, LeftOut, LogFilter, Loss, Replay};
 pub use report::{CallReport, CallVerdict, Change, Operation, Report, Status, Verdicts};
 pub use sandbox::cache::cache_folder;

@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use keys::KeyFiles;
-pub(crate) use sessions::OPERATOR_SESSION;
 pub use sessions::SessionInfo;
+pub(crate) use sessions::{OPERATOR_SESSION, erased};
 
 use crate::error::Error;
 use crate::files::disk::present;

@@ -43,6 +43,9 @@ pub(crate) trait Store: Send + Sync {
     fn kept(&self, now: Timestamp) -> Result<Vec<Kept>, Error>;
     fn undo_data(&self, place: i64) -> Result<Option<Sealed>, Error>;
     fn drop_undo(&self, call: &str) -> Result<(), Error>;
+
+    /// Drops all that is stored of a session, under any project.
+    fn forget_session(&self, session: &str) -> Result<(), Error>;
 }
 
 pub(crate) struct Waiting {

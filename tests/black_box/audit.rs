@@ -32,6 +32,7 @@ fn verify_says_where_the_key_came_from() {
     let (project, _) = logged();
     let key = audit(&project, &["key"]).stdout;
     project.write("log.key", &key);
+    project.write("../state/log.key", &key);
     for (args, source) in [
         (&[][..], "project"),
         (&["../state"], "log"),
@@ -39,6 +40,7 @@ fn verify_says_where_the_key_came_from() {
         (&["."], "log"),
         (&["--key", key.trim_end()], "given"),
         (&["../state", "--key", "log.key"], "given"),
+        (&["../state", "--key", "../state/log.key"], "beside"),
     ] {
         let (code, report) = verify(&project, args);
         assert_eq!(

@@ -87,6 +87,7 @@ impl Written {
     fn new(project: &Project) -> Self {
         let (folder, signer) = (project.state.join("audit"), Signer::from_seed(&[7; 32]).unwrap());
         fs::create_dir(&project.state).unwrap();
+        project.allow_any_story();
         Self { log: Log::open_with(&folder, signer, Settings::default()).unwrap(), folder }
     }
 

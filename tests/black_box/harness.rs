@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
+use paperclip_runtime::audit::{FaultKind, stated_key, verify};
 use paperclip_runtime::{Builder, Config, Gate};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -35,7 +36,22 @@ pub struct Project {
     pub root: PathBuf,
     pub workspace: PathBuf,
     pub state: PathBuf,
-    _folder: TempDir,
+    _folder: Folder,
+}
+
+const FORGED: &str = "forged";
+
+/// Whatever a test has had a gate do, the story in its log must hold when the test ends.
+struct Folder(TempDir);
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        let log = self.0.path().join("state/audit");
+        let key = stated_key(&log).ok().filter(|_| !self.0.path().join(FORGED).exists());
+        let fault = key.and_then(|key| verify(&log, &key, &[]).err());
+        let breach = fault.filter(|fault| matches!(fault.kind, FaultKind::Story(_)));
+        assert!(breach.is_none() || std::thread::panicking(), "{breach:?}");
+    }
 }
 
 #[derive(Debug)]
@@ -57,8 +73,12 @@ impl Project {
     pub fn empty() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let root = folder.path().canonicalize().unwrap();
-        let project =
-            Self { workspace: root.join("workspace"), state: root.join("state"), root, _folder: folder };
+        let project = Self {
+            workspace: root.join("workspace"),
+            state: root.join("state"),
+            root,
+            _folder: Folder(folder),
+        };
         fs::create_dir(&project.workspace).unwrap();
         fs::create_dir(project.root.join("home")).unwrap();
         project.write("../outside/secret.txt", "outside secret");
@@ -145,6 +165,11 @@ impl Project {
     pub fn records(&self, kind: &str) -> Vec<Value> {
         let records = paperclip_runtime::audit::read(&self.state.join("audit")).unwrap().map(Result::unwrap);
         records.filter(|record| record.kind() == kind).map(|record| json!(record.fields)).collect()
+    }
+
+    /// For a test that writes records of its own, whose story need not hold.
+    pub fn allow_any_story(&self) {
+        fs::write(self.root.join(FORGED), "").unwrap();
     }
 
     pub fn assert_log_verifies(&self) {

@@ -33,6 +33,8 @@ mod paths;
 mod plans;
 mod policy_tests;
 mod previews;
+mod privacy;
+mod proofs;
 mod protected;
 mod ready_made;
 mod reload;

@@ -98,11 +98,6 @@ impl Faults {
     }
 }
 
-/// The folder of the segments, given a copy of it, a state folder or a project's folder.
-pub fn log_in(dir: &Path) -> PathBuf {
-    state_in(dir).map_or_else(|| dir.to_owned(), |state| state.audit_folder())
-}
-
 /// A project comes first, since a planner may have written anything into its workspace, an `audit` folder included.
 fn state_in(dir: &Path) -> Option<State> {
     let is_project = |state: &State| dir.join(CONFIG_FILE).exists() || has_served(state, dir);
@@ -130,7 +125,8 @@ fn has_served(state: &State, dir: &Path) -> bool {
     starts.any(|start| own.keyring.paths(&start).text("/workspace").is_some_and(|it| real == Path::new(it)))
 }
 
-fn read_grant(file: &Path) -> Result<Grant, Failure> {
+/// The keys in a file from `audit grant`.
+pub fn read_grant(file: &Path) -> Result<Grant, Failure> {
     let text = File::open(file).and_then(|file| io::read_to_string(file.take(LARGEST_GRANT + 1)));
     let grant = text.and_then(|text| match text.len() as u64 {
         ..=LARGEST_GRANT => text.parse().map_err(io::Error::other),

@@ -1,116 +1,152 @@
-//! `paperclip audit verify`: checks a log, and says what that does and does not prove.
+//! `paperclip audit verify`: checks a log or a proof, and says what that does and does not prove.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
-use std::str::FromStr;
+mod claims;
+mod proof;
 
-use paperclip_audit::{Checkpoint, Error, FaultKind, Verified, VerifierKey, stated_key};
+use std::path::PathBuf;
+
+use clap::Args;
+use paperclip_audit::{Checkpoint, Error, Fault, FaultKind, Verified, VerifierKey, WitnessKey};
+use paperclip_audit::{record_at, stated_key, verify_with_progress, witnessed};
 use serde::Serialize;
 use serde_json::json;
 
-use super::source::log_in;
+pub use self::claims::Claims;
+use self::claims::Cosigned;
+use super::source::{Source, SourceArgs};
+use super::trust::{KeySource, Trust, TrustArgs};
+use super::unseal::wants_other_keys;
 use crate::blocks::count;
 use crate::exit::{Exit, Failure};
-use crate::output::{BOLD, GREEN, Output, RED, YELLOW};
+use crate::output::{GREEN, Output, RED};
+use crate::progress::Progress;
 use crate::project::Project;
-use crate::visible::Line;
 
-const LARGEST_NOTE: u64 = 1 << 20;
-
-/// Where the key came from, which decides how much a pass is worth.
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum KeySource {
-    Given,
-    Project,
-    Log,
+/// The arguments of `paperclip audit verify`.
+#[derive(Args)]
+#[command(
+    mut_arg("checkpoints", |option| option.long("since").alias("checkpoint")),
+    after_help = "Examples:\n  paperclip audit verify copy/ --key log.key --since monday.checkpoint\n  \
+        paperclip audit verify 12.tlog-proof --key log.key"
+)]
+pub struct Verify {
+    /// A log's folder, the state folder that holds it, a project's folder, or a file from `audit prove`
+    #[arg(value_name = "DIR|FILE")]
+    what: Option<PathBuf>,
+    #[command(flatten)]
+    trust: TrustArgs,
+    /// A file from `audit grant`, to check the policies' text or open a proved record
+    #[arg(long, value_name = "FILE")]
+    keys: Vec<PathBuf>,
 }
 
+/// How a verification came out.
+pub type Assessment = Result<Passed, Failed>;
+
+/// A log that verifies.
 #[derive(Serialize)]
-struct Passed {
+pub struct Passed {
     ok: bool,
     folder: String,
     #[serde(flatten)]
-    verified: Verified,
-    key: String,
+    pub verified: Verified,
+    pub key: VerifierKey,
     key_source: KeySource,
-    proved: Vec<String>,
-    not_proved: Vec<&'static str>,
+    #[serde(flatten)]
+    pub claims: Claims,
 }
 
-/// Verifies the log that `dir` leads to, or else the project's.
-pub fn verify(
+/// Why a log or a proof does not verify.
+#[derive(Debug, thiserror::Error)]
+pub enum Failed {
+    #[error(transparent)]
+    Log(#[from] Error),
+    #[error(
+        "witness {0} has cosigned none of the checkpoints at hand; get its latest from the witness, and give that too"
+    )]
+    Unwitnessed(String),
+}
+
+impl Verify {
+    /// Exits with 1 on a fault.
+    pub fn run(self, project: &Project, out: &mut Output) -> Result<Exit, Failure> {
+        let Self { what, trust, keys } = self;
+        if let Some(file) = what.as_ref().filter(|what| what.exists() && !what.is_dir()) {
+            return proof::verify(project, file, &trust, keys, out);
+        }
+        let args = SourceArgs { log: what, keys };
+        let source = args.open(project)?;
+        match assess(project, &args, &source, &trust)? {
+            Ok(passed) => {
+                out.result(&passed, |out| passed.show(out));
+                Ok(Exit::Done)
+            }
+            Err(failed) => Ok(failed.show("log", ("folder", &source.folder().display().to_string()), out)),
+        }
+    }
+}
+
+/// Verifies the log that `args` led to. The outer error is one of usage.
+pub fn assess(
     project: &Project,
-    dir: Option<&Path>,
-    key: Option<&str>,
-    since: Option<&Path>,
-    out: &mut Output,
-) -> Result<Exit, Failure> {
-    let given = key.map(given_key).transpose()?.map(|key| (key, KeySource::Given));
-    let since = since.map(|file| read::<Checkpoint>("read the checkpoint", file)).transpose()?;
-    let own_key = || Some((project.state().ok()?.verifier_key().ok()?, KeySource::Project));
-    let (folder, key) = match dir {
-        Some(dir) => (log_in(dir), given),
-        None => (super::logged(project)?.audit_folder(), given.or_else(own_key)),
+    args: &SourceArgs,
+    source: &Source,
+    trust: &TrustArgs,
+) -> Result<Assessment, Failure> {
+    let given = trust.read()?;
+    let own_key = || project.state().ok()?.verifier_key().ok().filter(|_| args.log.is_none());
+    let key = match given.key.clone() {
+        Some(key) => Ok((key, trust.key_source(args.log.as_deref().unwrap_or(source.folder())))),
+        None if let Some(key) = own_key() => Ok((key, KeySource::Project)),
+        None => stated_key(source.folder()).map(|key| (key, KeySource::Log)),
     };
-    match check(&folder, key, since.as_ref()) {
-        Ok(passed) => {
-            out.result(&passed, |out| passed.show(out));
-            Ok(Exit::Done)
-        }
-        Err(error) => {
-            show_fault(&folder, &error, out);
-            Ok(Exit::Failed)
-        }
-    }
+    Ok(key.map_err(Failed::from).and_then(|(key, key_source)| check(source, key, key_source, given)))
 }
 
-fn check(
-    folder: &Path,
-    key: Option<(VerifierKey, KeySource)>,
-    since: Option<&Checkpoint>,
-) -> Result<Passed, Error> {
-    let (key, key_source) = key.map_or_else(|| stated_key(folder).map(|key| (key, KeySource::Log)), Ok)?;
-    let verified = paperclip_audit::verify(folder, &key, since.map_or(&[], std::slice::from_ref))?;
+fn check(source: &Source, key: VerifierKey, key_source: KeySource, trust: Trust) -> Assessment {
+    let (folder, Trust { checkpoints: given, witnesses, .. }) = (source.folder(), trust);
+    let mut kept = if witnesses.is_empty() { Vec::new() } else { witnessed(folder)? };
+    kept.retain(|checkpoint| witnesses.iter().any(|witness| checkpoint.cosigned_by(witness).is_some()));
+    let progress = Progress::new("Verifying");
+    let verified = verify_with_progress(folder, &key, &[&given[..], &kept].concat(), &|done, of| {
+        progress.set(done, of)
+    })?;
+    let cosigned =
+        witnesses.iter().map(|witness| cosigned(witness, &given, &kept)).collect::<Result<Vec<_>, _>>()?;
 
-    let mut proved = vec!["Every byte is as the holder of this key signed it.".to_owned()];
-    let mut not_proved = Vec::from_iter(match key_source {
-        KeySource::Given => None,
-        KeySource::Project => Some(
-            "Who signed it: the key came from this project's own files.\n\
-             Give --key with a copy of `paperclip audit key` that was kept elsewhere.",
-        ),
-        KeySource::Log => Some(
-            "Who signed it: the key came from the log's own folder.\n\
-             Give --key with a copy of `paperclip audit key` that was kept elsewhere.",
-        ),
-    });
-    match since {
-        Some(since) => {
-            proved.push(format!(
-                "It extends the earlier checkpoint: its first {} lines are the same.",
-                since.size()
-            ));
-            not_proved
-                .push("That nothing after the earlier checkpoint was cut off, or rewritten with the key.");
+    let mut sealed_policies = 0;
+    for index in verified.story.policies.values() {
+        match source.keyring().policy(&record_at(folder, *index)?) {
+            Err(error) if wants_other_keys(&error) => sealed_policies += 1,
+            opened => drop(opened?),
         }
-        None => not_proved.push(
-            "That its end was not cut off, or that it was not rewritten with the key.\n\
-             Keep `paperclip audit checkpoint` elsewhere, and give it to --since next time.",
-        ),
     }
-    let (folder, key) = (folder.display().to_string(), key.to_string());
-    Ok(Passed { ok: true, folder, verified, key, key_source, proved, not_proved })
+    let claims = Claims::of_log(&verified, key_source, &given, &cosigned, sealed_policies);
+    Ok(Passed { ok: true, folder: folder.display().to_string(), verified, key, key_source, claims })
+}
+
+/// The largest checkpoint that a witness has cosigned, of those that were given and those that came with the log.
+fn cosigned(witness: &WitnessKey, given: &[Checkpoint], kept: &[Checkpoint]) -> Result<Cosigned, Failed> {
+    let mut all: Vec<_> =
+        kept.iter().map(|it| (it, false)).chain(given.iter().map(|it| (it, true))).collect();
+    all.sort_by_key(|(checkpoint, _)| checkpoint.size());
+    let latest = all.iter().rev().find_map(|(checkpoint, was_given)| {
+        let (name, lines, time) =
+            (witness.name().to_owned(), checkpoint.size(), checkpoint.cosigned_by(witness)?);
+        Some(Cosigned { name, lines, time, was_given: *was_given })
+    });
+    latest.ok_or_else(|| Failed::Unwitnessed(witness.name().into()))
 }
 
 impl Passed {
     fn show(&self, out: &mut Output) {
-        let Verified { records, segments, blobs, tails_set_aside, .. } = self.verified;
+        let Verified { records, segments, blobs, tails_set_aside, ref keys, ref story, .. } = self.verified;
         let sizes = [count(records, "record"), count(segments, "segment"), count(blobs, "blob")];
         writeln!(out, "{GREEN}The log verifies:{GREEN:#} {}", sizes.join(", "));
         out.field("folder", &self.folder);
         out.field("key", &self.key);
+        out.fields("also", keys.iter().filter(|key| **key != self.key));
+        out.field("ends at", &story.last_time);
         if tails_set_aside > 0 {
             let tails = count(tails_set_aside, "unsigned tail");
             out.field(
@@ -118,38 +154,34 @@ impl Passed {
                 format_args!("{tails}, each from a crash or from an edit of the log's end"),
             );
         }
-        writeln!(out, "\n{BOLD}Proved{BOLD:#}");
-        self.proved.iter().for_each(|claim| writeln!(out, "  {GREEN}✓{GREEN:#} {claim}"));
-        writeln!(out, "\n{BOLD}Not proved{BOLD:#}");
-        for claim in &self.not_proved {
-            writeln!(out, "  {YELLOW}?{YELLOW:#} {}", claim.replace('\n', "\n    "));
-        }
+        out.fields("erased", (story.erasures > 0).then(|| count(story.erasures, "time")));
+        self.claims.show(out);
     }
 }
 
-fn show_fault(folder: &Path, error: &Error, out: &mut Output) {
-    let (folder, fault) =
-        (folder.display().to_string(), if let Error::Fault(fault) = error { Some(fault) } else { None });
-    let problem = json!({"code": "verification_failed", "message": error.to_string()});
-    out.result(&json!({"ok": false, "folder": folder, "error": problem, "fault": fault}), |out| {
-        writeln!(out, "{RED}The log does not verify.{RED:#}");
-        out.field("folder", &folder);
-        out.field("fault", error);
-        if fault.is_some_and(|fault| fault.kind == FaultKind::UnsignedTail) {
-            out.field("remedy", "Run `paperclip doctor` or any call in the project, then verify again.");
-        }
-    });
-}
+impl Failed {
+    /// The place and the kind, where the fault is in the log.
+    pub fn fault(&self) -> Option<&Fault> {
+        if let Self::Log(Error::Fault(fault)) = self { Some(fault) } else { None }
+    }
 
-fn given_key(key: &str) -> Result<VerifierKey, Failure> {
-    match key.parse() {
-        Ok(key) => Ok(key),
-        Err(_) if Path::new(key).exists() => read("read the key", Path::new(key)),
-        Err(error) => Err(Failure::Usage(format!("--key {} is no file, and {error}", Line(key)))),
+    /// `place` is the label and the name of what was checked.
+    fn show(&self, what: &str, (label, name): (&str, &str), out: &mut Output) -> Exit {
+        let problem = json!({"code": "verification_failed", "message": self.to_string()});
+        out.result(&json!({"ok": false, label: name, "error": problem, "fault": self.fault()}), |out| {
+            writeln!(out, "{RED}The {what} does not verify.{RED:#}");
+            out.field(label, name);
+            out.field("fault", self);
+            if self.fault().is_some_and(|fault| fault.kind == FaultKind::UnsignedTail) {
+                out.field("remedy", "Run `paperclip doctor` or any call in the project, then verify again.");
+            }
+        });
+        Exit::Failed
     }
 }
 
-fn read<T: FromStr<Err = Error>>(action: &'static str, file: &Path) -> Result<T, Failure> {
-    let text = File::open(file).and_then(|file| io::read_to_string(file.take(LARGEST_NOTE)));
-    text.and_then(|text| text.parse().map_err(io::Error::other)).map_err(Failure::io(action, file))
+impl From<Fault> for Failed {
+    fn from(fault: Fault) -> Self {
+        Self::Log(fault.into())
+    }
 }

@@ -1,6 +1,7 @@
 //! A caller's way into the gate.
 
 use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -14,6 +15,7 @@ use super::record::Author;
 use crate::error::{Error, Problem};
 use crate::formats::{self, Format};
 use crate::report::{CallReport, Report, Verdicts};
+use crate::state::erased;
 use crate::tokens::session::{Identity, TokenRequest, this_user};
 use crate::tools::Manifest;
 use crate::validator::Plan;
@@ -39,6 +41,7 @@ struct Caller {
     identity: Mutex<Arc<Identity>>,
     /// False for a token that was given, which only its issuer can replace.
     renews: bool,
+    end_mark: PathBuf,
 }
 
 /// A plan that has run, and whose last records may not be on disk yet. Its results stay inside until they are.
@@ -140,9 +143,17 @@ impl Session {
                 mint(&core, caller, session)?
             }
         };
+        let end_mark = core.state.end_mark(identity.session());
+        check_not_erased(&core, &end_mark, &identity)?;
         let (author, renews) = (Arc::new(Author::of(&identity, &core.state)?), options.token.is_none());
         drop(author.token(&core.log, &identity, renews)?);
-        Ok(Self(Arc::new(Caller { core, author, identity: Mutex::new(Arc::new(identity)), renews })))
+        Ok(Self(Arc::new(Caller {
+            core,
+            author,
+            identity: Mutex::new(Arc::new(identity)),
+            renews,
+            end_mark,
+        })))
     }
 
     pub(super) fn parse(&self, input: &[u8]) -> Result<Plan, Error> {
@@ -179,7 +190,8 @@ impl Session {
 
     /// Takes the plans that the pipeline answers off the front. Whatever stops it, the ordinary way will meet too.
     fn pass_leading_reads(&self, plans: &mut VecDeque<Result<Plan, Error>>) -> Vec<Result<Submitted, Error>> {
-        let may_try = plans.len() > 1 && self.0.identity.lock().check_current().is_ok();
+        let may_try =
+            plans.len() > 1 && self.0.identity.lock().check_current().is_ok() && !self.0.end_mark.exists();
         let Some(Ok(context)) = may_try.then(|| self.context(Mode::Apply)) else { return Vec::new() };
         let single_call = |plan: &Result<Plan, Error>| match plan.as_ref().ok()?.calls.as_slice() {
             [call] => Some(call.clone()),
@@ -197,8 +209,9 @@ impl Session {
     }
 
     fn current_identity(&self) -> Result<Arc<Identity>, Error> {
-        let Caller { core, author, identity, renews } = &*self.0;
+        let Caller { core, author, identity, renews, end_mark } = &*self.0;
         let mut identity = identity.lock();
+        check_not_erased(core, end_mark, &identity)?;
         if let Err(expired) = identity.check_current() {
             if !renews {
                 return Err(author.refusal(&core.log, expired, None));
@@ -234,6 +247,15 @@ impl Submitted {
             .collect::<Result<_, Error>>();
         let calls = calls.map_err(|error| error.after(with_effects))?;
         Ok(Report { calls, format: self.format, request_id: self.request_id })
+    }
+}
+
+/// The keys that this process holds are destroyed elsewhere, so nobody could read what it went on to record.
+fn check_not_erased(core: &Core, end_mark: &Path, identity: &Identity) -> Result<(), Error> {
+    if end_mark.exists() {
+        Err(core.operator.refusal(&core.log, erased(identity.session()), None))
+    } else {
+        Ok(())
     }
 }
 

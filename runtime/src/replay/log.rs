@@ -121,8 +121,9 @@ impl<'a> Reader<'a> {
         inspection.config.protect(&mut protected);
         protected.hide(state.folder());
         let sessions = state.sessions()?.into_iter();
-        let defaults =
-            sessions.filter_map(|it| Some((it.id.clone(), it.id == state.default_session_id(&it.caller?))));
+        let defaults = sessions.filter_map(|it| {
+            Some((it.id.clone(), state.default_session_ids(&it.caller?).any(|id| id == it.id)))
+        });
         Ok(Self {
             inspection,
             filter,

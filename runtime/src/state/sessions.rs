@@ -1,5 +1,7 @@
 //! Sessions, and the keys that seal each one's part of the log.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::PathBuf;
 
 use jiff::Timestamp;
@@ -7,7 +9,7 @@ use paperclip_audit::SessionKeys;
 use serde::{Deserialize, Serialize};
 
 use super::{State, read_json, read_versioned, versioned};
-use crate::error::{Error, quoted};
+use crate::error::{Error, Problem, quoted};
 use crate::files::disk::present;
 use crate::tokens::session::this_user;
 use crate::{digest, private_folder};
@@ -25,6 +27,9 @@ pub struct SessionInfo {
     pub created: Timestamp,
     /// The caller whose default session it is. One from [`State::new_session`] has none.
     pub caller: Option<String>,
+    /// Whether [`State::erase`] has ended it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub erased: bool,
 }
 
 impl State {
@@ -43,7 +48,9 @@ impl State {
         {
             let path = entry.map_err(Error::io("list", &folder))?.path();
             if path.extension().is_some_and(|extension| extension == "json") {
-                sessions.extend(read_versioned::<SessionInfo>(&path)?);
+                let stored = read_versioned::<SessionInfo>(&path)?;
+                sessions
+                    .extend(stored.map(|it| SessionInfo { erased: self.end_mark(&it.id).exists(), ..it }));
             }
         }
         sessions.sort_by_key(|session| session.created);
@@ -71,7 +78,36 @@ impl State {
     }
 
     pub(crate) fn default_session_id(&self, caller: &str) -> String {
-        digest::short_name([self.project.as_bytes(), caller.as_bytes()])
+        self.default_session_ids(caller).last().unwrap_or_default()
+    }
+
+    /// Each that a caller has had, since an erased one gives way to another.
+    pub(crate) fn default_session_ids(&self, caller: &str) -> impl Iterator<Item = String> {
+        let first = digest::short_name([self.project.as_bytes(), caller.as_bytes()]);
+        let after = |id: &String| self.end_mark(id).exists().then(|| digest::short_name([id.as_bytes()]));
+        std::iter::successors(Some(first), after)
+    }
+
+    /// The file whose presence says that a session was erased. A running gate looks for it before each plan.
+    pub(crate) fn end_mark(&self, id: &str) -> PathBuf {
+        self.session_file("sessions", id).unwrap_or_default().with_extension("erased")
+    }
+
+    pub(crate) fn end_session(&self, id: &str) -> Result<(), Error> {
+        let path = self.end_mark(id);
+        private_folder::replace(&path, b"").map_err(Error::io("write", &path))
+    }
+
+    /// Overwrites the old file's bytes too, which is as far as a program can go on a file system.
+    pub(crate) fn replace_session_keys(&self, id: &str, keys: &SessionKeys) -> Result<(), Error> {
+        let path = self.session_file("keys/sessions", id).unwrap_or_default();
+        let replaced = present(File::options().write(true).open(&path)).and_then(|old| {
+            private_folder::replace(&path, &serde_json::to_vec(keys)?)?;
+            let Some(mut old) = old else { return Ok(()) };
+            io::copy(&mut io::repeat(0).take(old.metadata()?.len()), &mut old)?;
+            old.sync_data()
+        });
+        replaced.map_err(Error::io("write", &path))
     }
 
     pub(crate) fn check_session(&self, id: &str) -> Result<(), Error> {
@@ -87,6 +123,9 @@ impl State {
     /// Makes them on first use.
     pub(crate) fn sealing_keys(&self, id: &str) -> Result<SessionKeys, Error> {
         let path = self.session_file("keys/sessions", id).unwrap_or_default();
+        if self.end_mark(id).exists() {
+            return Err(Error::Refused(erased(id)));
+        }
         loop {
             if let Some(keys) = self.session_keys(id)? {
                 keys.check_complete()?;
@@ -96,14 +135,14 @@ impl State {
             if !private_folder::write_once(&path, &fresh).map_err(Error::io("write", &path))?
                 && !path.exists()
             {
-                return Err(Error::io("read", &path)(std::io::ErrorKind::NotFound));
+                return Err(Error::io("read", &path)(io::ErrorKind::NotFound));
             }
         }
     }
 
     fn store_session(&self, id: String, caller: Option<String>) -> Result<SessionInfo, Error> {
         let path = self.session_file("sessions", &id).unwrap_or_default();
-        let session = SessionInfo { id, created: Timestamp::now(), caller };
+        let session = SessionInfo { id, created: Timestamp::now(), caller, erased: false };
         private_folder::write_once(&path, &versioned(&session)).map_err(Error::io("write", &path))?;
         Ok(session)
     }
@@ -113,4 +152,9 @@ impl State {
         let is_plain = (1..=64).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
         is_plain.then(|| self.folder.join(folder).join(format!("{id}.json")))
     }
+}
+
+pub(crate) fn erased(id: &str) -> Problem {
+    let remedy = "Ask the user to restart this connection, or to choose another session.";
+    Problem::new("session_erased", format!("Session {id} was erased by the operator. {remedy}"))
 }

@@ -181,6 +181,12 @@ impl Store for Sqlite {
             (SELECT place FROM undo WHERE project = ? AND call = ? ORDER BY place DESC LIMIT 1)";
         self.writing(|store| run(store, sql, params![self.project, call]))
     }
+
+    fn forget_session(&self, session: &str) -> Result<(), Error> {
+        let forget = |table| format!("DELETE FROM {table} WHERE session = ?");
+        let all = ["histories", "approvals", "undo"].map(forget);
+        self.writing(|store| all.iter().try_for_each(|sql| run(store, sql, [session])))
+    }
 }
 
 /// Gives the version that the file had.

@@ -1,0 +1,102 @@
+//! What an auditor brings from elsewhere: the log's key, earlier checkpoints, and witnesses' keys.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use clap::Args;
+use paperclip_audit::{Checkpoint, Error, VerifierKey, WitnessKey};
+use serde::Serialize;
+
+use crate::exit::Failure;
+use crate::visible::Line;
+
+/// Years of published checkpoints, a few minutes apart.
+const LARGEST_FILE: u64 = 256 << 20;
+
+/// The options of every command that verifies.
+#[derive(Args, Default)]
+pub struct TrustArgs {
+    /// What `audit key` printed at any time in the log's life, or a file that holds it
+    #[arg(long)]
+    key: Option<String>,
+    /// A file of one or more checkpoints that was kept elsewhere, which the log must extend
+    #[arg(long = "checkpoint", value_name = "CHECKPOINT_FILE")]
+    checkpoints: Vec<PathBuf>,
+    /// A witness's key, or a file that holds it. That witness must have cosigned a checkpoint
+    #[arg(long = "witness", value_name = "KEY")]
+    witnesses: Vec<String>,
+}
+
+/// Those options, read.
+pub struct Trust {
+    pub key: Option<VerifierKey>,
+    pub checkpoints: Vec<Checkpoint>,
+    pub witnesses: Vec<WitnessKey>,
+}
+
+/// Where the key came from, which decides how much a pass is worth.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KeySource {
+    Given,
+    /// Given, but in a file that is inside what was checked.
+    Beside,
+    Project,
+    Log,
+}
+
+impl TrustArgs {
+    /// Reads the files.
+    pub fn read(&self) -> Result<Trust, Failure> {
+        let files =
+            self.checkpoints.iter().map(|file| checkpoints_in(file)).collect::<Result<Vec<_>, _>>()?;
+        Ok(Trust {
+            key: self.key.as_deref().map(|key| key_or_file("--key", key)).transpose()?,
+            checkpoints: files.concat(),
+            witnesses: self
+                .witnesses
+                .iter()
+                .map(|key| key_or_file("--witness", key))
+                .collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// How far a given key can be told apart from the log in `folder`.
+    pub fn key_source(&self, folder: &Path) -> KeySource {
+        let file = self.key.as_ref().and_then(|key| Path::new(key).canonicalize().ok());
+        let is_inside =
+            file.zip(folder.canonicalize().ok()).is_some_and(|(file, folder)| file.starts_with(folder));
+        if is_inside { KeySource::Beside } else { KeySource::Given }
+    }
+}
+
+/// The checkpoints of a file, smallest first.
+pub fn checkpoints_in(file: &Path) -> Result<Vec<Checkpoint>, Failure> {
+    let mut all = read("read the checkpoint", file, Checkpoint::parse_all)?;
+    all.sort_by_key(Checkpoint::size);
+    Ok(all)
+}
+
+/// What `parse` makes of a text file.
+pub fn read<T>(
+    action: &'static str,
+    file: &Path,
+    parse: impl FnOnce(&str) -> Result<T, Error>,
+) -> Result<T, Failure> {
+    let text = File::open(file).and_then(|file| io::read_to_string(file.take(LARGEST_FILE + 1)));
+    let parsed = text.and_then(|text| match text.len() as u64 {
+        ..=LARGEST_FILE => parse(&text).map_err(io::Error::other),
+        _ => Err(io::Error::other("it is over 256 MiB; split it")),
+    });
+    parsed.map_err(Failure::io(action, file))
+}
+
+fn key_or_file<T: FromStr<Err = Error>>(option: &str, given: &str) -> Result<T, Failure> {
+    match given.parse() {
+        Ok(key) => Ok(key),
+        Err(_) if Path::new(given).exists() => read("read the key", Path::new(given), str::parse),
+        Err(error) => Err(Failure::Usage(format!("{option} {} is no file, and {error}", Line(given)))),
+    }
+}

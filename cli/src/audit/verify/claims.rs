@@ -1,0 +1,143 @@
+//! What a verification has proved and what it has not, as sentences.
+
+use jiff::Timestamp;
+use paperclip_audit::{Checkpoint, Story, Verified};
+use serde::Serialize;
+
+use crate::audit::trust::KeySource;
+use crate::blocks::count;
+use crate::output::{BOLD, GREEN, Output, YELLOW};
+use crate::visible::Text;
+
+/// A second line in a sentence says what to do about it.
+#[derive(Default, Serialize)]
+pub struct Claims {
+    pub proved: Vec<String>,
+    pub not_proved: Vec<String>,
+}
+
+/// A witness's word on a checkpoint.
+pub struct Cosigned {
+    pub name: String,
+    pub lines: u64,
+    pub time: Timestamp,
+    /// If not, it came with the log.
+    pub was_given: bool,
+}
+
+impl Claims {
+    /// For a whole log, that was held to the `given` checkpoints.
+    pub fn of_log(
+        verified: &Verified,
+        key_source: KeySource,
+        given: &[Checkpoint],
+        cosigned: &[Cosigned],
+        sealed_policies: usize,
+    ) -> Self {
+        let mut claims = Self::default();
+        claims.proved.push(match verified.keys.len() {
+            1 => "Every byte is as the holder of this key signed it.".into(),
+            keys => format!(
+                "Every byte is as it was signed, under {keys} keys that each handed over to the next."
+            ),
+        });
+        claims.add_key(key_source);
+        claims.add_history(verified.checkpoint.size(), given, cosigned);
+        claims.add_story(&verified.story, sealed_policies);
+        if verified.pruned_lines > 0 {
+            let lines = count(verified.pruned_lines, "line");
+            claims.not_proved.push(format!(
+                "What {lines} said: they were pruned, as the log records, and only their hashes remain."
+            ));
+        }
+        claims
+    }
+
+    pub(super) fn add_key(&mut self, source: KeySource) {
+        let from = match source {
+            KeySource::Given => return,
+            KeySource::Project => "this project's own files",
+            KeySource::Log | KeySource::Beside => "the log's own folder",
+        };
+        self.not_proved.push(format!(
+            "Who signed it: the key came from {from}.\nGive --key with a copy of `paperclip audit key` that was kept elsewhere."
+        ));
+    }
+
+    pub(super) fn add_cosigned(&mut self, Cosigned { name, lines, time, .. }: &Cosigned) {
+        self.proved.push(format!("Witness {name} cosigned the first {lines} lines at {time:.0}."));
+    }
+
+    pub(super) fn show(&self, out: &mut Output) {
+        for (title, claims, style, mark) in
+            [("Proved", &self.proved, GREEN, '✓'), ("Not proved", &self.not_proved, YELLOW, '?')]
+        {
+            writeln!(out, "\n{BOLD}{title}{BOLD:#}");
+            claims.iter().for_each(|claim| {
+                writeln!(out, "  {style}{mark}{style:#} {}", Text(claim.replace('\n', "\n    ")))
+            });
+        }
+    }
+
+    fn add_history(&mut self, size: u64, given: &[Checkpoint], cosigned: &[Cosigned]) {
+        let largest = given.iter().map(Checkpoint::size).max();
+        if let Some(lines) = largest {
+            let which = if given.len() == 1 {
+                "the earlier checkpoint".into()
+            } else {
+                format!("all {} earlier checkpoints", given.len())
+            };
+            self.proved.push(format!("It extends {which}: its first {lines} lines are the same."));
+        }
+        cosigned.iter().for_each(|cosigned| self.add_cosigned(cosigned));
+        self.not_proved.push(match largest.into_iter().chain(cosigned.iter().map(|it| it.lines)).max() {
+            None => "That its end was not cut off, or that it was not rewritten with the key.\n\
+                Keep `paperclip audit checkpoint` elsewhere, and give it to --since next time."
+                .into(),
+            Some(lines) if lines == size => "That it did not go on after this, and was then cut back.".into(),
+            Some(lines) => {
+                format!("That nothing after its first {lines} lines was cut off, or rewritten with the key.")
+            }
+        });
+        for Cosigned { name, .. } in cosigned.iter().filter(|it| !it.was_given) {
+            self.not_proved.push(format!(
+                "That {name} has seen nothing later: its cosignature came with the log.\nGet its latest checkpoint from the witness, and give that too."
+            ));
+        }
+    }
+
+    fn add_story(&mut self, story: &Story, sealed_policies: usize) {
+        let calls = count(story.calls, "call");
+        self.proved.push(format!(
+            "In {calls}, each effect has a verdict and a token before it, and any approval that it needed."
+        ));
+        if story.applying.is_empty() {
+            self.proved.push("Each intent to change files has an outcome.".into());
+        } else {
+            let indexes: Vec<_> = story.applying.iter().map(u64::to_string).collect();
+            self.not_proved.push(format!(
+                "What came of the intent at index {}: it was under way, or awaits recovery.\nThe next run in that project records its outcome.",
+                indexes.join(", ")
+            ));
+        }
+        if sealed_policies == 0 {
+            self.proved
+                .push("Each policy in force can be shown as it was: see `paperclip audit policy`.".into());
+        } else {
+            self.proved.push("Each policy in force is in the log, sealed.".into());
+            self.not_proved.push(
+                "That the sealed policies are the ones that the verdicts name.\nGive --keys with a file from `paperclip audit grant`.".into(),
+            );
+        }
+        if story.unfinished > 0 {
+            let calls = count(story.unfinished, "call");
+            self.not_proved.push(format!(
+                "How {calls} ended: under way, or the process was killed. None set out to change a file."
+            ));
+        }
+        if story.resting_on_pruned > 0 {
+            let records = count(story.resting_on_pruned, "record");
+            self.not_proved.push(format!("The story of {records}, whose token or verdict was pruned."));
+        }
+    }
+}
