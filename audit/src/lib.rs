@@ -60,7 +60,7 @@ pub use grant::Grant;
 pub use keys::{Signer, VerifierKey};
 pub use log::{Log, Receipt, Ticket};
 pub use proof::{Consistency, Inclusion, Proof, prove, prove_consistency};
-pub use read::{Records, read, read_from, record_at, records_of_call};
+pub use read::{Glance, Records, Wanted, read, read_from, record_at, records_of_call};
 pub use retention::{Pruned, prunable};
 pub use sealing::SessionKeys;
 pub use settings::Settings;

@@ -1,10 +1,14 @@
 //! Reads a log without the private key. Nothing here vouches for it: that is [`verify`](crate::verify).
 
+use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use crate::index::calls;
 use crate::segment::{Line, Lines, Segment};
+use crate::skim::{Skimmed, skim};
 use crate::snapshot::Snapshot;
 use crate::{Error, Fault, FaultKind, Stored};
 
@@ -79,14 +83,11 @@ impl Records {
     pub fn bytes(&self) -> (u64, u64) {
         (self.done + self.current.as_ref().map_or(0, SegmentRecords::offset), self.total)
     }
-}
 
-impl Iterator for Records {
-    type Item = Result<Stored, Error>;
-
-    fn next(&mut self) -> Option<Self::Item> {
+    /// The next record, or `Ok(None)` in place of one that is not wanted, which costs a fraction as much.
+    pub fn next_if(&mut self, wanted: Option<Wanted>) -> Option<Result<Option<Stored>, Error>> {
         loop {
-            if let Some(record) = self.current.as_mut().and_then(Iterator::next) {
+            if let Some(record) = self.current.as_mut().and_then(|records| records.next_if(wanted)) {
                 return Some(record.map_err(Error::from));
             }
             self.done += self.current.take().map_or(0, |finished| finished.offset());
@@ -96,6 +97,43 @@ impl Iterator for Records {
                 Err(fault) => return Some(Err(fault.into())),
             }
         }
+    }
+}
+
+impl Iterator for Records {
+    type Item = Result<Stored, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_if(None)?.transpose()
+    }
+}
+
+/// Says whether a record is worth reading in full.
+pub type Wanted<'a> = &'a dyn Fn(Glance) -> bool;
+
+/// A few of a record's clear fields, as [`Stored`] would give them.
+#[derive(Clone, Copy)]
+pub struct Glance<'a>(&'a Skimmed<'a>);
+
+impl Glance<'_> {
+    /// Whether it is of this type.
+    pub fn is(&self, kind: &str) -> bool {
+        self.0.kind.is(kind)
+    }
+
+    /// Its time, unless that is malformed.
+    pub fn time(&self) -> Option<Timestamp> {
+        self.0.time.text()?.parse().ok()
+    }
+
+    /// Who was calling.
+    pub fn caller(&self) -> Option<Cow<'_, str>> {
+        self.0.caller.text()
+    }
+
+    /// The session.
+    pub fn session(&self) -> Option<Cow<'_, str>> {
+        self.0.session.text()
     }
 }
 
@@ -120,12 +158,8 @@ impl SegmentRecords {
     fn offset(&self) -> u64 {
         self.lines.as_ref().map_or(0, |lines| lines.offset)
     }
-}
 
-impl Iterator for SegmentRecords {
-    type Item = Result<Stored, Fault>;
-
-    fn next(&mut self) -> Option<Self::Item> {
+    fn next_if(&mut self, wanted: Option<Wanted>) -> Option<Result<Option<Stored>, Fault>> {
         loop {
             let index = self.next_index;
             let parsed = match self.lines.as_mut()?.next().transpose()? {
@@ -134,7 +168,12 @@ impl Iterator for SegmentRecords {
                     if index < self.from || !self.segment.is_record(line, index) {
                         continue;
                     }
-                    Stored::parse(Some((self.log.clone(), self.segment.first)), index, line)
+                    match wanted.map(|wanted| skim(&self.log, line, |record| Ok(wanted(Glance(record))))) {
+                        Some(Ok(false)) => Ok(None),
+                        _ => {
+                            Stored::parse(Some((self.log.clone(), self.segment.first)), index, line).map(Some)
+                        }
+                    }
                 }
                 Ok(Line::Unended(_)) => Err(FaultKind::Malformed),
                 Err(fault) => {
@@ -144,5 +183,13 @@ impl Iterator for SegmentRecords {
             };
             return Some(parsed.map_err(|kind| self.segment.fault(index, kind)));
         }
+    }
+}
+
+impl Iterator for SegmentRecords {
+    type Item = Result<Stored, Fault>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_if(None)?.transpose()
     }
 }

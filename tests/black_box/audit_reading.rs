@@ -317,6 +317,8 @@ fn a_call_stays_whole_however_many_wait_with_it() {
         assert_eq!(listed(&project, options), ["pending held0", "approval held0", "done held0"], "{options}");
     }
     assert_eq!(listed(&project, "--last 2"), ["approval held0", "done held0"]);
+    let end = expect(&project, "audit show held0 --json", 0, &[]).json()["records"][4].take();
+    assert_eq!(rows(&project, &format!("--tool held0 --since {}", end["time"].as_str().unwrap())).len(), 5);
 }
 
 #[test]
@@ -365,6 +367,7 @@ fn follow_goes_on_through_rotation_and_pruning_until_nobody_reads() {
     assert_eq!(text.child.wait().unwrap().code(), Some(0));
     assert_eq!(std::io::read_to_string(text.child.stderr.take().unwrap()).unwrap(), "");
     expect(&project, &format!("audit show {pruned}"), 1, &["was pruned"]);
+    assert_eq!(expect(&project, "audit log --tool old*", 0, &["were pruned"]).stdout, "");
     expect(&project, "audit show old2", 1, &["no call", "pruned"]);
 }
 
@@ -470,6 +473,7 @@ fn hostile_text_stays_text_in_the_terminal_and_in_a_spreadsheet() {
     assert_eq!(project.cli(&["approvals", "deny", &id, "--reason", HOSTILE], "").code, 0);
     let other = Project::empty();
     let written = Written::new(&other);
+    written.whole_calls("ascii\u{7f}", 1, "done");
     written.commit([(HOSTILE, "verdict"), (HOSTILE, "done")]);
     let event = json!({"type": "approval", "approved": true, "by": HOSTILE, "via": HOSTILE});
     let entry = Entry::new(serde_json::from_value(event).unwrap());
@@ -481,7 +485,7 @@ fn hostile_text_stays_text_in_the_terminal_and_in_a_spreadsheet() {
             let mut command = project.command(&[&["audit"], args, json].concat());
             let Output { code, stdout: text, stderr } = Output::of(command.env("CLICOLOR_FORCE", "1"), "");
             assert!(code == 0 && stderr.is_empty() && text.contains("202e"), "{args:?}: {text}{stderr}");
-            assert!(!text.contains(['\u{7}', '\u{9b}', '\u{202e}', '\r']), "{args:?}: {text:?}");
+            assert!(!text.contains(['\u{7f}', '\u{7}', '\u{9b}', '\u{202e}', '\r']), "{args:?}: {text:?}");
             assert!(!text.contains("\u{1b}]") && !text.contains("\nforged"), "{args:?}: {text:?}");
         }
     };
@@ -497,7 +501,7 @@ fn hostile_text_stays_text_in_the_terminal_and_in_a_spreadsheet() {
             assert_eq!(table.iter().flatten().find(is_formula), None);
         }
     }
-    assert_eq!(rows(&other, "--format jsonl")[2]["caller"], HOSTILE);
+    assert_eq!(rows(&other, "--format jsonl")[4]["caller"], HOSTILE);
 }
 
 /// The command is made slow by holding the log's lock, and `script` gives it a terminal.

@@ -6,6 +6,7 @@ mod spreadsheet;
 use std::ops::ControlFlow;
 
 use clap::{Args, ValueEnum};
+use serde_json::{Map, Value};
 
 use self::spreadsheet::Sheet;
 use super::filter::FilterArgs;
@@ -40,7 +41,7 @@ enum Format {
 impl Export {
     pub fn run(self, project: &Project, out: &mut Output) -> Result<Exit, Failure> {
         let (source, progress) = (self.source.open(project)?, Progress::new("Exporting"));
-        let (reader, keyring) = (Reader::new(&source, &self.filter, 0)?, source.keyring());
+        let (reader, keyring) = (Reader::new(&source, &self.filter, 0, &progress)?, source.keyring());
         let mut sheet = Sheet::default();
         reader.read_all(&progress, &mut |picked| {
             progress.give_way();
@@ -49,10 +50,10 @@ impl Export {
                     Format::Jsonl => {
                         let mut row = keyring.json(record);
                         row.insert("line".into(), String::from_utf8_lossy(record.line()).into());
-                        out.json(&row);
+                        print(&row, out);
                     }
                     Format::Csv => sheet.row(picked.story, record, keyring, out),
-                    Format::Ocsf => out.json(&ocsf::event(picked.story, record, keyring)),
+                    Format::Ocsf => print(&ocsf::event(picked.story, record, keyring), out),
                 }
             }
             if out.is_closed() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
@@ -62,5 +63,13 @@ impl Export {
             sheet.header_once(out);
         }
         Ok(source.exit())
+    }
+}
+
+/// Most rows are plain ASCII, and then the search for hidden characters would be most of their cost.
+fn print(row: &Map<String, Value>, out: &mut Output) {
+    match serde_json::to_string(row) {
+        Ok(text) if text.is_ascii() && !text.contains('\u{7f}') => out.exact(&text),
+        _ => out.json(row),
     }
 }

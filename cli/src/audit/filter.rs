@@ -85,18 +85,14 @@ impl FilterArgs {
 
     /// Whether the story is picked as it stands.
     pub fn picks(&self, story: &Story, keyring: &Keyring) -> Pick {
-        let is_any = |wanted: &[String], found: Option<&str>| {
-            wanted.is_empty() || found.is_some_and(|found| wanted.iter().any(|wanted| wanted == found))
-        };
         let in_period =
             |time| self.since.is_none_or(|it| it <= time) && self.until.is_none_or(|it| time < it);
         let is_tool = |glob: &Pattern| story.tool().is_some_and(|tool| glob.matches(tool));
         let meets_the_rest = story.records().any(|record| in_period(record.time))
-            && is_any(&self.caller, story.caller())
-            && is_any(&self.session, story.session())
+            && self.picks_author(story.caller(), story.session())
             && (self.tool.is_empty() || self.tool.iter().any(is_tool))
             && is_any(&self.status, Some(story.status()))
-            && (self.verdict.is_empty() || is_any(&self.verdict, story.verdict()))
+            && is_any(&self.verdict, story.verdict())
             && (self.rule.is_empty()
                 || story.redacted_by().chain(story.rule()).any(|rule| is_any(&self.rule, Some(rule))));
         match meets_the_rest {
@@ -104,6 +100,11 @@ impl FilterArgs {
             true if story.id().is_some() => self.picks_by_path(story, keyring),
             _ => Pick::No,
         }
+    }
+
+    /// Whether the caller and the session fit. Every record of a call has the same ones.
+    pub fn picks_author(&self, caller: Option<&str>, session: Option<&str>) -> bool {
+        is_any(&self.caller, caller) && is_any(&self.session, session)
     }
 
     /// Whether a yes for a call that has not ended would stand, and is worth asking for now.
@@ -161,6 +162,10 @@ impl PathGlob {
     fn lies_in(&self, folder: &str) -> bool {
         self.above.iter().any(|glob| is_or_matches(glob, folder))
     }
+}
+
+fn is_any(wanted: &[String], found: Option<&str>) -> bool {
+    wanted.is_empty() || found.is_some_and(|found| wanted.iter().any(|wanted| wanted == found))
 }
 
 fn is_or_matches(glob: &Pattern, path: &str) -> bool {

@@ -80,11 +80,12 @@ impl<'a> Listing<'a> {
         let mut reader = match self.options.last {
             Some(most) => self.last(most, out)?,
             None => {
-                let mut reader = Reader::new(self.source, &self.options.filter, 0)?;
+                let mut reader = Reader::new(self.source, &self.options.filter, 0, &self.progress)?;
                 self.print_more(&mut reader, out)?;
                 reader
             }
         };
+        reader.tell_of_pruned();
         reader.tell_of_sealed();
         Ok(reader)
     }
@@ -95,7 +96,7 @@ impl<'a> Listing<'a> {
             (read(self.source.folder())?.end(), LINES_FOR_A_ROW.saturating_mul(most as u64));
         loop {
             let (from, mut latest) = (end.saturating_sub(span), BTreeMap::new());
-            let mut reader = Reader::new(self.source, &self.options.filter, from)?;
+            let mut reader = Reader::new(self.source, &self.options.filter, from, &self.progress)?;
             self.read_on(&mut reader, &mut |picked| {
                 latest.extend(self.rows(picked).into_iter().filter(|((index, _), _)| *index >= from));
                 while latest.len() > most {

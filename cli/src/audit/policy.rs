@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use clap::Args;
 use jiff::Timestamp;
-use paperclip_audit::{PolicyFile, Stored, read};
+use paperclip_audit::{Glance, PolicyFile, Stored, read};
 use serde::Serialize;
 use serde_json::json;
 
@@ -126,14 +126,16 @@ fn each_policy(
     before: u64,
     mut visit: impl FnMut(&Stored, &str) -> ControlFlow<()>,
 ) -> Result<(), Failure> {
-    let _ = each_record(source, read(source.folder())?, &Progress::new("Reading"), |record| {
-        let loads = record.kind() == "start" || record.fields.get("loaded").is_some_and(|it| it == true);
-        match clear(&record, "policy") {
-            _ if record.index >= before => ControlFlow::Break(()),
-            Some(digest) if loads => visit(&record, digest),
-            _ => ControlFlow::Continue(()),
-        }
-    });
+    let may_load = |record: Glance| record.is("start") || record.is("reload");
+    let _ =
+        each_record(source, read(source.folder())?, Some(&may_load), &Progress::new("Reading"), |record| {
+            let loads = record.kind() == "start" || record.fields.get("loaded").is_some_and(|it| it == true);
+            match clear(&record, "policy") {
+                _ if record.index >= before => ControlFlow::Break(()),
+                Some(digest) if loads => visit(&record, digest),
+                _ => ControlFlow::Continue(()),
+            }
+        });
     Ok(())
 }
 

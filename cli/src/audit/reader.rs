@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
-use paperclip_audit::{Records, Stored, read_from, records_of_call};
+use paperclip_audit::{Error, Glance, Records, Stored, Wanted, read_from, record_at, records_of_call};
 
 use super::calls::Story;
 use super::filter::{FilterArgs, Pick};
 use super::source::Source;
 use crate::blocks::count;
 use crate::exit::Failure;
-use crate::output::warn;
+use crate::output::{note, warn};
 use crate::progress::{self, Progress};
 
 /// A call that crashed, or that nobody answered, never ends. Past this many, the older half are taken as they stand.
@@ -62,23 +62,24 @@ pub fn each_story(
     progress: &Progress,
     mut visit: impl FnMut(&Picked),
 ) -> Result<(), Failure> {
-    let reader = Reader { waits_for_the_end: true, ..Reader::new(source, filter, 0)? };
+    let reader = Reader { waits_for_the_end: true, ..Reader::new(source, filter, 0, progress)? };
     reader.read_all(progress, &mut |picked| {
         visit(picked);
         ControlFlow::Continue(())
     })
 }
 
-/// Visits the records that can be read, and warns of the others.
+/// Visits the records that are wanted, and warns of those that cannot be read.
 pub fn each_record(
     source: &Source,
     mut records: Records,
+    wanted: Option<Wanted>,
     progress: &Progress,
     mut visit: impl FnMut(Stored) -> ControlFlow<()>,
 ) -> ControlFlow<()> {
     for number in 0_usize.. {
-        let Some(record) = records.next() else { break };
-        source.readable(record).map_or(ControlFlow::Continue(()), &mut visit)?;
+        let Some(record) = records.next_if(wanted) else { break };
+        source.readable(record).flatten().map_or(ControlFlow::Continue(()), &mut visit)?;
         if number % RECORDS_BETWEEN_PROGRESS == 0 {
             let (done, of) = records.bytes();
             progress.set(done, of);
@@ -88,9 +89,24 @@ pub fn each_record(
 }
 
 impl<'a> Reader<'a> {
-    /// Starts at this index, or a little before it. A call is visited as soon as the filter is sure of it, and again as it goes on.
-    pub fn new(source: &'a Source, filter: &'a FilterArgs, start: u64) -> Result<Self, Failure> {
+    /// Starts a little before this index or the filter's period. A call is visited as soon as the filter is sure of it, and again as it goes on.
+    pub fn new(
+        source: &'a Source,
+        filter: &'a FilterArgs,
+        mut start: u64,
+        progress: &Progress,
+    ) -> Result<Self, Failure> {
         filter.check()?;
+        // Clocks can go back, so the first record of the period is found by a pass and not by halving.
+        if let Some(since) = filter.since {
+            let records = read_from(source.folder(), start)?;
+            let is_recent = |record: Glance| record.time().is_none_or(|time| since <= time);
+            start = records.end();
+            let _ = each_record(source, records, Some(&is_recent), progress, |first| {
+                start = first.index;
+                ControlFlow::Break(())
+            });
+        }
         let (open, next) = (HashMap::new(), start.saturating_sub(LEAD_IN));
         Ok(Self {
             source,
@@ -109,6 +125,7 @@ impl<'a> Reader<'a> {
         if self.read_on(progress, visit)?.is_continue() {
             let _ = self.close_open(visit);
         }
+        self.tell_of_pruned();
         self.tell_of_sealed();
         Ok(())
     }
@@ -120,7 +137,11 @@ impl<'a> Reader<'a> {
             let problem = "the log has become shorter while it was read. Run `paperclip audit verify`";
             return Err(Failure::NotFound(problem.into()));
         }
-        Ok(each_record(self.source, records, progress, |record| self.add(record, visit)))
+        let filter = self.filter;
+        let is_by_author =
+            |record: Glance| filter.picks_author(record.caller().as_deref(), record.session().as_deref());
+        let wanted = (!filter.picks_author(None, None)).then_some::<Wanted>(&is_by_author);
+        Ok(each_record(self.source, records, wanted, progress, |record| self.add(record, visit)))
     }
 
     /// Takes every open call as it stands.
@@ -143,6 +164,15 @@ impl<'a> Reader<'a> {
         self.next
     }
 
+    /// Says so if reading began among records that retention has dropped.
+    pub fn tell_of_pruned(&self) {
+        let began = record_at(self.source.folder(), self.start.saturating_sub(LEAD_IN));
+        if matches!(began, Err(Error::Pruned(_))) {
+            progress::wipe();
+            note("this log's oldest records were pruned, so they were not read");
+        }
+    }
+
     /// Warns of the calls since the last time that a path filter could not be tried on.
     pub fn tell_of_sealed(&mut self) {
         if self.sealed > 0 {
@@ -160,7 +190,10 @@ impl<'a> Reader<'a> {
                 open.story.push(record);
                 (id, open)
             }
-            None if record.index < self.start && !begins_a_call(&record) => return ControlFlow::Continue(()),
+            // An answer is looked up even here, or the verdict after it would pass for a call's first.
+            None if record.index < self.start && !begins_a_call(&record) && record.kind() != "approval" => {
+                return ControlFlow::Continue(());
+            }
             None => (record.call().unwrap_or_default().to_owned(), self.begin(record)),
         };
         let story = &open.story;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::calls::{Change, Story, changes_in, status_of};
 use super::source::{Source, SourceArgs};
 use super::summary::summary;
-use super::unseal::{Keyring, Part, SEALED, clear};
+use super::unseal::{Part, SEALED, clear};
 use crate::exit::{Exit, Failure};
 use crate::output::{BOLD, Output};
 use crate::project::Project;
@@ -42,7 +42,7 @@ impl Show {
                 &json!({"call": story.id(), "status": story.status(), "records": records, "undos": undos}),
             );
         } else {
-            tell(&story, &undos, source.keyring(), out);
+            tell(&story, &undos, &source, out);
         }
         Ok(source.exit())
     }
@@ -115,14 +115,14 @@ fn story_of(source: &Source, id: &str) -> Result<(Option<Story>, Vec<Stored>), F
     Ok((Story::of(own), undos))
 }
 
-fn tell(story: &Story, undos: &[Story], keyring: &Keyring, out: &mut Output) {
+fn tell(story: &Story, undos: &[Story], source: &Source, out: &mut Output) {
     out.heading(story.status(), story.tool().unwrap_or("record"), story.id().unwrap_or_default());
     out.field("time", format_args!("{:.3}", story.began()));
     out.fields("caller", story.caller());
     out.fields("session", story.session());
     let mut is_any_sealed = false;
     for record in story.records() {
-        let (paths, contents) = (keyring.paths(record), keyring.contents(record));
+        let (paths, contents) = (source.keyring().paths(record), source.keyring().contents(record));
         is_any_sealed |= paths.is_sealed() || contents.is_sealed();
         step(story, record, &paths, &contents, out);
     }
@@ -134,7 +134,7 @@ fn tell(story: &Story, undos: &[Story], keyring: &Keyring, out: &mut Output) {
     let list: Vec<_> = story.records().map(|record| format!("{} {}", record.index, record.kind())).collect();
     out.field("records", list.join(", "));
     if is_any_sealed {
-        explain_sealed(story, keyring, out);
+        explain_sealed(story, source, out);
     }
     // A function whose result is withheld has had its effect.
     let has_no_effect = !matches!(story.status(), "done" | "unfinished");
@@ -228,8 +228,8 @@ fn show_changes(title: &str, changes: &[Change], out: &mut Output) {
 }
 
 /// Looking for the record of an erasure would take a pass over the log, so this only says where it would be.
-fn explain_sealed(story: &Story, keyring: &Keyring, out: &mut Output) {
-    let why = match keyring.is_the_operators() {
+fn explain_sealed(story: &Story, source: &Source, out: &mut Output) {
+    let why = match source.keyring().are_own_keys_of(source.folder()) {
         true => "the session's keys are gone from the state folder, as when it has been erased",
         false => "no key here opens it: it takes a grant (--keys), unless the session has been erased",
     };

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::path::Path;
 
 use paperclip_audit::{Error, Grant, PolicyFile, SessionKeys, Stored};
 use paperclip_runtime::State;
@@ -72,9 +73,10 @@ impl Keyring {
         fields
     }
 
-    /// Whether the operator's own keys are in use, so that what stays sealed is sealed for everyone but a grant's holder.
-    pub fn is_the_operators(&self) -> bool {
-        self.state.as_ref().is_some_and(|state| state.session_keys("operator").is_ok_and(|it| it.is_some()))
+    /// Whether these are the operator's own keys to the log in this folder, so that what stays sealed has been erased.
+    pub fn are_own_keys_of(&self, folder: &Path) -> bool {
+        let has_keys = |state: &State| state.session_keys("operator").is_ok_and(|keys| keys.is_some());
+        self.state.as_ref().is_some_and(|state| state.audit_folder() == folder && has_keys(state))
     }
 
     fn open<T>(
