@@ -269,8 +269,12 @@ fn grants_add_up_and_leave_the_state_folders_keys_out() {
     assert_eq!(opens(&elsewhere, &format!("--log {}/audit", project.state.display())), [false, false]);
 
     let session = project.records("outcome")[0]["session"].take();
-    fs::remove_file(project.state.join(format!("keys/sessions/{}.json", session.as_str().unwrap()))).unwrap();
-    expect(&project, &format!("audit show {index}"), 0, &["(sealed)", "as when it has been erased"]);
+    let session = session.as_str().unwrap();
+    expect(&project, "audit grant --all", 0, &[]);
+    expect(&project, &format!("audit erase {session}"), 0, &[]);
+    expect(&project, &format!("audit show {index}"), 0, &["a.txt", "(sealed)", "as when it has been erased"]);
+    expect(&project, &format!("audit log --session {session}"), 0, &["erase      the contents of session"]);
+    expect(&project, "audit log", 0, &["grant      keys to the paths of 1 session were handed out"]);
 }
 
 #[test]
@@ -526,7 +530,7 @@ fn only_a_slow_command_on_a_terminal_shows_progress() {
         sleep(Duration::from_millis(600));
         lock.unlock().unwrap();
         let output = child.wait_with_output().unwrap();
-        assert_eq!(project.read("rows").lines().map(|row| row.parse::<Value>().unwrap()).count(), 2);
+        assert_eq!(project.read("rows").lines().flat_map(str::parse::<Value>).count(), 2);
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     };
     let screen = slowly("script", &["-qec", &export, "/dev/null"]);

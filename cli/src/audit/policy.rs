@@ -86,8 +86,7 @@ fn print(source: &Source, start_of_digest: &str, out: &mut Output) -> Result<(),
         Failure::NotFound(format!("the log has no call or policy `{start_of_digest}`. {remedy}"))
     })?;
     let InForce { digest, index, time, files: Some(files) } = &policy else {
-        let remedy =
-            "Give --keys with a grant for the session `operator` on a day when the policy was loaded";
+        let remedy = "Give --keys with a file from `paperclip audit grant`";
         return Err(Failure::NotFound(format!(
             "the text of policy {} does not open. {remedy}",
             policy.digest
@@ -110,7 +109,7 @@ fn digest_for(source: &Source, which: &str) -> Result<String, Failure> {
     };
     let judges = |record: &&Stored| record.kind() != "shadow" || Some(record.index) == index;
     let so_far = story.records().filter(|record| record.index <= index.unwrap_or(u64::MAX)).filter(judges);
-    let mut digest = so_far.filter_map(|record| clear(record, "policy")).last().map(str::to_owned);
+    let mut digest = so_far.filter_map(|record| clear(record, "policy")).next_back().map(str::to_owned);
     if digest.is_none() {
         each_policy(source, story.first().index, |_, loaded| {
             digest = Some(loaded.to_owned());

@@ -139,8 +139,8 @@ fn control(story: &Story, record: &Stored) -> Option<Value> {
         (_, Some("ask")) => ((OTHER, "Held"), (14, "Delayed")),
         _ => ((1, "Allowed"), (1, "Allowed")),
     };
-    let judged = story.records().filter(|it| it.kind() == "verdict" && it.index <= record.index);
-    let digest = clear(record, "policy").or_else(|| clear(judged.last()?, "policy"));
+    let judged = story.records().rfind(|it| it.kind() == "verdict" && it.index <= record.index);
+    let digest = clear(record, "policy").or_else(|| clear(judged?, "policy"));
     Some(json!({
         "action_id": action.0,
         "action": action.1,
