@@ -147,7 +147,7 @@ impl PathGlob {
         }
         // A folder stands for what is in it already, and `dir/**` includes `dir`.
         let text = match (root, names.join("/").trim_end_matches("/**")) {
-            ("", "") => "[!/]*".to_owned(),
+            ("", "") => "*".to_owned(),
             (root, names) => format!("{root}{names}"),
         };
         let above = with_folders(&text).skip(1).filter(|folder| !folder.contains("**")).map(pattern);
