@@ -32,6 +32,7 @@ mod grant;
 mod hint;
 mod index;
 mod keys;
+mod lines;
 mod log;
 mod note;
 mod proof;

@@ -1,6 +1,7 @@
 //! The log as threads share it: buffered appends and group commit.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, mem};
 
@@ -26,6 +27,8 @@ const MAX_BUFFERED: usize = 256 * 1024;
 ///
 /// Dropping it commits what is buffered.
 pub struct Log {
+    /// Tells its tickets from those of the process's other logs.
+    id: u64,
     folder: PathBuf,
     nonces: Nonces,
     queue: Mutex<Queue>,
@@ -35,16 +38,25 @@ pub struct Log {
 
 struct Queue {
     batch: Batch,
-    /// Where the receipt of `batch`'s first line will go.
-    receipt: Arc<OnceLock<Receipt>>,
+    commit: Arc<Commit>,
     /// Absent while a thread is committing, and for good after a failure.
     writer: Option<Box<Writer>>,
+}
+
+/// What becomes of one batch.
+#[derive(Debug)]
+struct Commit {
+    log: u64,
+    /// The first thread to wait for a batch commits it. The others are woken once, when it has.
+    has_leader: AtomicBool,
+    /// That of the batch's first line, or none if the log has failed.
+    receipt: OnceLock<Option<Receipt>>,
 }
 
 /// A record that is buffered, and not known to be on disk until [`Log::commit`] says so.
 #[derive(Debug)]
 pub struct Ticket {
-    batch_receipt: Arc<OnceLock<Receipt>>,
+    commit: Arc<Commit>,
     place_in_batch: u64,
 }
 
@@ -65,10 +77,13 @@ impl Log {
 
     /// As [`open`](Self::open), with other settings.
     pub fn open_with(folder: &Path, signer: Signer, settings: Settings) -> Result<Self, Error> {
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        let id = OPENED.fetch_add(1, Ordering::Relaxed);
         let folder = std::path::absolute(folder).map_err(Error::writing(folder))?;
         let writer = Some(Box::new(Writer::open(&folder, signer, settings)?));
-        let queue = Mutex::new(Queue { batch: Batch::default(), receipt: Arc::default(), writer });
+        let queue = Mutex::new(Queue { batch: Batch::default(), commit: Commit::of(id), writer });
         Ok(Self {
+            id,
             folder,
             nonces: Nonces::new()?,
             queue,
@@ -93,34 +108,34 @@ impl Log {
         let ticket = queue.next_ticket();
         queue.batch.push(&line, leaf);
         if queue.batch.bytes.len() >= MAX_BUFFERED {
-            self.await_commit(queue, &ticket)?;
+            drop(queue);
+            self.await_commit(&ticket)?;
         }
         Ok(ticket)
     }
 
     /// Returns once the record, and so every one appended here before it, is synced under a checkpoint.
     pub fn commit(&self, ticket: Ticket) -> Result<Receipt, Error> {
-        ticket.receipt().map_or_else(|| self.await_commit(self.queue.lock(), &ticket), Ok)
+        if ticket.commit.log == self.id { self.await_commit(&ticket) } else { Err(Error::ForeignTicket) }
     }
 
     /// Commits what is buffered, and returns the latest checkpoint of any process, if there are records.
     pub fn checkpoint(&self) -> Result<Option<Checkpoint>, Error> {
-        let queue = self.queue.lock();
-        let ticket = queue.next_ticket();
-        let Receipt { checkpoint, .. } = self.await_commit(queue, &ticket)?;
+        let ticket = self.queue.lock().next_ticket();
+        let Receipt { checkpoint, .. } = self.await_commit(&ticket)?;
         Ok((checkpoint.size() > OPENING_LINES).then_some(checkpoint))
     }
 
     /// Has `next` sign the log from now on, under a hand-over that the current key signs, and gives its key.
     pub fn hand_over(&self, next: Signer, caller: Option<&str>) -> Result<VerifierKey, Error> {
-        let [old, new] = self.with_writer(|writer| writer.hand_over(next))??;
+        let [old, new] = self.with_writer(|_| (), |writer, ()| writer.hand_over(next))??;
         self.record(caller, Event::Key { from: old.to_string().into(), to: new.to_string().into() })?;
         Ok(new)
     }
 
     /// Starts a new segment if the current one's first record is older than this, since only closed ones are pruned.
     pub fn close_segment(&self, if_begun_before: Timestamp) -> Result<bool, Error> {
-        self.with_writer(|writer| writer.close_segment(if_begun_before))
+        self.with_writer(|_| (), |writer, ()| writer.close_segment(if_begun_before))
     }
 
     /// Drops the records of the oldest segments, as far as all of them are older than this, and records that first.
@@ -149,55 +164,40 @@ impl Log {
         self.commit(self.append(&Entry { caller, ..Entry::new(event) }, None)?).map(drop)
     }
 
-    /// Lends the writer out between commits.
-    fn with_writer<T>(&self, work: impl FnOnce(&mut Writer) -> Result<T, Error>) -> Result<T, Error> {
-        let mut queue = self.queue.lock();
-        loop {
-            self.check_healthy()?;
-            match queue.writer.take() {
-                Some(writer) => return self.lend(&mut queue, writer, work),
-                None => self.writer_returned.wait(&mut queue),
-            }
+    fn await_commit(&self, Ticket { commit, place_in_batch }: &Ticket) -> Result<Receipt, Error> {
+        if !commit.has_leader.swap(true, Ordering::Relaxed) {
+            let take_batch = |queue: &mut Queue| {
+                queue.commit = Commit::of(self.id);
+                mem::replace(&mut queue.batch, Batch::with_room())
+            };
+            let committed = self.with_writer(take_batch, |writer, mut batch| writer.commit(&mut batch));
+            commit.receipt.get_or_init(|| committed.as_ref().ok().cloned());
+            committed?;
         }
+        let stopped = || Error::Poisoned(self.failure.get().cloned().unwrap_or_default());
+        let first = commit.receipt.wait().as_ref().ok_or_else(stopped)?;
+        Ok(Receipt { index: first.index + place_in_batch, checkpoint: first.checkpoint.clone() })
     }
 
-    /// Whichever waiting thread finds the writer free commits for all of them.
-    fn await_commit(&self, mut queue: MutexGuard<Queue>, ticket: &Ticket) -> Result<Receipt, Error> {
-        loop {
-            if let Some(receipt) = ticket.receipt() {
-                return Ok(receipt);
-            }
-            self.check_healthy()?;
-            if queue.writer.is_some() && !Arc::ptr_eq(&queue.receipt, &ticket.batch_receipt) {
-                return Err(Error::ForeignTicket);
-            }
-            match queue.writer.take() {
-                Some(writer) => self.lead(&mut queue, writer)?,
-                None => self.writer_returned.wait(&mut queue),
-            }
-        }
-    }
-
-    fn lead(&self, queue: &mut MutexGuard<Queue>, writer: Box<Writer>) -> Result<(), Error> {
-        let (mut batch, slot) =
-            (mem::replace(&mut queue.batch, Batch::with_room()), mem::take(&mut queue.receipt));
-        let receipt = self.lend(queue, writer, |writer| writer.commit(&mut batch))?;
-        slot.get_or_init(|| receipt);
-        Ok(())
-    }
-
-    /// Others may append meanwhile. The writer does not come back from a failure.
-    fn lend<T>(
+    /// Waits for the writer, and works with it while others append. It does not come back from a failure.
+    fn with_writer<P, T>(
         &self,
-        queue: &mut MutexGuard<Queue>,
-        mut writer: Box<Writer>,
-        work: impl FnOnce(&mut Writer) -> Result<T, Error>,
+        prepare: impl FnOnce(&mut Queue) -> P,
+        work: impl FnOnce(&mut Writer, P) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let result = MutexGuard::unlocked(queue, || work(&mut writer));
+        let mut queue = self.queue.lock();
+        self.writer_returned
+            .wait_while(&mut queue, |queue| queue.writer.is_none() && self.failure.get().is_none());
+        self.check_healthy()?;
+        let (mut writer, prepared) =
+            (queue.writer.take().ok_or(Error::Internal("write"))?, prepare(&mut queue));
+        let result = MutexGuard::unlocked(&mut queue, || work(&mut writer, prepared));
+        match &result {
+            Ok(_) => queue.writer = Some(writer),
+            Err(error) => self.poison(error),
+        }
         self.writer_returned.notify_all();
-        let value = result.inspect_err(|error| self.poison(error))?;
-        queue.writer = Some(writer);
-        Ok(value)
+        result
     }
 
     fn poison(&self, error: &Error) {
@@ -222,13 +222,12 @@ impl fmt::Debug for Log {
 
 impl Queue {
     fn next_ticket(&self) -> Ticket {
-        Ticket { batch_receipt: self.receipt.clone(), place_in_batch: self.batch.leaves.len() as u64 }
+        Ticket { commit: self.commit.clone(), place_in_batch: self.batch.leaves.len() as u64 }
     }
 }
 
-impl Ticket {
-    fn receipt(&self) -> Option<Receipt> {
-        let first = self.batch_receipt.get()?;
-        Some(Receipt { index: first.index + self.place_in_batch, checkpoint: first.checkpoint.clone() })
+impl Commit {
+    fn of(log: u64) -> Arc<Self> {
+        Arc::new(Self { log, has_leader: false.into(), receipt: OnceLock::new() })
     }
 }

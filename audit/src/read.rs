@@ -7,7 +7,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::index::calls;
-use crate::segment::{Line, Lines, Segment};
+use crate::lines::{Line, Lines};
+use crate::segment::Segment;
 use crate::skim::{Skimmed, skim};
 use crate::snapshot::Snapshot;
 use crate::{Error, Fault, FaultKind, Stored};

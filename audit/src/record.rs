@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::blobs::{self, Blobs};
+use crate::lines::MAX_LINE;
 use crate::sealing::{Nonces, Payload};
-use crate::segment::MAX_LINE;
 use crate::{Entry, Error, SessionKeys};
 
 /// The blob that holds a whole record whose clear fields are too large for a line.

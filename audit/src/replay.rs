@@ -3,7 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::segment::{Line, Segment};
+use crate::lines::Line;
+use crate::segment::Segment;
 use crate::tags::Tags;
 use crate::tree::{Hash, Tree};
 use crate::{Checkpoint, Fault, FaultKind, VerifierKey, checkpoint, closing};

@@ -7,6 +7,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::lines::Line;
 use crate::replay::replay_whole;
 use crate::segment::{self, Segment};
 use crate::skim::{self, Skimmed};
@@ -144,7 +145,7 @@ fn clear_away(log: &Path, first: u64) -> Result<(), Error> {
 
 fn blobs_of(segment: &Segment) -> Result<Vec<Hash>, Fault> {
     let (mut lines, mut named) = (segment.lines(0..segment.length()?), Vec::new());
-    while let Some(segment::Line::Whole(line)) = lines.next()? {
+    while let Some(Line::Whole(line)) = lines.next()? {
         named.extend(blobs::named_in(line)?.into_values());
     }
     Ok(named)

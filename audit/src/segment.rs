@@ -1,19 +1,16 @@
-//! One segment file: its name, its first and last lines, and bounded reading of its lines.
+//! One segment file: its name, its header, and finding its lines.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::Read;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::lines::{Line, Lines, Span};
 use crate::tree::{Hash, Tree};
 use crate::{Error, Fault, FaultKind, VerifierKey, checkpoint, closing, folder, record};
-
-/// The longest line, without its newline.
-pub(crate) const MAX_LINE: usize = 65_533;
 
 /// How many lines a segment starts with: the header and its checkpoint.
 pub(crate) const OPENING_LINES: u64 = 2;
@@ -172,10 +169,7 @@ impl Segment {
     }
 
     pub fn lines(&self, span: Range<u64>) -> Lines {
-        let capacity = span.end.saturating_sub(span.start).min(64 * 1024) as usize;
-        let offset = span.start;
-        let source = BufReader::with_capacity(capacity, Span { file: self.file.clone(), span });
-        Lines { source, path: self.path.clone(), line: Vec::new(), offset }
+        Lines::new(Span { file: self.file.clone(), span }, self.path.clone())
     }
 
     /// A fault at the line with this index in the log.
@@ -226,51 +220,4 @@ pub(crate) fn list(log: &Path) -> Result<Vec<Result<u64, Fault>>, Fault> {
 
 pub(crate) fn header_line(key: &VerifierKey, tree: &Tree) -> Result<Vec<u8>, Error> {
     record::to_json(&Header { version: VERSION, key: key.to_string(), tree: tree.clone() })
-}
-
-/// Reads lines in constant memory.
-pub(crate) struct Lines {
-    source: BufReader<Span>,
-    path: PathBuf,
-    line: Vec<u8>,
-    /// Where the next line starts.
-    pub offset: u64,
-}
-
-pub(crate) enum Line<'a> {
-    /// A line, without its newline.
-    Whole(&'a [u8]),
-    /// Bytes that reach the end, or the longest line's length, without a newline.
-    Unended(&'a [u8]),
-}
-
-impl Lines {
-    pub fn next(&mut self) -> Result<Option<Line<'_>>, Fault> {
-        self.line.clear();
-        let length = self.source.by_ref().take(MAX_LINE as u64 + 1).read_until(b'\n', &mut self.line);
-        self.offset += length.map_err(Fault::reading(&self.path))? as u64;
-        Ok(match self.line.as_slice() {
-            [] => None,
-            [line @ .., b'\n'] => Some(Line::Whole(line)),
-            bytes => Some(Line::Unended(bytes)),
-        })
-    }
-}
-
-/// Part of a file, read without moving its cursor.
-struct Span {
-    file: Arc<File>,
-    span: Range<u64>,
-}
-
-impl Read for Span {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let wanted = self.span.end.saturating_sub(self.span.start).min(buffer.len() as u64) as usize;
-        if wanted == 0 {
-            return Ok(0);
-        }
-        let length = self.file.read_at(buffer.split_at_mut(wanted).0, self.span.start)?;
-        self.span.start += length as u64;
-        Ok(length)
-    }
 }

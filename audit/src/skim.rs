@@ -8,7 +8,8 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use crate::blobs::{self, Blobs};
-use crate::segment::{Line, Segment};
+use crate::lines::Line;
+use crate::segment::Segment;
 use crate::{Fault, FaultKind};
 
 /// A type that this release does not know may give these names other meanings, so each is read only when asked for.

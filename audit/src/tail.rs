@@ -6,7 +6,8 @@ use std::path::Path;
 use memchr::memmem::find;
 use serde_json::{Value, json};
 
-use crate::segment::{Line, Segment};
+use crate::lines::Line;
+use crate::segment::Segment;
 use crate::tree::Hash;
 use crate::{Error, Fault, FaultKind, checkpoint, folder, record};
 

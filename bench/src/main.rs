@@ -1,5 +1,6 @@
 //! Times each step of the gate, and Paperclip beside other MCP servers. `docs/performance.md` has the method.
 
+mod audit;
 mod features;
 mod servers;
 mod steps;
@@ -19,6 +20,17 @@ enum Benchmark {
     Steps(Places),
     /// Times conditions, session rules, redaction, approvals, previews and undo through the Rust API
     Features(Places),
+    /// Times writing the log, and verifying, proving and showing at several sizes. It needs 600 MB for each million
+    Audit {
+        /// Millions of records
+        #[arg(long, default_values_t = [1, 10])]
+        millions: Vec<u64>,
+        /// The binary to time. By default, the one beside this program
+        #[arg(long)]
+        paperclip: Option<PathBuf>,
+        #[command(flatten)]
+        places: Places,
+    },
     /// Times `paperclip mcp`, and any other servers, in interleaved rounds
     Mcp {
         /// NAME=COMMAND, a server with the same tools. `{}` stands for the folder to serve
@@ -46,11 +58,14 @@ struct Places {
 
 fn main() -> Result<()> {
     paperclip_runtime::worker_entry();
+    let beside = std::env::current_exe()?.with_file_name("paperclip");
     match Benchmark::parse() {
+        Benchmark::Audit { millions, paperclip, places } => {
+            audit::run(&paperclip.unwrap_or(beside), &millions, &places)
+        }
         Benchmark::Steps(places) => steps::run(&places),
         Benchmark::Features(places) => features::run(&places),
         Benchmark::Mcp { peer, paperclip, rounds, places } => {
-            let beside = std::env::current_exe()?.with_file_name("paperclip");
             servers::run(&paperclip.unwrap_or(beside), &peer, rounds, &places)
         }
     }

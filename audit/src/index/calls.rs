@@ -10,7 +10,8 @@ use std::path::Path;
 use memchr::memmem::Finder;
 
 use super::{FOLDER, path};
-use crate::segment::{Line, Segment};
+use crate::lines::Line;
+use crate::segment::Segment;
 use crate::skim::{self, Skimmed};
 use crate::snapshot::Snapshot;
 use crate::{Error, Fault, FaultKind, blobs, folder};

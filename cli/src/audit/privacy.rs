@@ -13,8 +13,8 @@ use crate::visible::Line;
 #[derive(Args)]
 #[command(
     group(ArgGroup::new("extent").required(true).multiple(true)),
-    after_help = "Keep the file out of the workspace, where a planner could read it.\n\n\
-        Example:\n  paperclip audit grant --from 2027-01-01 --until 2027-03-31 > ~/first-quarter.keys"
+    after_help = "Example:\n  paperclip audit grant --from 2027-01-01 --until 2027-03-31 > ~/first-quarter.keys\n\n\
+        Keep the file out of the workspace, where a planner could read it."
 )]
 pub struct Grant {
     /// Only this session
@@ -36,7 +36,7 @@ pub struct Grant {
 
 /// The arguments of `paperclip audit erase`.
 #[derive(Args)]
-#[command(after_help = "This cannot be undone.\n\nExample:\n  paperclip audit erase 5f0c2a9e41d7b683")]
+#[command(after_help = "Example:\n  paperclip audit erase 5f0c2a9e41d7b683")]
 pub struct Erase {
     /// An id from `session list`
     session: String,
