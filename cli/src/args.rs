@@ -99,6 +99,9 @@ pub enum Command {
     /// Read and verify the log
     #[command(subcommand, after_help = "Example:\n  paperclip audit log --last 20")]
     Audit(AuditCommand),
+    /// Rotate the key that signs the log
+    #[command(subcommand, after_help = crate::key::EXAMPLE)]
+    Key(crate::key::KeyCommand),
     /// See the tools
     #[command(subcommand, after_help = "Example:\n  paperclip tool list")]
     Tool(ToolCommand),
@@ -232,6 +235,11 @@ pub enum AuditCommand {
     Grant(crate::audit::Grant),
     /// End a session and destroy the key to its contents, for good
     Erase(crate::audit::Erase),
+    /// Send the latest checkpoint to the configuration's files, commands and witnesses now
+    #[command(after_help = "Example:\n  paperclip audit publish")]
+    Publish,
+    /// Drop old segments, and keep the rest provable
+    Prune(crate::audit::Prune),
     /// List what happened, oldest first
     #[command(after_help = "Examples:\n  paperclip audit log --last 20 --follow\n  \
             paperclip audit log --since 7d --path src --status done")]

@@ -7,6 +7,8 @@ mod log;
 mod policy;
 mod privacy;
 mod prove;
+mod prune;
+mod publish;
 mod reader;
 mod show;
 mod source;
@@ -24,6 +26,8 @@ pub use self::log::Log;
 pub use self::policy::Policy;
 pub use self::privacy::{Erase, Grant};
 pub use self::prove::Prove;
+pub use self::prune::Prune;
+pub use self::publish::tell_of_upkeep;
 pub use self::show::{Show, describe_calls, find};
 pub use self::source::Source;
 use self::source::SourceArgs;
@@ -51,6 +55,8 @@ pub fn dispatch(command: AuditCommand, project: &Project, out: &mut Output) -> R
         AuditCommand::Prove(prove) => prove.run(project, out),
         AuditCommand::Grant(grant) => grant.run(project, out),
         AuditCommand::Erase(erase) => erase.run(project, out),
+        AuditCommand::Publish => publish::publish(project, out),
+        AuditCommand::Prune(prune) => prune.run(project, out),
         AuditCommand::Log(log) => log.run(project, out),
         AuditCommand::Show(show) => show.run(project, out),
         AuditCommand::Policy(policy) => policy.run(project, out),

@@ -8,6 +8,7 @@ mod doctor;
 mod exit;
 mod identity;
 mod init;
+mod key;
 mod mcp;
 mod output;
 mod plan;
@@ -55,6 +56,7 @@ fn dispatch(command: Command, project: &Project, out: &mut Output) -> Result<Exi
         Command::Approvals { command, place } => approvals::dispatch(command, &project.at(place)?, out),
         Command::Undo { undo, place } => undo::dispatch(&undo, &project.at(place)?, out),
         Command::Audit(command) => audit::dispatch(command, project, out),
+        Command::Key(command) => key::dispatch(command, project, out),
         Command::Tool(command) => tools::dispatch(command, project, out),
         Command::Token(command) => identity::token(command, project, out),
         Command::Session(command) => identity::session(command, project, out),

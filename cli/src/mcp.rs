@@ -35,7 +35,9 @@ pub fn serve(project: &Project, folders: &[PathBuf], caller: Caller) -> Result<E
         let command = served.command_from_anywhere(&state, &show);
         note(format_args!("a call of {} is waiting for approval. To review it, run: {command}", call.tool));
     };
-    match mcp::serve_stdio(&gate, caller.enter(&gate)?, announce) {
+    let served = mcp::serve_stdio(&gate, caller.enter(&gate)?, announce);
+    gate.publish_news();
+    match served {
         Ok(()) => Ok(Exit::Done),
         Err(mcp::Error::Io(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(Exit::Done),
         Err(mcp::Error::Io(error)) => Err(Failure::Connection(error)),

@@ -145,7 +145,7 @@ pub fn open_gate(config: Config) -> Result<Gate, Error> {
 
 /// The same, for a gate with further settings.
 pub fn build_gate(builder: Builder) -> Result<Gate, Error> {
-    let gate = builder.open()?;
+    let gate = builder.on_upkeep(crate::audit::tell_of_upkeep).open()?;
     if gate.created_keys() {
         announce_keys(gate.state());
     }

@@ -16,7 +16,7 @@ pub use syntax::config_schema;
 pub(crate) use syntax::{ApprovalSettings, ToolSetting};
 
 use crate::error::Error;
-use crate::state::{KeyFiles, State};
+use crate::state::{AuditSettings, KeySettings, State};
 use crate::store::UndoLimits;
 
 /// The name of the configuration file.
@@ -47,7 +47,8 @@ pub struct Config {
     pub(crate) approvals: ApprovalSettings,
     pub(crate) undo: UndoLimits,
     pub(crate) tools: Vec<ToolSetting>,
-    keys: KeyFiles,
+    keys: KeySettings,
+    audit: AuditSettings,
     state_folder: Option<PathBuf>,
     pub(crate) without_landlock: bool,
 }
@@ -97,7 +98,8 @@ impl Config {
             approvals: ApprovalSettings::default(),
             undo: syntax::DEFAULT_UNDO,
             tools: Vec::new(),
-            keys: KeyFiles::default(),
+            keys: KeySettings::default(),
+            audit: AuditSettings::default(),
             state_folder: None,
             without_landlock: false,
         })
@@ -129,10 +131,10 @@ impl Config {
     /// The project's keys, sessions and log.
     pub fn state(&self) -> Result<State, Error> {
         let state = State::locate(&self.project, self.state_folder.clone())?;
-        if self.keys.paths().next().is_some() && self.file.as_ref().is_some_and(|file| file.only_found) {
+        if self.wish_for_the_log().is_some() && self.file.as_ref().is_some_and(|file| file.only_found) {
             self.check_trust(&state, &self.policy_sources()?)?;
         }
-        Ok(state.with_keys(self.keys.clone()))
+        Ok(state.with_settings(self.keys.clone(), self.audit.clone()))
     }
 
     fn with_source(self, policy: PolicySource) -> Self {
@@ -166,6 +168,7 @@ impl Config {
             undo: settings.undo,
             tools: settings.tools,
             keys: settings.keys,
+            audit: settings.audit,
             state_folder: None,
             without_landlock: settings.without_landlock,
         })
@@ -193,18 +196,12 @@ impl Config {
     pub(crate) fn anchor<'a>(&'a mut self, also: impl Iterator<Item = &'a mut PathBuf>) -> Result<(), Error> {
         let policy = if let PolicySource::Paths(paths) = &mut self.policy { &mut paths[..] } else { &mut [] };
         let components = self.tools.iter_mut().filter_map(|tool| tool.wasm.as_mut());
-        let others = self
-            .file
-            .iter_mut()
-            .map(|file| &mut file.path)
-            .chain(&mut self.keys.log)
-            .chain(&mut self.keys.token);
         for path in policy
             .iter_mut()
             .chain(self.replaced.iter_mut().flatten())
             .chain(&mut self.shadow)
             .chain(components)
-            .chain(others)
+            .chain(self.file.iter_mut().map(|file| &mut file.path))
             .chain(&mut self.state_folder)
             .chain(also)
         {

@@ -14,6 +14,7 @@ pub(crate) mod recover;
 mod reload;
 mod session;
 mod trial;
+mod upkeep;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -27,6 +28,7 @@ use parking_lot::RwLock;
 pub use reload::Reload;
 pub use session::{Session, SessionOptions, Submitted};
 pub use trial::{Trial, Tried};
+pub use upkeep::Upkeep;
 
 use self::record::Author;
 use self::reload::Current;
@@ -62,7 +64,8 @@ struct Core {
     session_tokens: SessionTokens,
     call_tokens: CallTokens,
     journal: Journal,
-    log: Log,
+    log: Arc<Log>,
+    upkeep: Option<upkeep::UpkeepThread>,
     state: State,
     /// Opened when it is first needed, which for a plain read is never.
     store: OnceLock<Box<dyn Store>>,

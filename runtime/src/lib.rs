@@ -31,6 +31,7 @@ mod judgement;
 mod limits;
 mod privacy;
 mod private_folder;
+mod program;
 mod replay;
 mod report;
 mod sandbox;
@@ -49,7 +50,8 @@ pub use config::{CONFIG_FILE, Config, config_schema, read_source};
 pub use error::{Error, Problem};
 pub use formats::{Format, UnknownFormat};
 pub use gate::{
-    Builder, Evidence, Gate, Inspection, Reload, Session, SessionOptions, Submitted, Trial, Tried, WAIT_TOOL,
+    Builder, Evidence, Gate, Inspection, Reload, Session, SessionOptions, Submitted, Trial, Tried, Upkeep,
+    WAIT_TOOL,
 };
 pub use limits::Limits;
 pub use paperclip_audit as audit;
@@ -58,7 +60,7 @@ pub use privacy::{Erased, GrantRequest};
 pub use replay::{Compared, Decided, Direction, LeftOut, LogFilter, Loss, Replay};
 pub use report::{CallReport, CallVerdict, Change, Operation, Report, Status, Verdicts};
 pub use sandbox::cache::cache_folder;
-pub use state::{SessionInfo, State};
+pub use state::{Delivery, Published, Rotation, SessionInfo, State, parse_age};
 pub use suggest::{Cover, RuleEdit, Suggestion};
 pub use tokens::session::{IssuedToken, TokenRequest};
 pub use tools::{Function, Manifest, PathAccess};

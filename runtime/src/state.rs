@@ -1,14 +1,27 @@
 //! The state folder: keys, sessions, the log, the journal and the store, outside the workspace.
 
 mod keys;
+mod log_key;
+mod publishing;
+mod retention;
+mod rotation;
+mod schedule;
 mod sessions;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use keys::KeyFiles;
+pub(crate) use keys::KeySettings;
+pub(crate) use log_key::LogKey;
+pub use publishing::{Delivery, Published};
+pub(crate) use publishing::{Destination, Publishing, Urgency, Witness};
+pub use retention::parse_age;
+pub use rotation::Rotation;
+pub(crate) use schedule::Schedule;
 pub use sessions::SessionInfo;
 pub(crate) use sessions::{OPERATOR_SESSION, erased};
 
@@ -26,7 +39,16 @@ pub struct State {
     folder: PathBuf,
     /// Tells projects apart where they share a state folder.
     project: String,
-    keys: KeyFiles,
+    keys: KeySettings,
+    audit: AuditSettings,
+}
+
+/// The configuration's `audit`.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct AuditSettings {
+    pub(crate) segment_bytes: Option<u64>,
+    pub(crate) keep_for: Option<Duration>,
+    pub(crate) publishing: Option<Publishing>,
 }
 
 /// How each of the folder's own JSON files is stored.
@@ -69,7 +91,7 @@ impl State {
         let folder =
             folder.ok_or_else(|| Error::Config("there is no home folder; set PAPERCLIP_STATE".into()))?;
         let folder = std::path::absolute(&folder).map_err(Error::io("use the folder", &folder))?;
-        Ok(Self { folder, project, keys: KeyFiles::default() })
+        Ok(Self { folder, project, keys: KeySettings::default(), audit: AuditSettings::default() })
     }
 
     /// The folder that holds every project's state by default.
@@ -77,8 +99,8 @@ impl State {
         Some(private_folder::xdg("XDG_STATE_HOME", ".local/state")?.join("paperclip"))
     }
 
-    pub(crate) fn with_keys(self, keys: KeyFiles) -> Self {
-        Self { keys, ..self }
+    pub(crate) fn with_settings(self, keys: KeySettings, audit: AuditSettings) -> Self {
+        Self { keys, audit, ..self }
     }
 
     pub(crate) fn project(&self) -> &str {
@@ -88,6 +110,27 @@ impl State {
     /// Makes the folder, or checks that it is this user's alone.
     pub fn secure(&self) -> Result<(), Error> {
         private_folder::open(&self.folder, "PAPERCLIP_STATE").map(drop)
+    }
+
+    /// So that a command in the wrong folder does not start a log there.
+    fn require_log(&self) -> Result<(), Error> {
+        if !self.audit_folder().exists() {
+            let remedy = "Run this in the project's folder, or set PAPERCLIP_STATE";
+            return Err(Error::NotFound(format!("there is no log in {}. {remedy}", self.folder.display())));
+        }
+        self.secure()
+    }
+
+    /// Waits until no other process holds the lock with this name. Dropping the file releases it.
+    fn lock(&self, name: &str) -> Result<File, Error> {
+        let file = self.lock_file(name)?;
+        file.lock().map_err(Error::io("lock", &self.folder.join(name)))?;
+        Ok(file)
+    }
+
+    fn lock_file(&self, name: &str) -> Result<File, Error> {
+        let path = self.folder.join(name);
+        File::options().append(true).create(true).open(&path).map_err(Error::io("open", &path))
     }
 
     pub(crate) fn open_store(&self) -> Result<Box<dyn Store>, Error> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::syntax::{self, DEFAULT_POLICY};
 use super::{CONFIG_FILE, Config, ToolSetting, read_source, with_their_files};
 use crate::files::protected::Protected;
-use crate::state::KeyFiles;
+use crate::state::{AuditSettings, Destination, KeySettings, LogKey};
 
 impl Config {
     pub(crate) fn protect(&self, protected: &mut Protected) {
@@ -16,7 +16,8 @@ impl Config {
         self.file.iter().for_each(|file| protected.freeze(&file.path));
         let policies =
             [self.policy_paths(), self.replaced.as_deref().unwrap_or_default(), &self.shadow].concat();
-        protect_named(&policies, &self.tools, &self.keys, protected);
+        protect_named(&policies, &self.tools, protected);
+        protect_the_log(&self.keys, &self.audit, protected);
     }
 
     /// It need not be able to run now: a tool could have seen to that, and could undo it afterwards.
@@ -27,21 +28,41 @@ impl Config {
         }
         protected.freeze(&file);
         match read_source(&file, "read").and_then(|source| syntax::parse(&source, folder)) {
-            Ok(settings) => protect_named(
-                &[settings.policy, settings.shadow].concat(),
-                &settings.tools,
-                &settings.keys,
-                protected,
-            ),
+            Ok(settings) => {
+                protect_named(&[settings.policy, settings.shadow].concat(), &settings.tools, protected);
+                protect_the_log(&settings.keys, &settings.audit, protected);
+            }
             Err(_) => protected.freeze(&folder.join(DEFAULT_POLICY)),
         }
     }
 }
 
-fn protect_named(policy: &[PathBuf], tools: &[ToolSetting], keys: &KeyFiles, protected: &mut Protected) {
+fn protect_named(policy: &[PathBuf], tools: &[ToolSetting], protected: &mut Protected) {
     // The files in a policy folder may be links that lead out of it.
     let policy = with_their_files(policy).into_iter();
     let components = tools.iter().filter_map(|tool| tool.wasm.clone());
     policy.chain(components).for_each(|path| protected.freeze(&path));
-    keys.paths().for_each(|path| protected.hide(path));
+}
+
+fn protect_the_log(keys: &KeySettings, audit: &AuditSettings, protected: &mut Protected) {
+    keys.token.iter().for_each(|path| protected.hide(path));
+    for key in keys.log_keys() {
+        match key {
+            LogKey::File(path) => protected.hide(path),
+            LogKey::Command { program, public_key } => {
+                program.places().iter().chain([public_key]).for_each(|path| protected.freeze(path));
+                // Any of them may be the private key, or a PIN.
+                program.named_paths().iter().for_each(|path| protected.hide(path));
+            }
+        }
+    }
+    for destination in audit.publishing.iter().flat_map(|publishing| &publishing.to) {
+        match destination {
+            Destination::File { path, .. } => protected.freeze(path),
+            Destination::Command(program) => {
+                program.places().iter().chain(&program.named_paths()).for_each(|path| protected.freeze(path));
+            }
+            Destination::Witness(_) => {}
+        }
+    }
 }

@@ -1,6 +1,9 @@
 //! `paperclip.yaml`. The doc comments on what is read are what editors show, through the JSON Schema.
 
+mod log;
+
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,10 +15,11 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, Visitor};
 use serde_json::Value;
 
+use self::log::{Audit, Keys, Origin};
 use super::Folder;
 use crate::error::Error;
 use crate::limits::Limits;
-use crate::state::KeyFiles;
+use crate::state::{AuditSettings, KeySettings};
 use crate::store::UndoLimits;
 use crate::tools::PathAccess;
 
@@ -37,7 +41,8 @@ pub(super) struct Settings {
     pub(super) approvals: ApprovalSettings,
     pub(super) undo: UndoLimits,
     pub(super) tools: Vec<ToolSetting>,
-    pub(super) keys: KeyFiles,
+    pub(super) keys: KeySettings,
+    pub(super) audit: AuditSettings,
     pub(super) without_landlock: bool,
 }
 
@@ -91,9 +96,12 @@ struct File {
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, Tool>")]
     tools: Field<BTreeMap<String, Spanned<Tool>>>,
-    /// Ed25519 keys in PEM form, in place of those that are made on first use.
+    /// Ed25519 keys, in place of those that are made on first use.
     #[serde(default)]
     keys: Field<Keys>,
+    /// How the log is published, and how long it is kept.
+    #[serde(default)]
+    audit: Field<Audit>,
     /// Runs tools under seccomp and rlimits alone, on a kernel without Landlock. The log says so.
     #[serde(default)]
     unsafe_run_without_landlock: bool,
@@ -132,15 +140,6 @@ struct ToolLimits {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Keys {
-    /// The file of the key that signs the log.
-    log: Field<String>,
-    /// The file of the key that signs session tokens.
-    token: Field<String>,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
 struct Approvals {
     /// How long a held call waits for its answer, such as 15m. By default, 1h.
     expire_after: Field<String>,
@@ -174,10 +173,7 @@ pub(super) fn parse(source: &Source, folder: &Path) -> Result<Settings, Error> {
         let message = format!("this Paperclip reads version {VERSION} of the configuration");
         return Err(LoadError::at(source, &file.version, message).into());
     }
-    let path = |given: &str| match (Path::new(given).strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => folder.join(given),
-    };
+    let path = |given: &str| path_from(folder, given);
     let given = |field: Field<String>| field.0.map(|given| path(&given.value));
     let paths =
         |field: Field<OneOrMore>| field.0.map(|all| all.value.0.iter().map(|one| path(one)).collect());
@@ -197,7 +193,8 @@ pub(super) fn parse(source: &Source, folder: &Path) -> Result<Settings, Error> {
             place,
         })
     };
-    let (approvals, undo, keys) = (or_default(file.approvals), or_default(file.undo), or_default(file.keys));
+    let (approvals, undo) = (or_default(file.approvals), or_default(file.undo));
+    let origin = Origin { source, folder };
     Ok(Settings {
         workspace,
         policy: paths(file.policy).unwrap_or_else(|| vec![path(DEFAULT_POLICY)]),
@@ -209,17 +206,18 @@ pub(super) fn parse(source: &Source, folder: &Path) -> Result<Settings, Error> {
         },
         undo: UndoLimits {
             age: time(source, undo.keep_for, 3650)?.unwrap_or(DEFAULT_UNDO.age),
-            bytes: size(source, undo.keep_at_most, 1 << 40)?.unwrap_or(DEFAULT_UNDO.bytes),
+            bytes: size(source, undo.keep_at_most, 0..=1 << 40)?.unwrap_or(DEFAULT_UNDO.bytes),
         },
         tools: or_default(file.tools).into_iter().map(tool).collect::<Result<_, LoadError>>()?,
-        keys: KeyFiles { log: given(keys.log), token: given(keys.token) },
+        keys: origin.keys(or_default(file.keys))?,
+        audit: origin.audit(or_default(file.audit))?,
         without_landlock: file.unsafe_run_without_landlock,
     })
 }
 
 impl ToolLimits {
     fn parse(self, source: &Source) -> Result<Limits, LoadError> {
-        let size = |given, default| Ok(size(source, given, LARGEST_SIZE)?.unwrap_or(default));
+        let size = |given, default| Ok(size(source, given, 0..=LARGEST_SIZE)?.unwrap_or(default));
         let default = Limits::default();
         Ok(Limits {
             wall_time: time(source, self.wall_time, 1)?.unwrap_or(default.wall_time),
@@ -236,10 +234,20 @@ fn or_default<T: Default>(field: Field<T>) -> T {
     field.0.map(|given| given.value).unwrap_or_default()
 }
 
-fn size(source: &Source, given: Field<String>, most: u64) -> Result<Option<u64>, LoadError> {
+fn path_from(folder: &Path, given: &str) -> PathBuf {
+    match (Path::new(given).strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => folder.join(given),
+    }
+}
+
+fn size(source: &Source, given: Field<String>, range: RangeInclusive<u64>) -> Result<Option<u64>, LoadError> {
     let Some(given) = given.0 else { return Ok(None) };
-    let size = given.value.parse::<ByteSize>().ok().filter(|size| size.0 <= most);
-    let remedy = || format!("write a size of at most {:.0}, such as `64MiB`", ByteSize(most));
+    let size = given.value.parse::<ByteSize>().ok().filter(|size| range.contains(&size.0));
+    let remedy = || match (ByteSize(*range.start()), ByteSize(*range.end())) {
+        (ByteSize(0), most) => format!("write a size of at most {most:.0}, such as `64MiB`"),
+        (least, most) => format!("write a size from {least:.0} to {most:.0}, such as `64MiB`"),
+    };
     size.map(|size| Some(size.0)).ok_or_else(|| LoadError::at(source, &given, remedy()))
 }
 

@@ -32,14 +32,24 @@ impl Config {
         let components = self.tools.iter().filter_map(|tool| tool.wasm.as_ref());
         let wish = if self.without_landlock {
             "turn Landlock off".to_owned()
-        } else if self.keys.paths().next().is_some() {
-            "supply keys".to_owned()
+        } else if let Some(wish) = self.wish_for_the_log() {
+            wish.to_owned()
         } else if let Some(path) = folders.chain(&policy_files).chain(components).find(is_outside) {
             format!("use {}, which is outside its folder", path.display())
         } else {
             return Ok(false);
         };
         Err(Error::Untrusted { config: file.path.clone(), wish })
+    }
+
+    /// What it asks for that even a command which runs no tool would act on.
+    pub(super) fn wish_for_the_log(&self) -> Option<&'static str> {
+        let wishes = [
+            (self.keys.log_keys().next().is_some() || self.keys.token.is_some(), "supply keys"),
+            (self.audit.publishing.is_some(), "publish checkpoints"),
+            (self.audit.keep_for.is_some(), "drop old records"),
+        ];
+        wishes.into_iter().find_map(|(is_made, wish)| is_made.then_some(wish))
     }
 
     /// Where [`trust`](Self::trust) leaves its pin, if this configuration needs one.

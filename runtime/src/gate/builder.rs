@@ -8,6 +8,7 @@ use parking_lot::{Mutex, RwLock};
 use super::in_force::{self, InForce, Shadow};
 use super::record::Author;
 use super::reload::{Current, Seen};
+use super::upkeep::{self, Upkeep, UpkeepThread};
 use super::{Core, Gate, Inspection, Listener, Reload, recover};
 use crate::config::Config;
 use crate::digest;
@@ -35,6 +36,7 @@ pub struct Builder {
     cache_folder: Option<PathBuf>,
     scratch_state: Option<PathBuf>,
     on_reload: Option<Listener>,
+    on_upkeep: Option<upkeep::Listener>,
 }
 
 impl Builder {
@@ -46,6 +48,7 @@ impl Builder {
             cache_folder: None,
             scratch_state: None,
             on_reload: None,
+            on_upkeep: None,
         }
     }
 
@@ -78,6 +81,13 @@ impl Builder {
         Self { on_reload: Some(Box::new(listener)), ..self }
     }
 
+    /// Has `listener` told when publishing or pruning the log fails, and when a destination works again.
+    ///
+    /// It is called on another thread, and must not hold the gate.
+    pub fn on_upkeep(self, listener: impl Fn(&Upkeep) + Send + 'static) -> Self {
+        Self { on_upkeep: Some(Box::new(listener)), ..self }
+    }
+
     /// Loads the tools, and neither the policy nor the keys. Nothing is logged.
     pub fn inspect(self) -> Result<Inspection, Error> {
         let Self { config, functions, worker_program, cache_folder, .. } = self;
@@ -93,7 +103,8 @@ impl Builder {
 
     /// See [`Gate::open`].
     pub fn open(self) -> Result<Gate, Error> {
-        let Self { mut config, functions, worker_program, cache_folder, scratch_state, on_reload } = self;
+        let Self { mut config, functions, worker_program, cache_folder, scratch_state, on_reload, on_upkeep } =
+            self;
         let mut seen = Seen::now(&config);
         let (own_state, sources) = (config.state()?, config.policy_sources()?);
         let trusted = config.check_trust(&own_state, &sources)?;
@@ -118,7 +129,7 @@ impl Builder {
         let shadow = Shadow::load(&config, &tools)?;
 
         let created_keys = state.create_keys()?;
-        let log = state.open_log()?;
+        let log = Arc::new(state.open_log_with(Some(&sandbox.launcher.keeper))?);
         let (threads, abi) =
             in_force::start_threads(&config, &project.disk, &state.audit_folder(), &sandbox.launcher.keeper)?;
         let in_force = Arc::new(InForce { project, digest: in_force::digest_of(&sources), threads, shadow });
@@ -136,6 +147,7 @@ impl Builder {
             next_call: u64::from_ne_bytes(digest::random()?).into(),
             store: OnceLock::new(),
             waiters: Arc::default(),
+            upkeep: UpkeepThread::start(&state, &log, on_upkeep)?,
             config,
             protected,
             on_reload,

@@ -1,0 +1,157 @@
+//! The client's side of C2SP tlog-witness.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use paperclip_audit::{Checkpoint, WitnessKey, keep_witnessed, prove_consistency};
+use ureq::Agent;
+use ureq::http::Uri;
+use ureq::tls::{RootCerts, TlsConfig};
+
+use super::{Trouble, Undelivered, failure};
+use crate::error::quoted;
+
+/// Room for over a dozen ML-DSA cosignatures.
+const LARGEST_ANSWER: u64 = 64 << 10;
+/// The first may only learn the witness's size, and another client may then move it.
+const MOST_REQUESTS: usize = 3;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Witness {
+    /// Of its `add-checkpoint`.
+    pub(crate) url: Uri,
+    pub(crate) key: WitnessKey,
+    pub(crate) timeout: Duration,
+}
+
+impl Witness {
+    /// Where to send checkpoints, given the witness's submission prefix.
+    pub(crate) fn url_under(prefix: &str) -> Result<Uri, &'static str> {
+        let url = format!("{}/add-checkpoint", prefix.trim_end_matches('/')).parse::<Uri>().ok();
+        let url =
+            url.filter(|url| url.host().is_some_and(|host| !host.is_empty()) && !prefix.contains(['?', '#']));
+        match url {
+            Some(url) if url.authority().is_some_and(|authority| authority.as_str().contains('@')) => {
+                Err("a witness takes no password; remove what comes before the `@`")
+            }
+            Some(url) if url.scheme_str() == Some("https") => Ok(url),
+            Some(url) if url.scheme_str() == Some("http") && is_loopback(&url) => Ok(url),
+            Some(_) => Err("only a witness on this machine may use http; write `https://`"),
+            None => Err("this is not a witness's address; write it as `https://witness.example/prefix`"),
+        }
+    }
+
+    /// Gives the line with the witness's cosignature, which is checked and kept. `known_size` is what it last took.
+    pub(super) fn cosign(
+        &self,
+        log: &Path,
+        checkpoint: &Checkpoint,
+        known_size: u64,
+    ) -> Result<String, Undelivered> {
+        let (agent, size) = (self.agent(), checkpoint.size());
+        let mut old_size = if known_size <= size { known_size } else { 0 };
+        for _ in 0..MOST_REQUESTS {
+            let request = prove_consistency(log, old_size, checkpoint).map_err(failure)?.witness_request();
+            let (status, answer) =
+                self.post(&agent, request).map_err(|why| failure(format!("no answer: {why}")))?;
+            let refused = |meaning: &str| failure(format!("it answered {status}, {meaning}"));
+            old_size = match status {
+                200 => return self.keep(log, checkpoint, &answer),
+                409 => answer.trim().parse().map_err(|_| refused("without its size"))?,
+                422 => {
+                    return Err(alarm(format!(
+                        "the log's first {old_size} lines are not those that it cosigned"
+                    )));
+                }
+                403 => {
+                    return Err(refused("so it does not know the log's key. Give it `paperclip audit key`"));
+                }
+                404 => return Err(refused("so it does not know this log. Give it `paperclip audit key`")),
+                300..400 => return Err(refused("and redirects are not followed")),
+                _ => return Err(refused(&quoted(answer.trim()))),
+            };
+            if old_size > size {
+                return Err(alarm(format!("it has cosigned {old_size} lines, and the log has only {size}")));
+            }
+        }
+        Err(failure("it keeps answering 409. Is a copy of this log being published too?"))
+    }
+
+    /// Lines from other keys are left out, since nothing vouches for them.
+    fn keep(&self, log: &Path, checkpoint: &Checkpoint, answer: &str) -> Result<String, Undelivered> {
+        let cosigning = |line: &str| {
+            let cosigned = checkpoint.with_signatures(line).ok()?;
+            cosigned.cosigned_by(&self.key).map(|_| (line.to_owned(), cosigned))
+        };
+        let found = answer.split_inclusive('\n').find_map(cosigning);
+        let (line, cosigned) =
+            found.ok_or_else(|| failure("its answer has no valid cosignature by its `key`"))?;
+        keep_witnessed(log, &self.key, &cosigned).map_err(failure)?;
+        Ok(line)
+    }
+
+    fn post(&self, agent: &Agent, request: String) -> Result<(u16, String), ureq::Error> {
+        let mut response = agent.post(&self.url).send(request)?;
+        let answer = response.body_mut().with_config().limit(LARGEST_ANSWER).read_to_vec()?;
+        Ok((response.status().as_u16(), String::from_utf8_lossy(&answer).into_owned()))
+    }
+
+    fn agent(&self) -> Agent {
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::PlatformVerifier)
+            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+        let settings = Agent::config_builder()
+            .tls_config(tls.build())
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .timeout_global(Some(self.timeout))
+            .user_agent(concat!("paperclip/", env!("CARGO_PKG_VERSION")));
+        if is_loopback(&self.url) { settings.proxy(None) } else { settings }.build().into()
+    }
+}
+
+fn alarm(evidence: String) -> Undelivered {
+    let meaning = "The log was rolled back or rewritten, or someone else has its key";
+    (Trouble::Alarm, format!("the witness has seen another history: {evidence}. {meaning}"))
+}
+
+fn is_loopback(url: &Uri) -> bool {
+    let host = url.host().unwrap_or_default();
+    host == "localhost"
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_witness_is_reached_by_https_or_on_this_machine() {
+        for prefix in
+            ["https://w.example", "https://w.example:8443/a/b", "http://127.0.0.1:1", "http://[::1]:1"]
+        {
+            for given in [prefix.to_owned(), format!("{prefix}/")] {
+                assert_eq!(
+                    Witness::url_under(&given).unwrap().to_string(),
+                    format!("{prefix}/add-checkpoint")
+                );
+            }
+        }
+        for prefix in [
+            "",
+            "w.example",
+            "https://",
+            "http://w.example",
+            "http://localhost.w.example",
+            "http://localhost@w.example",
+            "https://user:password@w.example",
+            "https://w.example/?a=b",
+            "https://w.example/#a",
+            "ftp://localhost",
+        ] {
+            assert!(Witness::url_under(prefix).is_err(), "{prefix}");
+        }
+    }
+}
