@@ -253,6 +253,8 @@ pub enum AuditCommand {
     /// Print a row for each record, with its index and leaf hash
     #[command(after_help = "Example:\n  paperclip audit export --format csv --since 2030-01-01 > log.csv")]
     Export(crate::audit::Export),
+    /// Write one HTML page: what was changed, under which rule, and who approved it
+    Report(crate::audit::Report),
 }
 
 #[derive(Subcommand)]

@@ -10,6 +10,7 @@ mod prove;
 mod prune;
 mod publish;
 mod reader;
+mod report;
 mod show;
 mod source;
 mod summary;
@@ -28,6 +29,7 @@ pub use self::privacy::{Erase, Grant};
 pub use self::prove::Prove;
 pub use self::prune::Prune;
 pub use self::publish::tell_of_upkeep;
+pub use self::report::Report;
 pub use self::show::{Show, describe_calls, find};
 pub use self::source::Source;
 use self::source::SourceArgs;
@@ -61,6 +63,7 @@ pub fn dispatch(command: AuditCommand, project: &Project, out: &mut Output) -> R
         AuditCommand::Show(show) => show.run(project, out),
         AuditCommand::Policy(policy) => policy.run(project, out),
         AuditCommand::Export(export) => export.run(project, out),
+        AuditCommand::Report(report) => report.run(project, out),
     }
 }
 

@@ -11,6 +11,7 @@ mod approvals;
 mod approver;
 mod audit;
 mod audit_reading;
+mod audit_report;
 mod cli;
 mod confinement;
 mod crashes;

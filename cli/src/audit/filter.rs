@@ -67,7 +67,7 @@ pub enum Pick {
 /// A file, a folder or a glob.
 #[derive(Clone)]
 pub struct PathGlob {
-    glob: Pattern,
+    pub glob: Pattern,
     /// What it says of the folders above it. To move or delete one of those is to change it.
     above: Vec<Pattern>,
 }

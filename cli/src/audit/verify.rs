@@ -51,7 +51,7 @@ pub struct Passed {
     #[serde(flatten)]
     pub verified: Verified,
     pub key: VerifierKey,
-    key_source: KeySource,
+    pub key_source: KeySource,
     #[serde(flatten)]
     pub claims: Claims,
 }
