@@ -295,7 +295,8 @@ fn past_its_limits_the_totals_stay_exact_and_the_rest_can_be_had() {
     assert_has(&section(&page, "files"), &["+1,000", "xx cut", "Left out: 601 lines. paperclip audit show"]);
     assert_has(&section(&page, "verdicts"), &["no rule – – – 1,080 1,080"]);
     let blocked = section(&page, "blocked");
-    let rest = Regex::new(r"Left out: 80 of 1,080\..*audit report (--since \S+)").unwrap().captures(&blocked);
+    let rest =
+        Regex::new(r"Left out: 80 of 1,080\..*audit report (--since [^,]+)").unwrap().captures(&blocked);
     let rest = section(&self::page(&project, &rest.unwrap()[1], 0), "blocked");
     assert_has(&rest, &["`t1000`", "`t1079`"]);
 }

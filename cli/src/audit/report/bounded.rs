@@ -69,7 +69,7 @@ impl<T> Listing<T> {
         html! { @if let Some(from) = self.rest_from.filter(|_| self.left_out() > 0) {
             p.notice {
                 strong { "Left out: " (number(self.left_out())) " of " (number(self.total)) ". " }
-                "The totals count them. " code { "paperclip audit report --since " (from) } " goes on from here, and "
+                "The totals count them. " code { "paperclip audit report --since " (from) } ", with the other options as before, goes on from here, and "
                 code { "paperclip audit log " (options) } " has no limit."
             }
         } }
