@@ -47,12 +47,13 @@ pub(crate) fn set_aside(
 
 fn was_checkpoint(line: &Line) -> bool {
     match *line {
-        // Either the opening or the signature survives a local change. A record can quote the latter.
+        // Either the opening or the signature survives a local change. A record can quote the latter,
+        // and a hand-over has one of its own.
         Line::Whole(bytes) => {
-            let is_record =
-                || serde_json::from_slice::<Value>(bytes).is_ok_and(|line| line.get("time").is_some());
+            let is_other = |line: Value| line.get("time").or(line.get("handover")).is_some();
             find(bytes, checkpoint::LINE_START).is_some()
-                || (find(bytes, r"\n\n— ".as_bytes()).is_some() && !is_record())
+                || (find(bytes, r"\n\n— ".as_bytes()).is_some()
+                    && !serde_json::from_slice(bytes).is_ok_and(is_other))
         }
         // Something else stands where its newline was.
         Line::Unended(bytes) => {

@@ -86,3 +86,17 @@ fn an_external_signature_is_checked_before_it_is_written() {
         (1, ["a", "b", "d"].map(String::from).to_vec())
     );
 }
+
+/// As a torn write or a failed sync leaves it. Its signature must not pass for the remains of a checkpoint.
+#[test]
+fn a_hand_over_without_its_checkpoint_is_set_aside() {
+    let sample = Sample::with(ONE_SEGMENT, &["a"]);
+    sample.open().unwrap().hand_over(signer_of(8), None).unwrap();
+    fs::remove_file(sample.last_segment()).unwrap();
+    let whole = fs::read_to_string(sample.last_segment()).unwrap();
+    overwrite(&sample.last_segment(), &whole.as_bytes()[..=whole.trim_end().rfind('\n').unwrap()]);
+
+    sample.open().unwrap();
+    let verified = sample.verify().unwrap();
+    assert_eq!((verified.tails_set_aside, verified.keys.len()), (1, 1));
+}
