@@ -4,7 +4,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 repository=$PWD
 target=${CARGO_TARGET_DIR:-$repository/target}
 rust_version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
-PATH=$target/prerequisites/rust/bin:$target/prerequisites/node/bin:$PATH:$HOME/.cargo/bin
+own=$target/prerequisites
+PATH=$own/rust/bin:$own/node/bin:$PATH:$HOME/.cargo/bin
 
 have() { command -v "$1" >/dev/null; }
 
@@ -19,13 +20,14 @@ at_least() {
 from_system() {
   local as_root=()
   [ "$(id -u)" = 0 ] || as_root=(sudo)
-  have apt-get || { echo "Install these with your package manager, and run this again: $*" >&2 && exit 2; }
+  have apt-get && have "${as_root[0]:-env}" ||
+    { echo "Install these with your package manager, and run this again: $*" >&2 && exit 2; }
   "${as_root[@]}" apt-get update -qq
   "${as_root[@]}" apt-get install -y -qq "$@"
 }
 
 from_conda_forge() {
-  micromamba create --quiet --yes --channel conda-forge --prefix "$target/prerequisites/$1" "${@:2}"
+  micromamba create --quiet --yes --channel conda-forge --prefix "$own/$1" "${@:2}"
 }
 
 need_rust() {
@@ -49,4 +51,71 @@ need_node() {
   if have micromamba; then from_conda_forge node 'nodejs>=20'; else from_system nodejs npm; fi
   hash -r
   at_least 20 node --version || { echo "Install Node.js 20 or later, and run this again." >&2 && exit 2; }
+}
+
+# Runs a program as the tests do, in tests/black_box/prerequisites.rs.
+as_tests_do() {
+  env -i "PATH=$own/python/bin:$own/go/bin:$own/openssl/bin:$own/chromium/bin:/usr/bin:/bin" "$@"
+}
+
+tests_have() { as_tests_do sh -c 'command -v "$0"' "$1" >/dev/null; }
+
+# Lets the tests find a program, under the first name, that this user has under any of the names.
+lend_to_tests() {
+  local name found
+  tests_have "$1" && return
+  for name; do
+    found=$(command -v "$name") || continue
+    mkdir -p "$own/$1/bin" && ln -sf "$found" "$own/$1/bin/$1" && return
+  done
+  return 1
+}
+
+# Makes a Python environment of this name, with these packages at the versions in scripts/python-versions.txt.
+from_pypi() {
+  local folder=$own/$1
+  if [ ! -x "$folder/bin/pip" ]; then
+    if at_least 3.10 python3 --version && python3 -c 'import ensurepip' 2>/dev/null; then
+      python3 -m venv --clear "$folder"
+    elif have micromamba; then
+      from_conda_forge "$1" python=3.12 pip
+    else
+      from_system python3-venv
+      /usr/bin/python3 -m venv --clear "$folder"
+    fi
+  fi
+  "$folder/bin/pip" install --quiet --disable-pip-version-check --constraint scripts/python-versions.txt "${@:2}"
+}
+
+need_python() {
+  as_tests_do python3 -c 'import sys, cryptography; assert sys.version_info >= (3, 9)' 2>/dev/null ||
+    from_pypi python cryptography
+}
+
+# Go, and golang.org/x/mod in a GOPATH. Debian's package of that has its own.
+need_go() {
+  if ! { lend_to_tests go && at_least 1.19 as_tests_do go version; }; then
+    rm -rf "$own/go"
+    if have micromamba; then from_conda_forge go go-nocgo=1.24; else from_system golang-go; fi
+  fi
+  local module=golang.org/x/mod version=v0.7.0
+  [ -d "/usr/share/gocode/src/$module/sumdb" ] || [ -d "$own/gopath/src/$module/sumdb" ] && return
+  mkdir -p "$own/gopath/src/golang.org/x"
+  if (cd / && PATH=$own/go/bin:/usr/bin:/bin GOMODCACHE=$own/modules go mod download -modcacherw "$module@$version"); then
+    cp -R "$own/modules/$module@$version" "$own/gopath/src/$module"
+  elif have apt-get && (cd "$own" && apt-get download golang-golang-x-mod-dev); then
+    dpkg-deb --extract "$own"/golang-golang-x-mod-dev_*.deb "$own/modules"
+    cp -R "$own/modules/usr/share/gocode/src/$module" "$own/gopath/src/$module"
+  else
+    from_system golang-golang-x-mod-dev
+  fi
+}
+
+need_openssl() {
+  lend_to_tests openssl && return
+  if have micromamba; then from_conda_forge openssl openssl=3; else from_system openssl; fi
+}
+
+need_chromium() {
+  lend_to_tests chromium chromium-browser google-chrome || from_system chromium
 }
