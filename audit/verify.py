@@ -12,7 +12,7 @@ import re
 import sys
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import reduce
 from hashlib import sha256
@@ -25,6 +25,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 NUMBER = "(0|[1-9][0-9]{0,18})"
 NOTE = r"((?:[^\n]+\n)+)\n((?:— [^ \n]+ [^ \n]+\n)+)"
 CHECKPOINT, SEGMENT_END = b'{"type":"checkpoint","note":', b'{"type":"segment-end"'
+TEXT_FIELDS = {"type", "time", "caller", "session", "call", "id", "policy", "session_token", "effect"}
 
 
 def require(condition: object, fault: str) -> None:
@@ -60,7 +61,7 @@ def parse(line: bytes) -> Any:
         require(len(dict(pairs)) == len(pairs), "a field is repeated")
         return {name: value for name, value in pairs if value is not None}
 
-    return json.loads(line.decode(), object_pairs_hook=fields)
+    return json.loads(line.decode(), object_pairs_hook=fields, parse_constant=int)  # int refuses NaN.
 
 
 def node(left: bytes, right: bytes) -> bytes:
@@ -80,11 +81,9 @@ class Key:
         text, signatures = match(NOTE, note, "note")
         for name, encoded in re.findall("— (.+) (.+)", signatures):
             if name == self.name and (raw := unbase64(encoded))[:4] == self.id:
-                try:
+                with suppress(InvalidSignature):
                     self.public.verify(raw[4:], text.encode())
-                except InvalidSignature:
-                    return False
-                return True
+                    return True
         return False
 
     def successor(self, handover: str) -> Key:
@@ -102,6 +101,12 @@ class Checkpoint:
     def require_signer(self, *keys: Key) -> None:
         signed = any(key.name == self.name and key.signed(self.note) for key in keys)
         require(signed, f"the checkpoint of {self.size} lines is not signed by the log's key")
+
+
+def changes(record: Any) -> list[Any]:
+    listed = record.get("changes", [])
+    require(isinstance(listed, list), "malformed changes")
+    return [(it["op"], it["path"], it.get("to"), it.get("before"), it.get("after")) for it in listed]
 
 
 @dataclass
@@ -130,7 +135,7 @@ class Call:
         if kind == "approval" and state == "held":
             return "approved" if record.get("approved") is True else "denied"
         if kind == "intent" and state == "judged" and self.may_act(record):
-            return "applying" if not self.approved or record.get("changes", []) == self.held else None
+            return "applying" if not self.approved or changes(record) == self.held else None
         if kind == "intent" and state == "undoing":
             return "applying"
         if kind == "outcome" and state == "judged" and status == "pending" and not self.approved:
@@ -146,28 +151,30 @@ class Story:
         self.tokens: set[object] = set()
         self.calls: dict[str, Call] = {}
         self.last_intent: dict[str | None, int] = {}  # By session.
-        self.records = self.unchecked = self.prunable = self.pruned = 0
+        self.records = self.unchecked = 0
+        self.pruned = self.prunable = 0  # The indexes below which lines are pruned, and may be.
 
-    def read(self, index: int, record: Any, pruned: bool) -> None:
+    def read(self, index: int, fields: Any, blobs: Any, pruned: bool) -> None:
+        record = {name: it for name, it in fields.items() if name not in TEXT_FIELDS or isinstance(it, str)}
+        require("type" in record and "time" in record, "the record lacks its type or time")
         kind, owner = record["type"], (record.get("caller"), record.get("session"))
-        require("time" in record, "the record has no time")
         loads = kind == "start" or (kind == "reload" and record.get("loaded") is True)
-        if loads and "policy" in record and ("paths" in record or "paths" in record.get("blobs", {})):
+        if loads and "policy" in record and ("paths" in record or "paths" in blobs):
             self.policies.add(record["policy"])
+        self.records += 1
         if pruned:
             return
-        self.records += 1
         if kind == "token" and "id" in record:
             self.tokens.add((record["id"], owner))
-        elif kind == "retention":
-            self.prunable = max(self.prunable, record.get("before", 0))
-        elif kind == "recovery":
-            self.calls.pop(record.get("call"), None)
+        elif kind == "retention" and type(record.get("before")) is int:
+            self.prunable = max(self.prunable, record["before"])
+        elif kind == "recovery" and "call" in record:
+            self.calls.pop(record["call"], None)
         elif kind in ("verdict", "undo", "approval", "intent", "outcome"):
-            self.step(index, record, self.calls.setdefault(record["call"], Call(owner)))
+            self.step(index, record, kind, owner)
 
-    def step(self, index: int, record: Any, call: Call) -> None:
-        kind, owner = record["type"], (record.get("caller"), record.get("session"))
+    def step(self, index: int, record: Any, kind: str, owner: tuple[Any, Any]) -> None:
+        call = self.calls.setdefault(record["call"], Call(owner))
         require(owner == call.owner, "the call changes its caller or session")
         state, unchecked = call.after(record), False
         if kind == "verdict":
@@ -175,7 +182,7 @@ class Story:
             unchecked = (record.get("session_token"), owner) not in self.tokens
             require(self.pruned or not unchecked, "the verdict's token is not in the log")
             call.verdict = record
-        if state is None and self.pruned and call.state in ("new", "unchecked"):
+        if unchecked or (state is None and self.pruned and call.state in ("new", "unchecked")):
             ends = kind == "outcome" and record.get("status") != "pending"
             state, unchecked = "applying" if kind == "intent" else "ended" if ends else "unchecked", True
         if state is None:
@@ -183,7 +190,7 @@ class Story:
         self.unchecked += unchecked
         call.state, call.approved = state, call.approved or state == "approved"
         if state == "held":
-            call.held = record.get("changes", [])
+            call.held = changes(record)
         elif state == "applying":
             call.intent = self.last_intent[record.get("session")] = index
         elif state == "ended":
@@ -224,6 +231,7 @@ class Log:
             return [(path, path.stat().st_size) for path in {path.stem: path for path in paths}.values()]
 
     def read_segment(self, path: Path, length: int) -> None:
+        """Steps 2 to 5. The last checkpoint covers the others, whose roots only hint at a fault's place."""
         require(path.is_file() and path.stem == f"{self.size:020}", f"line {self.size} should come next")
         require(self.promised or not self.keys, "the segment before it was not closed")
         start, pruned, previous, tags, hint = self.size, path.suffix == ".pruned", b"", "", ""
@@ -245,7 +253,7 @@ class Log:
                     elif not dropped and not line.startswith(SEGMENT_END):
                         self.read_record(line, pruned)
                     if not length:
-                        self.read_end(previous, line, parse(line).get("tags") if pruned else tags)
+                        self.read_end(previous, line, None if pruned else tags)
                 tags = "" if line.startswith(CHECKPOINT) else (tags + leaf[:3].hex())[: 6 * 4096]
                 previous = line
                 self.add(leaf)
@@ -272,16 +280,17 @@ class Log:
             line = content if part == "record" else line
         try:
             with at(f"line {self.size}"):
-                self.story.read(self.size, parse(line), pruned)
+                self.story.read(self.size, parse(line), blobs, pruned)
         except ValueError as fault:
             self.story_fault = self.story_fault or str(fault)
 
-    def read_end(self, previous: bytes, line: bytes, tags: str) -> None:
-        """Steps 4 and 5."""
+    def read_end(self, previous: bytes, line: bytes, tags: str | None) -> None:
+        """Steps 4 and 5. A pruned segment's tags are not known."""
         require(line.startswith(CHECKPOINT), "no checkpoint signs the segment's last lines")
         head, key = Checkpoint(parse(line)["note"]), self.keys[-1]
         head.require_signer(key)
         require(head.root == self.root(), "the lines before this checkpoint are not those it signs")
+        tags = parse(line)["tags"] if tags is None else tags
         fields = {"type": "checkpoint", "note": head.note, "tags": tags}
         spelt = json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
         require(line == spelt and head.note.count("\n") == 5, "the checkpoint's line was changed")
@@ -298,7 +307,7 @@ def verify_log(folder: Path, key: Key, since: list[Checkpoint]) -> str:
         with at(path.name):
             log.read_segment(path, length)
     require(story.records, "the log has no records")
-    require(not log.promised, f"the segment from line {log.size} is missing")
+    require(not log.promised and story.pruned < log.size, f"the segment from line {log.size} is missing")
     require(any(key.text == known.text for known in log.keys), "the log is signed by another key")  # Step 6.
     for earlier in since:  # Step 7.
         earlier.require_signer(*log.keys)
@@ -346,17 +355,17 @@ def verify_proof(text: str, key: Key, since: list[Checkpoint]) -> str:
     lines = unbase64(extra).split(b"\n") if extra else []
     path, head = [unbase64(line, 32) for line in hashes.split("\n")[:-1]], Checkpoint(note)
     for line in lines[1:] if inclusion else lines:
-        if key.signed(handover := parse(line)["handover"]):
-            key = key.successor(handover)
+        with suppress(ValueError), at("a hand-over from before this key"):
+            key = key.successor(parse(line)["handover"])
     head.require_signer(key)
     if inclusion:
         require(not since, "--since goes with a log or a consistency proof")
         root = inclusion_root(int(number), head.size, sha256(b"\0" + lines[0]).digest(), path)
         require(root == head.root, f"the record is not line {number} of the signed log")
         return f"line {number} of {head.size} is {lines[0].decode()}"
-    require(since, "a consistency proof needs the earlier checkpoint, as --since")
-    for old in since:
-        require((old.name, old.size) == (head.name, int(number)), "the proof is from another checkpoint")
+    earlier = [old for old in since if (old.name, old.size) == (head.name, int(number))]
+    require(earlier, f"--since must give this log's checkpoint of {number} lines")
+    for old in earlier:
         # A proof leaves out the earlier root where that is itself a node of the later tree.
         known = [old.root] if old.size == head.size or bin(old.size).count("1") == 1 else []
         roots = consistency_roots(old.size, head.size, known + path)
@@ -364,10 +373,15 @@ def verify_proof(text: str, key: Key, since: list[Checkpoint]) -> str:
     return f"the log of {head.size} lines begins with that of {number}"
 
 
+def tidy(file: bytes) -> str:
+    """Undoes what an editor or a mail does to a key, a checkpoint or a proof."""
+    return "".join(line.strip() + "\n" for line in file.decode("utf-8-sig").strip().split("\n"))
+
+
 def read_checkpoints(file: Path) -> list[Checkpoint]:
     with at(file):
-        text = file.read_bytes().decode()
-        return [Checkpoint(note) for note in re.split("(?<=\n)(?=[^—\n].*\n[0-9]+\n.+\n\n)", text)]
+        notes = re.split(r"\n+(?=.+\n[0-9]+\n.+\n\n)", tidy(file.read_bytes()))
+        return [Checkpoint(note.rstrip() + "\n") for note in notes]
 
 
 def main(arguments: list[str]) -> int:
@@ -379,7 +393,9 @@ def main(arguments: list[str]) -> int:
     code = 2
     try:
         with at("--key"):
-            key = Key((Path(given.key).read_text() if os.path.exists(given.key) else given.key).strip())
+            key = Key(
+                (tidy(Path(given.key).read_bytes()) if os.path.exists(given.key) else given.key).strip()
+            )
         since = [checkpoint for file in given.since or [] for checkpoint in read_checkpoints(file)]
         with at(given.path):
             proof = None if given.path.is_dir() else given.path.read_bytes()
@@ -387,8 +403,8 @@ def main(arguments: list[str]) -> int:
             if proof is None:
                 found = verify_log(given.path, key, since)
             else:
-                found = verify_proof(proof.decode(), key, since)
-        code, message = 0, f"Verified: {found}\nNot checked: sealed contents and cosignatures"
+                found = verify_proof(tidy(proof), key, since)
+        code, message = 0, f"Verified: {found}\nNot checked: sealed parts, cosignatures and index files"
     except ValueError as fault:
         message = "Not verified: " + str(fault).replace("\n", " ")
     # Whatever the log says stays text in a terminal.

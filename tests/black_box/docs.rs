@@ -32,7 +32,7 @@ pub fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
 pub fn shell(project: &Project, script: &str) -> Output {
     let mut shell = Command::new("bash");
     shell.args(["-euo", "pipefail", "-c", script]).current_dir(&project.workspace).env_clear();
-    shell.env("PATH", format!("{}:/usr/bin:/bin", binary().parent().unwrap().display()));
+    shell.env("PATH", format!("{}:{}", binary().parent().unwrap().display(), crate::prerequisites::path()));
     shell.env("HOME", project.root.join("home")).env("PAPERCLIP_CACHE", cache());
     Output::of(&mut shell, "")
 }
