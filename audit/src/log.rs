@@ -128,9 +128,7 @@ impl Log {
 
     /// Has `next` sign the log from now on, under a hand-over that the current key signs, and gives its key.
     pub fn hand_over(&self, next: Signer, caller: Option<&str>) -> Result<VerifierKey, Error> {
-        let [old, new] = self.with_writer(|_| (), |writer, ()| writer.hand_over(next))??;
-        self.record(caller, Event::Key { from: old.to_string().into(), to: new.to_string().into() })?;
-        Ok(new)
+        self.with_writer(|_| (), |writer, ()| writer.hand_over(next, caller))?
     }
 
     /// Starts a new segment if the current one's first record is older than this, since only closed ones are pruned.
@@ -140,13 +138,14 @@ impl Log {
 
     /// Drops the records of the oldest segments, as far as all of them are older than this, and records that first.
     ///
-    /// Their leaf hashes stay, so every checkpoint can still be compared. A segment that does not verify stops it.
+    /// The open segment is closed if it began before then. Leaf hashes stay, so every checkpoint can still be compared. A segment that does not verify stops it.
     pub fn prune(
         &self,
         older_than: Timestamp,
         caller: Option<&str>,
         progress: Progress,
     ) -> Result<Pruned, Error> {
+        self.close_segment(older_than)?;
         retention::prune(
             &self.folder,
             older_than,

@@ -31,7 +31,9 @@ pub struct Pruned {
 
 /// What [`Log::prune`](crate::Log::prune) would drop now.
 pub fn prunable(folder: &Path, older_than: Timestamp, progress: Progress) -> Result<Pruned, Error> {
-    Ok(Expired::find(&Snapshot::take(folder)?, older_than, progress)?.total)
+    // The open segment would be closed first.
+    let (snapshot, _) = Snapshot::committed(folder)?;
+    Ok(Expired::find(&snapshot, &snapshot.firsts, older_than, progress)?.total)
 }
 
 /// `record` must make the log allow the pruning of all lines before the index that it is given.
@@ -46,13 +48,15 @@ pub(crate) fn prune(
     let snapshot = Snapshot::take(log)?;
     snapshot.closed().iter().try_for_each(|first| clear_away(log, *first))?;
     let Expired { segments, total } =
-        Expired::find(&snapshot, older_than, &|done, of| progress(done, 2 * of))?;
-    let Some((_, before)) = segments.last() else { return Ok(total) };
+        Expired::find(&snapshot, snapshot.closed(), older_than, &|done, of| progress(done, 2 * of))?;
+    let after =
+        |first: &u64| snapshot.onwards(*first).get(1).copied().ok_or(Fault::from(FaultKind::MissingSegment));
+    let Some(last) = segments.last() else { return Ok(total) };
 
     snapshot.succession()?;
-    record(*before)?;
-    for (done, (first, next)) in (1..).zip(&segments) {
-        let ((segment, end), (next, _)) = (snapshot.open(*first)?, snapshot.open(*next)?);
+    record(after(last)?)?;
+    for (done, first) in (1..).zip(&segments) {
+        let ((segment, end), (next, _)) = (snapshot.open(*first)?, snapshot.open(after(first)?)?);
         folder::replace(log, &segment::pruned_name(*first), &reduce(log, &segment, end, &next)?)?;
         clear_away(log, *first)?;
         progress(total.segments + done, 2 * total.segments);
@@ -60,18 +64,23 @@ pub(crate) fn prune(
     Ok(total)
 }
 
-/// The oldest closed segments, as far as every record in them is old enough.
+/// The oldest segments, as far as every record in them is old enough.
 #[derive(Default)]
 struct Expired {
-    /// The first index of each, and of the one after it.
-    segments: Vec<(u64, u64)>,
+    /// The first index of each.
+    segments: Vec<u64>,
     total: Pruned,
 }
 
 impl Expired {
-    fn find(snapshot: &Snapshot, older_than: Timestamp, progress: Progress) -> Result<Self, Fault> {
+    fn find(
+        snapshot: &Snapshot,
+        among: &[u64],
+        older_than: Timestamp,
+        progress: Progress,
+    ) -> Result<Self, Fault> {
         let (log, mut expired) = (&*snapshot.log, Self::default());
-        for (first, next) in snapshot.firsts.iter().zip(snapshot.firsts.iter().skip(1)) {
+        for first in among {
             let (segment, end) = snapshot.open(*first)?;
             if segment.is_pruned {
                 continue;
@@ -86,11 +95,12 @@ impl Expired {
                 // There is no need to read on.
                 if is_old { Ok(()) } else { Err(FaultKind::Empty) }
             });
-            if !is_old {
+            let is_fresh = records == expired.total.records && !snapshot.closed().contains(first);
+            if !is_old || is_fresh {
                 break;
             }
             counted?;
-            expired.segments.push((*first, *next));
+            expired.segments.push(*first);
             expired.total = Pruned { segments: segments + 1, records, bytes: bytes + end };
             progress(segments + 1, snapshot.firsts.len() as u64);
         }

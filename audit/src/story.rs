@@ -35,6 +35,8 @@ pub struct Story {
     pub unfinished: u64,
     /// How many records refer to others that were pruned, and so could not be checked against them.
     pub resting_on_pruned: u64,
+    /// The time that the first record states, of those after the last pruned segment.
+    pub first_time: String,
     /// The time that the last record states.
     pub last_time: String,
 }
@@ -133,6 +135,9 @@ impl Teller {
             _ => {}
         }
         record.time.text().as_deref().unwrap_or_default().clone_into(&mut self.story.last_time);
+        if self.story.first_time.is_empty() && !is_pruned {
+            self.story.first_time.clone_from(&self.story.last_time);
+        }
         Ok(())
     }
 
@@ -179,6 +184,7 @@ impl Teller {
     /// Their later records may be among those that were pruned.
     fn forget_calls(&mut self) {
         self.calls.clear();
+        self.story.first_time.clear();
         self.follows_pruning = true;
     }
 

@@ -81,7 +81,15 @@ fn check_bytes(
     let (mut last, mut done, total) = (None::<(Segment, Head)>, 0, snapshot.bytes(&snapshot.firsts));
     for opened in snapshot.segments() {
         let (segment, end) = opened?;
-        let head = pass.check_segment(&segment, end, last)?;
+        let head = pass.check_segment(&segment, end, last).map_err(|fault| match fault.kind {
+            // A crash leaves such a tail only at the very end, and never within a checkpoint that was handed out.
+            FaultKind::UnsignedTail
+                if snapshot.closed().contains(&segment.first) || !pass.to_compare.is_empty() =>
+            {
+                Fault { kind: FaultKind::Shortened, ..fault }
+            }
+            _ => fault,
+        })?;
         (last, done) = (Some((segment, head)), done + end);
         progress(done, total);
     }

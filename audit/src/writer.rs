@@ -14,9 +14,10 @@ use crate::hint::Hint;
 use crate::index::{Indexer, marks};
 use crate::read::SegmentRecords;
 use crate::replay::{Head, Position, replay, replay_whole};
+use crate::sealing::Nonces;
 use crate::segment::{self, OPENING_LINES, Segment};
-use crate::tree::Tree;
-use crate::{Error, Fault, FaultKind, Receipt, Settings, Signer, VerifierKey};
+use crate::tree::{Hash, Tree};
+use crate::{Entry, Error, Event, Fault, FaultKind, Receipt, Settings, Signer, VerifierKey};
 use crate::{blobs, closing, folder, record, tail};
 
 /// Setting up the write-ahead file pays only in a process that keeps committing.
@@ -90,7 +91,7 @@ impl Writer {
             } else if writer.head.position.offset >= writer.settings.segment_bytes
                 && !writer.is_segment_fresh()
             {
-                writer.rotate(None)?;
+                writer.rotate(Batch::default(), writer.signer.clone())?;
             }
             let index = writer.head.position.tree.size();
             if !batch.leaves.is_empty() {
@@ -100,17 +101,27 @@ impl Writer {
         })
     }
 
-    /// Passes the log to `next`, and gives the keys before and after. The inner error has changed nothing.
-    pub fn hand_over(&mut self, next: Signer) -> Result<Result<[VerifierKey; 2], Error>, Error> {
+    /// Passes the log to `next`, and gives its key. The inner error has changed nothing.
+    pub fn hand_over(
+        &mut self,
+        next: Signer,
+        caller: Option<&str>,
+    ) -> Result<Result<VerifierKey, Error>, Error> {
         self.in_turn(|writer| {
-            let (old, next) = (writer.signer.key.clone(), next.named(writer.signer.key.name()));
+            let (old, next) = (&writer.signer.key, next.named(writer.signer.key.name()));
             // A key that cannot sign would end the log.
-            let tried =
-                if next.holds(&old) { Err(Error::SameKey) } else { next.sign("paperclip trial v1\n") };
-            match tried {
-                Ok(_) => writer.rotate(Some(next)).map(|()| Ok([old, writer.signer.key.clone()])),
-                Err(error) => Ok(Err(error)),
+            let tried = if next.holds(old) { Err(Error::SameKey) } else { next.sign("paperclip trial v1\n") };
+            if let Err(error) = tried {
+                return Ok(Err(error));
             }
+            let event = Event::Key { from: old.to_string().into(), to: next.key.to_string().into() };
+            let record = record::encode(
+                &writer.folder,
+                &Entry { caller, ..Entry::new(event) },
+                None,
+                &Nonces::new()?,
+            )?;
+            writer.rotate(Batch::of(&record), next).map(|()| Ok(writer.signer.key.clone()))
         })
     }
 
@@ -120,7 +131,11 @@ impl Writer {
             let (log, end) = (writer.folder.as_path().into(), writer.head.position.offset);
             let first = SegmentRecords::open(log, writer.segment.clone(), end, 0)?.next();
             let is_due = first.is_some_and(|first| first.is_ok_and(|first| first.time < time));
-            if is_due { writer.rotate(None).map(|()| true) } else { Ok(false) }
+            if is_due {
+                writer.rotate(Batch::default(), writer.signer.clone()).map(|()| true)
+            } else {
+                Ok(false)
+            }
         })
     }
 
@@ -183,12 +198,13 @@ impl Writer {
         self.write(&mut Batch::of(&record))
     }
 
-    fn rotate(&mut self, next: Option<Signer>) -> Result<(), Error> {
-        let line = closing::line(&self.signer, next.as_ref().map(|next| &next.key))?;
-        let next = next.unwrap_or_else(|| self.signer.clone());
+    /// Closes the segment after `last_records`, in one commit with them, and starts one that `next` signs.
+    fn rotate(&mut self, mut last_records: Batch, next: Signer) -> Result<(), Error> {
+        let line = closing::line(&self.signer, Some(&next.key).filter(|key| **key != self.signer.key))?;
+        last_records.push(&line, Hash::leaf(&line));
         folder::open_private(&self.folder.join(segment::NEXT))?;
         folder::sync(&self.folder)?;
-        self.write(&mut Batch { next_key: Some(next.key.clone()), ..Batch::of(&line) })?;
+        self.write(&mut Batch { next_key: Some(next.key.clone()), ..last_records })?;
         self.signer = next;
         self.enter_next_segment(&self.signer.key.clone())?;
         self.indexer.catch_up(&self.folder);

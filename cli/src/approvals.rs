@@ -37,6 +37,7 @@ pub fn dispatch(command: ApprovalsCommand, project: &Project, out: &mut Output) 
             let gate = open_gate(find(&answer.id)?.config()?)?;
             let calls = [gate.approve(&answer.id, &approver(&answer, gate.state())?)?];
             out.result(&json!({ "calls": calls }), |out| plan::show_all(&calls, project, &state, out));
+            out.flush();
             return Ok(plan::exit_of(&calls));
         }
         ApprovalsCommand::Deny { answer, reason } => {

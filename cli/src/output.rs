@@ -77,9 +77,14 @@ impl Output {
         self.error.is_some()
     }
 
+    /// For a result that must not wait for a gate to close, which may publish a checkpoint.
+    pub fn flush(&mut self) {
+        self.attempt(Write::flush);
+    }
+
     /// Flushes. A reader that has had enough, such as `head`, is no failure; a full disk is.
     pub fn finish(mut self) -> Exit {
-        self.attempt(Write::flush);
+        self.flush();
         match self.error.filter(|error| error.kind() != ErrorKind::BrokenPipe) {
             Some(error) => {
                 diagnostic(format_args!("{RED}error{RED:#}: cannot write the result: {error}"));

@@ -36,7 +36,8 @@ pub fn parse(input: &Input, out: &mut Output) -> Result<Exit, Failure> {
 /// `paperclip check`.
 pub fn check(project: &Project, input: &Input, caller: Caller, out: &mut Output) -> Result<Exit, Failure> {
     let (config, input) = (project.config()?, read(input)?);
-    let verdicts = caller.enter(&open_gate(config)?)?.check(input)?;
+    let gate = open_gate(config)?;
+    let verdicts = caller.enter(&gate)?.check(input)?;
     out.result(&verdicts, |out| {
         for call in &verdicts.calls {
             out.heading(call.verdict.as_str(), &call.tool, &call.id);
@@ -48,6 +49,7 @@ pub fn check(project: &Project, input: &Input, caller: Caller, out: &mut Output)
         let tally = tally(verdicts.calls.iter().map(|call| call.verdict.as_str()));
         writeln!(out, "{tally} This was only a check, and nothing was applied.");
     });
+    out.flush();
     let any_blocked = verdicts.calls.iter().any(|call| call.verdict == Effect::Block);
     Ok(if any_blocked { Exit::Blocked } else { Exit::Done })
 }
@@ -68,6 +70,7 @@ pub fn run(project: &Project, run: Run, out: &mut Output) -> Result<Exit, Failur
             }
         });
     }
+    out.flush();
     Ok(exit_of(&report.calls))
 }
 

@@ -1,6 +1,7 @@
 //! Checkpoints reach files, commands and witnesses, on demand and on a schedule, and no failure there stops a call.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -250,6 +251,18 @@ fn a_server_publishes_what_is_new_and_a_commands_output_stays_off_the_protocol()
     }
     shut_down(mcp);
     assert!(in_file(&project).is_sorted_by(|earlier, later| earlier.size() < later.size()));
+}
+
+#[test]
+fn a_result_does_not_wait_for_a_witness() {
+    let (project, witness) = witnessed_project();
+    witness.memory().behaviour = Behaviour::Silent;
+    publish_to(&project, "every: 1ms, timeout: 1h", &[&witness.destination()]);
+    project.write("plan.json", r#"{"tool": "list_directory", "args": {"path": "."}}"#);
+    let mut run = project.command(&["run", "--json", "plan.json"]).stdout(Stdio::piped()).spawn().unwrap();
+    let result = BufReader::new(run.stdout.take().unwrap()).lines().next();
+    run.kill().unwrap();
+    assert!(run.wait().unwrap().code().is_none() && result.unwrap().unwrap().contains("done"));
 }
 
 #[test]

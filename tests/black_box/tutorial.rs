@@ -1,4 +1,4 @@
-//! Follows docs/tutorial.md from an empty folder, and compares what it shows with what happens.
+//! Follows the tutorial and the auditor's guide from an empty folder, and compares what they show with what happens.
 //!
 //! A `yaml FILE` block is saved, a `diff FILE` block is applied, and the `$` lines of a `console` block are run.
 //! In the output shown, `…` stands for any text. Ids differ on each run, so the page's stand for the real ones.
@@ -10,23 +10,40 @@ use regex::Regex;
 
 use crate::docs::{fenced, shell};
 use crate::harness::{Project, repository};
+use crate::witness::Witness;
 
 const ID: &str = r"\b[0-9a-f]{8,}\b";
-const TIME: &str = r"\d{4}-\d\d-\d\dT[\d:]{8}Z";
+const TIME: &str = r"\d{4}-\d\d-\d\dT[\d:]{8}(\.\d+)?Z";
 
 #[test]
 fn every_step_does_what_the_page_shows() {
-    let page = fs::read_to_string(repository().join("docs/tutorial.md")).unwrap();
-    let mut reader = Reader { project: Project::empty(), ids: HashMap::new(), commands: 0 };
-    for (language, file, text) in fenced(&page) {
-        match language {
-            "yaml" | "json" => reader.project.write(file, text),
-            "diff" => reader.patch(file, text),
-            "console" => reader.follow(text),
-            other => panic!("a `{other}` block would go unchecked"),
-        }
+    Reader::new().read(&page("tutorial"));
+}
+
+#[test]
+fn the_auditors_guide_needs_nothing_of_the_operators_but_what_was_handed_over() {
+    let (page, witness) = (page("audit"), Witness::start("witness.example", String::new()));
+    let page = page.replace("https://witness.example", &witness.url).replace("WITNESS_KEY", &witness.key);
+    let (operators_part, auditors_part) = page.split_once("\n## Verify\n").unwrap();
+    let (setting_up, working) = operators_part.split_once("\nThe witness has to be given").unwrap();
+
+    let mut reader = Reader::new();
+    reader.read(setting_up);
+    witness.memory().log_key = reader.project.read("../home/elsewhere/log.key").trim().into();
+    reader.read(working);
+
+    let operator = std::mem::replace(&mut reader.project, Project::empty());
+    for (from, to) in [("home/handed-over", "workspace"), ("home/elsewhere", "workspace/elsewhere")] {
+        fs::rename(operator.root.join(from), reader.project.root.join(to)).unwrap();
     }
-    assert_eq!(reader.commands, page.matches("\n$ ").count());
+    drop(operator);
+    fs::copy(repository().join("audit/verify.py"), reader.project.path("verify.py")).unwrap();
+    reader.read(auditors_part);
+    assert_eq!(fs::read_dir(reader.project.root.join("home")).unwrap().count(), 0);
+}
+
+fn page(name: &str) -> String {
+    fs::read_to_string(repository().join(format!("docs/{name}.md"))).unwrap()
 }
 
 struct Reader {
@@ -37,6 +54,22 @@ struct Reader {
 }
 
 impl Reader {
+    fn new() -> Self {
+        Self { project: Project::empty(), ids: HashMap::new(), commands: 0 }
+    }
+
+    fn read(&mut self, page: &str) {
+        for (language, file, text) in fenced(page) {
+            match language {
+                "yaml" | "json" => self.project.write(file, text),
+                "diff" => self.patch(file, text),
+                "console" => self.follow(text),
+                other => panic!("a `{other}` block would go unchecked"),
+            }
+        }
+        assert_eq!(std::mem::take(&mut self.commands), page.matches("\n$ ").count());
+    }
+
     fn patch(&self, file: &str, diff: &str) {
         let side = |other| {
             diff.split_inclusive('\n').filter(move |line| !line.starts_with(other)).map(|line| &line[1..])

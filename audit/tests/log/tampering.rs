@@ -145,6 +145,23 @@ fn a_segment_cut_back_to_a_checkpoint_fails_if_another_follows() {
 }
 
 #[test]
+fn a_cut_inside_a_commit_does_not_pass_for_a_crash_if_more_is_known() {
+    let sample = Sample::with(1, &["a"]);
+    let kept = record(&open(&sample.folder(), 1), "b").unwrap().checkpoint;
+    let fault = |since: &[_]| verify(&sample.folder(), &signer().verifier_key(), since).unwrap_err().kind;
+    let cut = |path: &std::path::Path| {
+        overwrite(
+            path,
+            fs::read_to_string(path).unwrap().split_inclusive('\n').take(3).collect::<String>().as_bytes(),
+        )
+    };
+    cut(&sample.last_segment());
+    assert_eq!([fault(&[]), fault(&[kept])], [FaultKind::UnsignedTail, FaultKind::Shortened]);
+    cut(&sample.segments()[0]);
+    assert_eq!(fault(&[]), FaultKind::Shortened);
+}
+
+#[test]
 fn a_segment_from_another_log_or_a_stray_file_fails() {
     let (sample, other) = (Sample::with(1, &["a", "b"]), Sample::with(1, &["c", "d"]));
     fs::copy(other.last_segment(), sample.last_segment()).unwrap();

@@ -146,7 +146,7 @@ impl Passed {
         out.field("folder", &self.folder);
         out.field("key", &self.key);
         out.fields("also", keys.iter().filter(|key| **key != self.key));
-        out.field("ends at", &story.last_time);
+        out.field("period", format_args!("{} to {}", story.first_time, story.last_time));
         if tails_set_aside > 0 {
             let tails = count(tails_set_aside, "unsigned tail");
             out.field(
@@ -154,7 +154,7 @@ impl Passed {
                 format_args!("{tails}, each from a crash or from an edit of the log's end"),
             );
         }
-        out.fields("erased", (story.erasures > 0).then(|| count(story.erasures, "time")));
+        out.fields("erasures", Some(story.erasures).filter(|erasures| *erasures > 0));
         self.claims.show(out);
     }
 }

@@ -1,10 +1,9 @@
 //! Drops the log's old segments. Their leaf hashes stay, so the rest is still provable.
 
-use std::path::Path;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use paperclip_audit::{Log, Progress, Pruned, prunable, read_from};
+use paperclip_audit::{Log, Progress, Pruned, prunable};
 use paperclip_guardrails::parse_duration;
 
 use super::State;
@@ -36,30 +35,14 @@ impl State {
     /// it began before then.
     pub fn prune(&self, age: Duration, progress: Progress) -> Result<Pruned, Error> {
         self.require_log()?;
-        let (_turn, log, cut) = (self.schedule()?, self.open_log()?, ago(age));
-        log.close_segment(cut)?;
-        Ok(log.prune(cut, Some(&this_user()), progress)?)
+        let _turn = self.schedule()?;
+        Ok(self.open_log()?.prune(ago(age), Some(&this_user()), progress)?)
     }
 
     /// What [`prune`](Self::prune) would drop now. It changes nothing.
     pub fn prunable(&self, age: Duration, progress: Progress) -> Result<Pruned, Error> {
         self.require_log()?;
-        let (folder, cut) = (self.audit_folder(), ago(age));
-        let mut total = prunable(&folder, cut, progress)?;
-        let open = read_from(&folder, open_segment(&folder)?)?;
-        let (bytes, mut records) = (open.bytes().1, 0);
-        for record in open {
-            if record?.time >= cut {
-                return Ok(total);
-            }
-            records += 1;
-        }
-        // It would be closed first, and then go too.
-        if records > 0 {
-            (total.segments, total.records, total.bytes) =
-                (total.segments + 1, total.records + records, total.bytes + bytes);
-        }
-        Ok(total)
+        Ok(prunable(&self.audit_folder(), ago(age), progress)?)
     }
 
     /// How often [`prune_if_due`](Self::prune_if_due) has work.
@@ -79,12 +62,6 @@ impl State {
         schedule.save()?;
         Ok(pruned.map(drop)?)
     }
-}
-
-/// The index at which it starts, which is its name.
-fn open_segment(log: &Path) -> Result<u64, Error> {
-    let names = log.read_dir().map_err(Error::io("list", log))?.flatten().map(|entry| entry.file_name());
-    Ok(names.filter_map(|name| name.to_str()?.strip_suffix(".jsonl")?.parse().ok()).max().unwrap_or(0))
 }
 
 fn ago(age: Duration) -> Timestamp {

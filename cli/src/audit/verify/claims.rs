@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::audit::trust::KeySource;
 use crate::blocks::count;
 use crate::output::{BOLD, GREEN, Output, YELLOW};
-use crate::visible::Text;
+use crate::visible::{Line, Text};
 
 /// A second line in a sentence says what to do about it.
 #[derive(Default, Serialize)]
@@ -45,9 +45,10 @@ impl Claims {
         claims.add_history(verified.checkpoint.size(), given, cosigned);
         claims.add_story(&verified.story, sealed_policies);
         if verified.pruned_lines > 0 {
-            let lines = count(verified.pruned_lines, "line");
+            let (lines, time) = (count(verified.pruned_lines, "line"), Line(&verified.story.first_time));
             claims.not_proved.push(format!(
-                "What {lines} said: they were pruned, as the log records, and only their hashes remain."
+                "What happened before {time}: {lines} were pruned, as the log records.\n\
+                Hold that time to the operator's rule for retention."
             ));
         }
         claims
@@ -85,7 +86,7 @@ impl Claims {
             let which = if given.len() == 1 {
                 "the earlier checkpoint".into()
             } else {
-                format!("all {} earlier checkpoints", given.len())
+                format!("the {} earlier checkpoints", given.len())
             };
             self.proved.push(format!("It extends {which}: its first {lines} lines are the same."));
         }
