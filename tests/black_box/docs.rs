@@ -48,7 +48,9 @@ fn every_whole_policy_and_configuration_loads() {
     let mut loaded = 0;
     let is_whole = |yaml: &&str| yaml.starts_with("version:") && !yaml.contains("\ntests:");
     for (path, page) in pages() {
-        for yaml in blocks(&page, "yaml").into_iter().filter(is_whole) {
+        // One that names its file is part of a transcript, which `tutorial.rs` follows.
+        let unnamed = fenced(&page).filter(|block| (block.0, block.1) == ("yaml", "")).map(|block| block.2);
+        for yaml in unnamed.filter(is_whole) {
             let project = initialised();
             project.write(if yaml.contains("rules:") { "policy.yaml" } else { "paperclip.yaml" }, yaml);
             let output = project.cli(&["tool", "list"], "");

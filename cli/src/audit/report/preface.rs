@@ -121,7 +121,7 @@ pub fn overview(findings: &Findings, pruned_lines: u64) -> Markup {
     }
 }
 
-/// The second line of a claim is its remedy, in which `verify` calls a checkpoint `--since`. Here that is a time.
+/// The second line of a claim is its remedy.
 fn claim(claim: &str) -> Markup {
     let (claim, remedy) = claim.split_once('\n').unwrap_or((claim, ""));
     let with_code = |sentence: &str| {
@@ -129,7 +129,7 @@ fn claim(claim: &str) -> Markup {
             @if place % 2 == 1 { (name(piece)) } @else { (text(piece)) }
         } }
     };
-    html! { li { (with_code(claim)) @if !remedy.is_empty() { small { (with_code(&remedy.replace("--since", "--checkpoint"))) } } } }
+    html! { li { (with_code(claim)) @if !remedy.is_empty() { small { (with_code(remedy)) } } } }
 }
 
 fn cautions(findings: &Findings, pruned_lines: u64) -> Markup {

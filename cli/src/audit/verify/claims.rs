@@ -93,7 +93,7 @@ impl Claims {
         cosigned.iter().for_each(|cosigned| self.add_cosigned(cosigned));
         self.not_proved.push(match largest.into_iter().chain(cosigned.iter().map(|it| it.lines)).max() {
             None => "That its end was not cut off, or that it was not rewritten with the key.\n\
-                Keep `paperclip audit checkpoint` elsewhere, and give it to --since next time."
+                Keep `paperclip audit checkpoint` elsewhere, and give it next time."
                 .into(),
             Some(lines) if lines == size => "That it did not go on after this, and was then cut back.".into(),
             Some(lines) => {
