@@ -176,7 +176,9 @@ pub enum FaultKind {
     #[error("the checkpoint is not signed by this log's key")]
     ForeignCheckpoint,
     /// The log is smaller than this, the earlier checkpoint's size.
-    #[error("the log was rolled back: the earlier checkpoint covers {0} lines, and it has fewer")]
+    #[error(
+        "the log was rolled back, or this copy is older: a checkpoint covers {0} lines, and it has fewer"
+    )]
     RolledBack(u64),
     /// The log's first lines, this many, differ from those of the earlier checkpoint.
     #[error("the log was rewritten: its first {0} lines are not those of the earlier checkpoint")]
