@@ -356,6 +356,7 @@ def verify_proof(text: str, key: Key, since: list[Checkpoint]) -> str:
     path, head = [unbase64(line, 32) for line in hashes.split("\n")[:-1]], Checkpoint(note)
     for line in lines[1:] if inclusion else lines:
         with suppress(ValueError), at("a hand-over from before this key"):
+            require(line.startswith(SEGMENT_END), "not a segment end")
             key = key.successor(parse(line)["handover"])
     head.require_signer(key)
     if inclusion:

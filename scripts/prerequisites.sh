@@ -101,9 +101,10 @@ need_go() {
   local module=golang.org/x/mod version=v0.7.0
   [ -d "/usr/share/gocode/src/$module/sumdb" ] || [ -d "$own/gopath/src/$module/sumdb" ] && return
   mkdir -p "$own/gopath/src/golang.org/x"
-  if (cd / && PATH=$own/go/bin:/usr/bin:/bin GOMODCACHE=$own/modules go mod download -modcacherw "$module@$version"); then
+  if ! have apt-get; then
+    (cd / && PATH=$own/go/bin:/usr/bin:/bin GOMODCACHE=$own/modules go mod download -modcacherw "$module@$version")
     cp -R "$own/modules/$module@$version" "$own/gopath/src/$module"
-  elif have apt-get && (cd "$own" && apt-get download golang-golang-x-mod-dev); then
+  elif (cd "$own" && apt-get download golang-golang-x-mod-dev); then
     dpkg-deb --extract "$own"/golang-golang-x-mod-dev_*.deb "$own/modules"
     cp -R "$own/modules/usr/share/gocode/src/$module" "$own/gopath/src/$module"
   else

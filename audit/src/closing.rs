@@ -25,7 +25,8 @@ pub(crate) fn line(signer: &Signer, next: Option<&VerifierKey>) -> Result<Vec<u8
 
 /// The key of the segment after the one that `key` closed with this line.
 pub(crate) fn next_key(line: &[u8], key: &VerifierKey) -> Option<VerifierKey> {
-    let Some(handover) = serde_json::from_slice::<Closing>(line).ok()?.handover else {
+    let json = str::from_utf8(line).ok().filter(|_| line.starts_with(LINE_START))?;
+    let Some(handover) = serde_json::from_str::<Closing>(json).ok()?.handover else {
         return Some(key.clone());
     };
     let note = Note::parse(&handover).filter(|note| note.is_signed_by(key))?;

@@ -9,6 +9,9 @@ use crate::{Error, Fault};
 
 pub(crate) const LOCK: &str = "lock";
 
+/// How the name of a file starts until it is whole.
+pub(crate) const DRAFT: &str = ".draft-";
+
 /// Makes a folder, and those above it, for the owner alone.
 pub(crate) fn create(folder: &Path) -> Result<(), Error> {
     if folder.is_dir() {
@@ -43,7 +46,7 @@ pub(crate) fn store(folder: &Path, name: &str, mut content: impl Read) -> Result
 
 /// Writes a file that appears whole or not at all, and makes it durable.
 pub(crate) fn replace(folder: &Path, name: &str, content: &[u8]) -> Result<(), Error> {
-    let draft = tempfile::Builder::new().prefix(".draft-").tempfile_in(folder);
+    let draft = tempfile::Builder::new().prefix(DRAFT).tempfile_in(folder);
     let path = folder.join(name);
     let written = draft.and_then(|mut draft| {
         draft.write_all(content)?;

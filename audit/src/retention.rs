@@ -46,6 +46,9 @@ pub(crate) fn prune(
     let lock = folder::open_private(&log.join(LOCK))?;
     folder::uninterrupted(|| lock.lock()).map_err(Error::writing(log))?;
     let snapshot = Snapshot::take(log)?;
+    // An earlier pruning may have been interrupted.
+    let drafts = folder::list(log)?.into_iter().filter(|name| name.starts_with(folder::DRAFT));
+    drafts.map(|name| log.join(name)).try_for_each(|draft| folder::remove(&draft))?;
     snapshot.closed().iter().try_for_each(|first| clear_away(log, *first))?;
     let Expired { segments, total } =
         Expired::find(&snapshot, snapshot.closed(), older_than, &|done, of| progress(done, 2 * of))?;

@@ -135,7 +135,7 @@ fn it_says_what_was_proved_and_under_which_key() {
     let project = Project::new(ALLOW_ALL);
     project.call("write_file", write("a", "a").1);
     let unchecked = section(&page(&project, "", 0), "verification");
-    assert_has(&unchecked, &["under a key that was not checked", "Who signed it", "give it to --checkpoint"]);
+    assert_has(&unchecked, &["under a key that was not checked", "Who signed it", "give it next time"]);
 
     let [key, checkpoint] = ["audit key", "audit checkpoint"].map(|it| expect(&project, it, 0, &[]).stdout);
     project.write("../kept", &checkpoint);

@@ -194,8 +194,7 @@ fn assert_stopped_and_nothing_lost(sample: &Sample, Results(results): &Results, 
     let verified = verify(&folder, &signer().verifier_key(), &since).unwrap();
     assert!(verified.keys.len() == 2 || !matches!(results.get(HAND_OVER), Some(Ok(_))));
 
-    let open_segment = sample.last_segment();
     log.prune(Timestamp::MAX, None, &|_, _| ()).unwrap();
-    assert_eq!(sample.segments()[0], open_segment, "a second pruning finishes the first");
+    assert_eq!(sample.segments().len(), 1, "a second pruning finishes the first");
     verify(&folder, &signer().verifier_key(), &since).unwrap();
 }

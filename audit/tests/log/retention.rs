@@ -116,8 +116,10 @@ fn an_interrupted_pruning_verifies_and_is_finished_and_an_archived_segment_can_c
 
     fs::write(&path, &archived).unwrap();
     assert_eq!(sample.verify().unwrap().records, 1);
+    let draft = sample.folder().join(".draft-a");
+    fs::write(&draft, "").unwrap();
     prune(&log, time).unwrap();
-    assert!(!path.exists());
+    assert!(!path.exists() && !draft.exists());
 
     fs::write(&path, &archived).unwrap();
     fs::remove_file(path.with_extension("pruned")).unwrap();
