@@ -15,9 +15,10 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
-    /// With room for one call's records.
-    pub fn with_room() -> Self {
-        Self { bytes: Vec::with_capacity(2048), leaves: Vec::with_capacity(8), next_key: None }
+    /// With room for more than the one before had, so that few appends have to wait for it to grow.
+    pub fn with_room_for(before: &Self) -> Self {
+        let (bytes, leaves) = (before.bytes.len() * 3 / 2 + 1024, before.leaves.len() * 3 / 2 + 4);
+        Self { bytes: Vec::with_capacity(bytes), leaves: Vec::with_capacity(leaves), next_key: None }
     }
 
     pub fn push(&mut self, line: &[u8], leaf: Hash) {

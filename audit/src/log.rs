@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::{fmt, mem};
 
 use jiff::Timestamp;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex};
 use serde::Serialize;
 
 use crate::batch::Batch;
@@ -167,7 +167,8 @@ impl Log {
         if !commit.has_leader.swap(true, Ordering::Relaxed) {
             let take_batch = |queue: &mut Queue| {
                 queue.commit = Commit::of(self.id);
-                mem::replace(&mut queue.batch, Batch::with_room())
+                let next = Batch::with_room_for(&queue.batch);
+                mem::replace(&mut queue.batch, next)
             };
             let committed = self.with_writer(take_batch, |writer, mut batch| writer.commit(&mut batch));
             commit.receipt.get_or_init(|| committed.as_ref().ok().cloned());
@@ -190,11 +191,10 @@ impl Log {
         self.check_healthy()?;
         let (mut writer, prepared) =
             (queue.writer.take().ok_or(Error::Internal("write"))?, prepare(&mut queue));
-        let result = MutexGuard::unlocked(&mut queue, || work(&mut writer, prepared));
-        match &result {
-            Ok(_) => queue.writer = Some(writer),
-            Err(error) => self.poison(error),
-        }
+        drop(queue);
+        let result = work(&mut writer, prepared).inspect_err(|error| self.poison(error));
+        // Waking a thread under the lock could have it take the core, and all who append wait for that.
+        self.queue.lock().writer = result.is_ok().then_some(writer);
         self.writer_returned.notify_all();
         result
     }

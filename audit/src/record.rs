@@ -4,6 +4,7 @@ use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
+use jiff::fmt::temporal::DateTimePrinter;
 use serde::Serialize;
 
 use crate::blobs::{self, Blobs};
@@ -33,10 +34,6 @@ struct Record<'a, E> {
     session: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     call: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    paths: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    contents: Option<String>,
 }
 
 /// Seals and serialises an entry. Any blob that the line names is durable on return.
@@ -48,23 +45,23 @@ pub(crate) fn encode(
 ) -> Result<Vec<u8>, Error> {
     keys.map(SessionKeys::check_complete).transpose()?;
     let (mut blobs, time) = (Blobs::new(), Timestamp::now());
-    let mut seal = |kind: Payload, plain: Option<&[u8]>| -> Result<Option<String>, Error> {
-        let Some(plain) = plain else { return Ok(None) };
+    let mut inline = Vec::new();
+    for (kind, plain) in [(Payload::Paths, entry.paths), (Payload::Contents, entry.contents)] {
+        let Some(plain) = plain else { continue };
         let sealed = keys.ok_or(Error::MissingKey(kind.name()))?.seal(kind, time, plain, nonces)?;
         if sealed.len() <= MAX_INLINE_PAYLOAD {
-            return Ok(Some(BASE64_STANDARD.encode(sealed)));
+            inline.push((kind, sealed));
+        } else {
+            blobs.insert(kind.name().to_owned(), blobs::store(log, &sealed)?);
         }
-        blobs.insert(kind.name().to_owned(), blobs::store(log, &sealed)?);
-        Ok(None)
-    };
-    let (paths, contents) = (seal(Payload::Paths, entry.paths)?, seal(Payload::Contents, entry.contents)?);
+    }
     let Entry { caller, session, call, ref event, .. } = *entry;
-    fit(log, Record { blobs, event, time: &stamp(time), caller, session, call, paths, contents })
+    fit(log, Record { blobs, event, time: &stamp(time), caller, session, call }, &inline)
 }
 
 /// Serialises a record of the log's own.
 pub(crate) fn encode_own(log: &Path, event: impl Serialize) -> Result<Vec<u8>, Error> {
-    fit(log, Record::bare(event, &stamp(Timestamp::now())))
+    fit(log, Record::bare(event, &stamp(Timestamp::now())), &[])
 }
 
 pub(crate) fn to_json(value: &impl Serialize) -> Result<Vec<u8>, Error> {
@@ -74,12 +71,20 @@ pub(crate) fn to_json(value: &impl Serialize) -> Result<Vec<u8>, Error> {
 }
 
 /// The record's line, or else a short one that names a blob holding it.
-fn fit(log: &Path, record: Record<impl Serialize>) -> Result<Vec<u8>, Error> {
-    let line = to_json(&record)?;
+fn fit(log: &Path, record: Record<impl Serialize>, sealed: &[(Payload, Vec<u8>)]) -> Result<Vec<u8>, Error> {
+    // Base64 needs no escapes, so it goes straight into the line.
+    let mut line = String::from_utf8(to_json(&record)?).map_err(|_| Error::Internal("encode a record"))?;
+    for (kind, bytes) in sealed {
+        line.pop();
+        line.extend([",\"", kind.name(), "\":\""]);
+        BASE64_STANDARD.encode_string(bytes, &mut line);
+        line.push_str("\"}");
+    }
+    let line = line.into_bytes();
     if line.len() <= MAX_LINE {
         return Ok(line);
     }
-    let Record { mut blobs, event, time, caller, session, call, .. } = record;
+    let Record { mut blobs, event, time, caller, session, call } = record;
     blobs.insert(WHOLE_RECORD.to_owned(), blobs::store(log, &line)?);
     let event = serde_json::to_value(event).map_err(|_| Error::Internal("encode a record"))?;
     let kind = serde_json::json!({ "type": event.get("type") });
@@ -89,19 +94,13 @@ fn fit(log: &Path, record: Record<impl Serialize>) -> Result<Vec<u8>, Error> {
 
 impl<'a, E> Record<'a, E> {
     fn bare(event: E, time: &'a str) -> Self {
-        Self {
-            blobs: Blobs::new(),
-            event,
-            time,
-            caller: None,
-            session: None,
-            call: None,
-            paths: None,
-            contents: None,
-        }
+        Self { blobs: Blobs::new(), event, time, caller: None, session: None, call: None }
     }
 }
 
 fn stamp(time: Timestamp) -> String {
-    format!("{time:.6}")
+    let mut text = String::with_capacity(32);
+    // Writing to a string cannot fail.
+    let _ = DateTimePrinter::new().precision(Some(6)).print_timestamp(&time, &mut text);
+    text
 }

@@ -10,7 +10,7 @@ use aws_lc_rs::hmac::{self, HMAC_SHA256};
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use jiff::{Timestamp, ToSpan};
-use parking_lot::Mutex;
+use parking_lot::RwLock;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::Error;
@@ -99,22 +99,34 @@ impl SessionKeys {
         plain: &[u8],
         nonces: &Nonces,
     ) -> Result<Vec<u8>, Error> {
-        seal(&*self.cipher(kind, time)?, kind.name(), plain, nonces.next())
+        self.with_cipher(kind, time, |cipher| seal(cipher, kind.name(), plain, nonces.next()))?
     }
 
     pub(crate) fn unseal(&self, kind: Payload, time: Timestamp, sealed: Vec<u8>) -> Result<Vec<u8>, Error> {
-        unseal(&*self.cipher(kind, time)?, kind.name(), sealed).ok_or(Error::Unseal(kind.name()))
+        self.with_cipher(kind, time, |cipher| unseal(cipher, kind.name(), sealed))?
+            .ok_or(Error::Unseal(kind.name()))
     }
 
-    /// The cipher for a record of this time.
-    fn cipher(&self, kind: Payload, time: Timestamp) -> Result<Arc<LessSafeKey>, Error> {
+    /// Gives `work` the cipher for a record of this time.
+    fn with_cipher<T>(
+        &self,
+        kind: Payload,
+        time: Timestamp,
+        work: impl FnOnce(&LessSafeKey) -> T,
+    ) -> Result<T, Error> {
         let (key, day) = (self.key(kind)?, Offset::UTC.to_datetime(time).date());
-        let derive = || cipher(&key.of_day(day).ok_or(Error::MissingKey(kind.name()))?).map(Arc::new);
-        let PayloadKey::Whole(secret) = key else { return derive() };
-        match &mut *secret.latest.lock() {
-            Some((latest, cipher)) if *latest == day => Ok(cipher.clone()),
-            latest => Ok(latest.insert((day, derive()?)).1.clone()),
+        let latest = if let PayloadKey::Whole(secret) = key { Some(&secret.latest) } else { None };
+        if let Some(latest) = latest
+            && let Some((_, cipher)) = latest.read().as_ref().filter(|(of, _)| *of == day)
+        {
+            return Ok(work(cipher));
         }
+        let cipher = cipher(&key.of_day(day).ok_or(Error::MissingKey(kind.name()))?)?;
+        let result = work(&cipher);
+        if let Some(mut latest) = latest.and_then(RwLock::try_write) {
+            *latest = Some((day, cipher));
+        }
+        Ok(result)
     }
 
     fn secret(&self, kind: Payload) -> Result<&Secret, Error> {
@@ -240,14 +252,14 @@ struct Secret {
     aside: LessSafeKey,
     hashing: hmac::Key,
     /// The cipher of the day that was last asked for.
-    latest: Mutex<Option<(Date, Arc<LessSafeKey>)>>,
+    latest: RwLock<Option<(Date, LessSafeKey)>>,
 }
 
 impl Secret {
     fn derive(bytes: [u8; 32]) -> Result<Self, Error> {
         let aside = cipher(derive(&bytes, "paperclip seal").as_ref())?;
         let hashing = hmac::Key::new(HMAC_SHA256, derive(&bytes, "paperclip hash").as_ref());
-        Ok(Self { bytes, aside, hashing, latest: Mutex::default() })
+        Ok(Self { bytes, aside, hashing, latest: RwLock::default() })
     }
 
     fn hash(&self, bytes: &[u8]) -> String {

@@ -11,7 +11,7 @@ use paperclip_runtime::audit::Log;
 use super::sample::{Author, signer};
 use crate::{Result, median, print_heading, print_row};
 
-const THREADS: [usize; 5] = [1, 16, 64, 128, 256];
+const THREADS: [usize; 5] = [1, 16, 64, 256, 512];
 const ROUNDS: usize = 5;
 const ROUND: Duration = Duration::from_secs(1);
 /// The size of the line that each thread writes.
