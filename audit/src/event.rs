@@ -208,4 +208,7 @@ pub struct ChangeRecord {
     /// The keyed hash of the content after.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<String>,
+    /// The rules that decided its paths, each once. A move has those of both ends, and an undo's change has none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<String>,
 }

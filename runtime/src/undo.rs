@@ -212,8 +212,10 @@ fn stage(
     let mut judgement = Judgement::new(project.policy.judge_call(&rules));
     let grants = Grants { rules, paths: None, readable: Effect::Allow, writes: true };
     let (touched, largest_loaded) = (&mut Touched::default(), Limits::default().bytes_written);
-    let changes = Review { project, grants, keys, judgement: &mut judgement, touched, largest_loaded }
+    let mut changes = Review { project, grants, keys, judgement: &mut judgement, touched, largest_loaded }
         .judge(staging)?;
+    // The rule that let them through is none of the user's.
+    changes.listed.iter_mut().for_each(|listed| listed.rules.clear());
     if judgement.effect == Effect::Allow { Ok(changes) } else { Err(judgement.as_problem()) }
 }
 

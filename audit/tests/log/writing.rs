@@ -52,8 +52,14 @@ fn a_payload_without_both_keys_is_refused_and_the_log_goes_on() {
 fn huge_entries_keep_short_lines_and_private_files() {
     let (sample, keys) = (Sample::empty(), SessionKeys::generate().unwrap());
     let hash = keys.hash_path("a");
-    let change =
-        ChangeRecord { op: "create".into(), path: hash.clone(), to: None, before: None, after: Some(hash) };
+    let change = ChangeRecord {
+        op: "create".into(),
+        path: hash.clone(),
+        to: None,
+        before: None,
+        after: Some(hash),
+        rules: Vec::new(),
+    };
     let (arguments, caller) = (vec![b'1'; 16 << 20], "\0".repeat(70_000));
     let entry = Entry {
         caller: Some(&caller),

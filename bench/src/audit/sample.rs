@@ -104,6 +104,7 @@ impl Author {
             to: None,
             before: hash(),
             after: hash(),
+            rules: vec!["work-in-the-workspace".into()],
         };
         let event = Event::Intent {
             effect: "allow".into(),

@@ -54,11 +54,12 @@ impl Changes {
     }
 }
 
-/// A change, with the keyed hashes of the contents for the log.
+/// A change, with the keyed hashes of the contents and the deciding rules for the log.
 pub(crate) struct Listed {
     pub(crate) change: Change,
     pub(crate) before: Option<String>,
     pub(crate) after: Option<String>,
+    pub(crate) rules: Vec<String>,
 }
 
 pub(super) struct Put {

@@ -65,7 +65,7 @@ pub(crate) fn changed_since(what: &str) -> Problem {
 }
 
 fn digest(listed: &[Listed]) -> String {
-    let parts = listed.iter().flat_map(|Listed { change, before, after }| {
+    let parts = listed.iter().flat_map(|Listed { change, before, after, .. }| {
         [
             Some(change.op.as_str()),
             Some(&change.path),

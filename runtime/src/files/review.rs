@@ -48,6 +48,14 @@ struct Walk<'a, 't> {
     nested: NestedProjects,
     first_seen: HashMap<PathBuf, Option<Stamp>>,
     changes: Changes,
+    rules: DecidingRules<'a>,
+}
+
+/// The rules behind the change that is listed next: for each of its paths, that of the strictest verdict.
+#[derive(Default)]
+struct DecidingRules<'a> {
+    of_earlier_paths: Vec<String>,
+    on_this_path: Option<Verdict<'a>>,
 }
 
 /// A path below the call's changes, and what is there.
@@ -65,7 +73,8 @@ impl Review<'_> {
             return Ok(Changes::default());
         }
         let (differ, nested, changes) = (Differ::new(), NestedProjects::default(), Changes::default());
-        let mut walk = Walk { by: self, tree, deleted_shown: 0, differ, nested, first_seen, changes };
+        let rules = DecidingRules::default();
+        let mut walk = Walk { by: self, tree, deleted_shown: 0, differ, nested, first_seen, changes, rules };
         walk.all(&layer)?;
         Ok(Changes { layer, ..walk.changes })
     }
@@ -77,7 +86,25 @@ impl Found<'_> {
     }
 }
 
-impl<'t> Walk<'_, 't> {
+impl<'a> DecidingRules<'a> {
+    /// Of equal verdicts the later counts, since a permit to write is provisional until the contents are judged.
+    fn meet(&mut self, verdict: Verdict<'a>) {
+        self.on_this_path = self.on_this_path.filter(|met| met.effect > verdict.effect).or(Some(verdict));
+    }
+
+    fn end_path(&mut self) {
+        let rule = self.on_this_path.take().and_then(|verdict| verdict.rule);
+        let new = rule.filter(|rule| !self.of_earlier_paths.iter().any(|known| known == rule));
+        self.of_earlier_paths.extend(new.map(str::to_owned));
+    }
+
+    fn take(&mut self) -> Vec<String> {
+        self.end_path();
+        std::mem::take(&mut self.of_earlier_paths)
+    }
+}
+
+impl<'a, 't> Walk<'a, 't> {
     fn all(&mut self, layer: &Layer) -> Result<(), Problem> {
         let origin = |node: &Node| if let Node::Moved(origin) = node { Some(origin.clone()) } else { None };
         let moved: HashSet<_> = layer.0.values().filter_map(origin).collect();
@@ -125,6 +152,8 @@ impl<'t> Walk<'_, 't> {
         displaced: Option<Found<'t>>,
         holds_changes: bool,
     ) -> io::Result<Option<(Source, Option<String>)>> {
+        // What was judged and not listed, such as a write that changed nothing, decides no other change.
+        self.rules = DecidingRules::default();
         let is_modified = |old: &Found| matches!(node, Node::New(Staged::File(..))) && old.is(Kind::File);
         if let Some(old) = displaced.as_ref().filter(|old| !is_modified(old)) {
             self.delete(old)?;
@@ -306,10 +335,12 @@ impl<'t> Walk<'_, 't> {
         let verdict =
             self.by.project.policy.judge_write(&self.by.grants.rules, &path.to_string_lossy(), written);
         self.tighten(verdict, Access::Write, path, top);
+        self.rules.end_path();
     }
 
     /// The planner is told of `top`, the path that the tool named, and never of a name inside it.
-    fn tighten(&mut self, verdict: Verdict, access: Access, path: &Path, top: &Path) {
+    fn tighten(&mut self, verdict: Verdict<'a>, access: Access, path: &Path, top: &Path) {
+        self.rules.meet(verdict);
         let names = &self.by.project.names;
         if verdict.effect == Effect::Block {
             self.by.touched.denied.insert(names.display(path));
@@ -330,7 +361,7 @@ impl<'t> Walk<'_, 't> {
             path == top && (op == Operation::Create || self.by.grants.name(path) || readable());
         let change =
             Change { op, path: self.by.project.names.display(path), to: None, diff: None, planner_may_know };
-        self.changes.listed.push_mut(Listed { change, before: None, after: None })
+        self.changes.listed.push_mut(Listed { change, before: None, after: None, rules: self.rules.take() })
     }
 
     /// A regular file's contents, unless there are more than `most` bytes.

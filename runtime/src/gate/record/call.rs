@@ -196,12 +196,13 @@ impl<'a> CallRecord<'a> {
     }
 
     fn hashed(&self, changes: &[Listed]) -> Vec<ChangeRecord> {
-        let hashed = |Listed { change, before, after }: &Listed| ChangeRecord {
+        let hashed = |Listed { change, before, after, rules }: &Listed| ChangeRecord {
             op: change.op.as_str().into(),
             path: self.keys().hash_path(&change.path),
             to: change.to.as_ref().map(|to| self.keys().hash_path(to)),
             before: before.clone(),
             after: after.clone(),
+            rules: rules.clone(),
         };
         changes.iter().map(hashed).collect()
     }
