@@ -219,7 +219,11 @@ pub struct UndoArgs {
 pub enum AuditCommand {
     /// Print the public key that checks the log
     #[command(after_help = "Example:\n  paperclip audit key > log.key")]
-    Key,
+    Key {
+        /// Print the key that this copy of a log states, which does not show who signed it
+        #[arg(long, value_name = "DIR")]
+        log: Option<PathBuf>,
+    },
     /// Print the latest signed checkpoint, to keep elsewhere
     #[command(after_help = "Example:\n  paperclip audit checkpoint > monday.checkpoint")]
     Checkpoint {

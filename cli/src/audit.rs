@@ -18,7 +18,9 @@ mod trust;
 mod unseal;
 mod verify;
 
-use paperclip_audit::latest_checkpoint;
+use std::path::PathBuf;
+
+use paperclip_audit::{VerifierKey, latest_checkpoint, stated_key};
 use paperclip_runtime::State;
 use serde_json::json;
 
@@ -36,14 +38,14 @@ use self::source::SourceArgs;
 pub use self::verify::Verify;
 use crate::args::AuditCommand;
 use crate::exit::{Exit, Failure};
-use crate::output::Output;
+use crate::output::{Output, note};
 use crate::project::Project;
 
 /// Runs one of the `audit` commands.
 pub fn dispatch(command: AuditCommand, project: &Project, out: &mut Output) -> Result<Exit, Failure> {
     match command {
-        AuditCommand::Key => {
-            let key = project.state_with_keys()?.verifier_key()?.to_string();
+        AuditCommand::Key { log } => {
+            let key = key(project, log)?.to_string();
             out.result(&json!({ "key": key }), |out| out.exact(&key));
             Ok(Exit::Done)
         }
@@ -67,11 +69,31 @@ pub fn dispatch(command: AuditCommand, project: &Project, out: &mut Output) -> R
     }
 }
 
-/// The project's state, if it has a log.
-fn logged(project: &Project) -> Result<State, Failure> {
-    let state = project.state_to_read()?;
+/// Keys are made only for a project, or an auditor could take a new key for the log's.
+fn key(project: &Project, log: Option<PathBuf>) -> Result<VerifierKey, Failure> {
+    if log.is_some() {
+        let key = stated_key(SourceArgs { log, keys: Vec::new() }.open(project)?.folder())?;
+        note(
+            "this is only the key which the log states, and whoever can replace the log can replace it. Ask the operator for theirs",
+        );
+        return Ok(key);
+    }
+    if project.file().is_none() && !project.state()?.folder().exists() {
+        let remedy = "Run this in the project's folder, or run `paperclip init` first. For the key that a copy of a log states, give --log DIR";
+        return Err(Failure::Usage(format!("there is no project here, and so no key. {remedy}")));
+    }
+    Ok(project.state_with_keys()?.verifier_key()?)
+}
+
+/// The state, if it has a log.
+fn logged(state: State, is_of_project: bool) -> Result<State, Failure> {
     if state.audit_folder().try_exists().is_ok_and(|exists| !exists) {
-        let remedy = "Run this in the project's folder, or set PAPERCLIP_STATE";
+        let remedy = match is_of_project {
+            true => {
+                "This project has had no calls yet, unless they were logged under another PAPERCLIP_STATE"
+            }
+            false => "Run this in the project's folder, or set PAPERCLIP_STATE",
+        };
         return Err(Failure::NotFound(format!("there is no log in {}. {remedy}", state.folder().display())));
     }
     Ok(state)

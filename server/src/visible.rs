@@ -56,11 +56,15 @@ impl Quoted {
     }
 }
 
-/// The path of a change, and where a move leads. One that could be misread is in quotes.
+/// The path of a change, and where a move leads. A name is in quotes if it could pass for two, for a name and the next
+/// column, or for a remark such as `(sealed)`.
 pub fn route(path: &str, to: Option<&str>) -> String {
     let name = |name: &str| {
-        let is_plain = name.trim() == name && !name.contains(['→', '"', '\\']);
-        if is_plain { name.to_owned() } else { format!("{name:?}") }
+        let could_be_misread = name.trim() != name
+            || name.contains(['→', '"', '\\', ','])
+            || ["  ", " ["].iter().any(|gap| name.contains(gap))
+            || (name.starts_with(['(', '[']) && name.ends_with([')', ']']));
+        if could_be_misread { format!("{name:?}") } else { name.to_owned() }
     };
     to.map_or_else(|| name(path), |to| format!("{} → {}", name(path), name(to)))
 }
@@ -79,6 +83,10 @@ impl<T: Display> Display for Text<T> {
 
 impl serde_json::ser::Formatter for JsonEscapes {
     fn write_string_fragment<W: io::Write + ?Sized>(&mut self, writer: &mut W, text: &str) -> io::Result<()> {
+        // Most text is plain ASCII, and then the search for hidden characters would be most of its cost.
+        if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            return writer.write_all(text.as_bytes());
+        }
         for piece in text.split_inclusive(is_hidden) {
             let shown = piece.trim_end_matches(is_hidden);
             writer.write_all(shown.as_bytes())?;

@@ -143,7 +143,7 @@ fn a_diff_cannot_forge_or_hide_a_line() {
     ];
     let id = hold(&project, write("src/x\n  delete    y", &(lines.join("\n") + "\n")));
     let diff = r#"
-  create    src/x\n  delete    y
+  create    "src/x\n  delete    y"
     │ @@ -0,0 +1,7 @@
     ! +safe\u{1b}[2K\u{1b}[1A
     ! +# note\revil()

@@ -53,7 +53,7 @@ fn verify_says_where_the_key_came_from() {
         audit(&project, &["verify", "../state"]).stdout.contains("the key came from the log's own folder")
     );
 
-    let other = audit(&Project::empty(), &["key"]).stdout;
+    let other = audit(&Project::new(ALLOW_ALL), &["key"]).stdout;
     let (code, report) = verify(&project, &["--key", &other]);
     assert_eq!((code, &report["ok"], &report["fault"]["kind"]), (1, &json!(false), &json!("wrong-key")));
     assert_eq!(verify(&project, &["--key", "junk"]).0, 2);

@@ -44,17 +44,17 @@ fn busy() -> Project {
 }
 
 /// The status and the first word after it, of each line of `audit log OPTIONS`.
-fn listed(project: &Project, options: &str) -> Vec<String> {
+pub fn listed(project: &Project, options: &str) -> Vec<String> {
     let text = expect(project, format!("audit log {options}").trim_end(), 0, &[]).stdout;
     text.lines().map(|line| line.split_whitespace().skip(3).take(2).collect::<Vec<_>>().join(" ")).collect()
 }
 
-fn rows(project: &Project, options: &str) -> Vec<Value> {
+pub fn rows(project: &Project, options: &str) -> Vec<Value> {
     let text = expect(project, &format!("audit export {options}"), 0, &[]).stdout;
     text.lines().map(|line| line.parse().unwrap()).collect()
 }
 
-fn sheet(project: &Project, options: &str, delimiter: u8) -> Vec<csv::StringRecord> {
+pub fn sheet(project: &Project, options: &str, delimiter: u8) -> Vec<csv::StringRecord> {
     let text = expect(project, format!("audit export --format csv {options}").trim_end(), 0, &[]).stdout;
     let mut format = csv::ReaderBuilder::new();
     let reader = format.has_headers(false).flexible(delimiter != b',').delimiter(delimiter);
@@ -62,7 +62,7 @@ fn sheet(project: &Project, options: &str, delimiter: u8) -> Vec<csv::StringReco
 }
 
 /// The id of the first call that `audit export OPTIONS` has.
-fn call_id(project: &Project, options: &str) -> String {
+pub fn call_id(project: &Project, options: &str) -> String {
     rows(project, options)[0]["call"].as_str().unwrap().to_owned()
 }
 
@@ -244,7 +244,7 @@ fn an_auditor_reads_a_read_only_copy_with_the_keys_to_its_paths() {
         2,
         &["not a file of keys"],
     );
-    expect(&auditor, "audit log --log nowhere", 1, &["nowhere"]);
+    expect(&auditor, "audit log --log nowhere", 2, &["nowhere"]);
     assert!(auditor.snapshot() == before && !auditor.state.exists());
     set_mode(0o700);
 }
@@ -444,7 +444,7 @@ fn every_export_has_each_record_with_its_index_and_leaf_hash() {
     let approved = sheet(&project, "--rule review --status done", b',');
     let column = |name| approved[0].iter().position(|it| it == name).unwrap();
     let intent = ["tool", "verdict", "rule", "paths", "changes"].map(|name| &approved[5][column(name)]);
-    assert_eq!(intent, ["write_file", "ask", "review", "src/b.rs", "create src/b.rs"]);
+    assert_eq!(intent, ["write_file", "ask", "review", "src/b.rs", "create src/b.rs [review]"]);
     assert!(!approved[3][column("approver")].is_empty());
     assert_eq!(sheet(&project, "--caller nobody", b','), approved[..1]);
 

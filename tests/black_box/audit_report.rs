@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use paperclip_audit::{Entry, Log, Signer};
@@ -12,6 +11,7 @@ use serde_json::{Value, json};
 use crate::approver::expect;
 use crate::guarded::{ALLOW_EVERYTHING, plan, policy, read, write};
 use crate::harness::{ALLOW_ALL, Output, Project};
+use crate::prerequisites;
 
 const ASK: &str = "id: review, effect: ask, tools: write_file, write: 'src/**'";
 const BLOCK: &str = "id: no-todo, effect: block, content: { matches: TODO }";
@@ -21,7 +21,7 @@ const MARKUP: &str =
     r#""'></title></style><img src=x onerror=document.title='ran'><script>document.title='ran'</script>"#;
 const HIDDEN: &str = "\u{1b}\u{202e}\u{200b}\r";
 
-fn token(project: &Project, subject: &str, scope: &str) -> String {
+pub fn token(project: &Project, subject: &str, scope: &str) -> String {
     let issued = project.cli(&["token", "issue", "--subject", subject, "--scope", scope], "");
     assert_eq!(issued.code, 0, "{issued:?}");
     issued.stdout.trim().to_owned()
@@ -55,16 +55,16 @@ fn busy() -> Project {
     project
 }
 
-fn page(project: &Project, options: &str, code: i32) -> String {
+pub fn page(project: &Project, options: &str, code: i32) -> String {
     expect(project, format!("audit report {options}").trim_end(), code, &[]).stdout
 }
 
-fn summary(project: &Project, options: &str, code: i32) -> Value {
+pub fn summary(project: &Project, options: &str, code: i32) -> Value {
     page(project, &format!("--json {options}"), code).parse().unwrap()
 }
 
 /// The words of the section with this id.
-fn section(page: &str, id: &str) -> String {
+pub fn section(page: &str, id: &str) -> String {
     let from_there = page.split_once(&format!(" id=\"{id}\"")).unwrap().1;
     let markup = format!("<{}", from_there.split_once("</section>").unwrap().0);
     let inline = Regex::new("</?(b|bdi|code|strong|time)( [^>]*)?>").unwrap().replace_all(&markup, "");
@@ -72,7 +72,7 @@ fn section(page: &str, id: &str) -> String {
 }
 
 #[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
+pub fn assert_has(text: &str, parts: &[&str]) {
     parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in\n{text}"));
 }
 
@@ -80,12 +80,12 @@ fn assert_has(text: &str, parts: &[&str]) {
 fn in_chromium(project: &Project, page: &str) -> String {
     let (file, profile) = (project.root.join("page.html"), tempfile::tempdir().unwrap());
     fs::write(&file, page).unwrap();
-    let mut chromium = Command::new("chromium");
+    let mut chromium = prerequisites::command("chromium");
     chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]);
     chromium.args(["--disable-background-networking", "--disable-component-update", "--window-size=500,800"]);
     chromium.args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
     chromium.arg(format!("--user-data-dir={}", profile.path().display())).env("HOME", profile.path());
-    let output = chromium.arg("--dump-dom").arg(file).output().expect("this test needs `chromium` on PATH");
+    let output = chromium.arg("--dump-dom").arg(file).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
 }
@@ -165,7 +165,7 @@ fn a_filter_is_stated_and_hides_neither_an_undo_nor_an_event() {
     );
     assert_has(
         &page(&project, "--until 2001-01-01", 0),
-        &["No records in the period", "No file was changed"],
+        &["No records in the period", "No change matches the filters"],
     );
     assert_has(&page(&project, "--since 2999-01-01", 0), &["The last start before the period"]);
 }
@@ -255,8 +255,8 @@ fn a_call_that_recovery_takes_up_counts_once_as_it_ended() {
     let project = Project::empty();
     let log = Log::open(&project.root.join("log"), Signer::from_seed(&[7; 32]).unwrap()).unwrap();
     for (call, steps) in [
-        ("back", &["verdict", "intent", "outcome", "recovery"][..]),
-        ("kept", &["verdict", "intent", "outcome"]),
+        ("back", &["verdict", "intent", "recovery"][..]),
+        ("kept", &["verdict", "intent", "outcome", "recovery"]),
         ("cut", &["verdict", "intent"]),
     ] {
         for step in steps {

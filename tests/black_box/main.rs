@@ -12,6 +12,7 @@ mod approver;
 mod audit;
 mod audit_reading;
 mod audit_report;
+mod audit_retelling;
 mod cli;
 mod confinement;
 mod crashes;

@@ -2,14 +2,31 @@
 
 use jiff::Timestamp;
 use paperclip_audit::Stored;
+use paperclip_runtime::WAIT_TOOL;
 use serde_json::Value;
 
-use super::unseal::{Keyring, Part, clear};
+use super::unseal::{Keyring, Part, SEALED, clear};
+use crate::visible::route;
 
-/// The records of one call or undo so far, or a record that stands alone.
+/// Far more than Paperclip writes for one call.
+const MOST_RECORDS_OF_A_CALL: usize = 64;
+
+/// One run of a call or an undo so far, or a record that stands alone.
+///
+/// A run ends where the verifier ends it. Later records under its id are another run, except that a recovery is a note
+/// on this one, and changes nothing that it says.
 pub struct Story {
     earlier: Vec<Stored>,
     last: Stored,
+    /// The index of the record that ended it.
+    end: Option<u64>,
+}
+
+/// A verdict, and the rule that gave it.
+#[derive(Clone, Copy)]
+pub struct Decision<'a> {
+    pub effect: &'a str,
+    pub rule: Option<&'a str>,
 }
 
 /// A person's answer to a held call.
@@ -23,6 +40,7 @@ pub struct Approval<'a> {
 }
 
 /// One change to the files. What is sealed is `None`.
+#[derive(PartialEq)]
 pub struct Change<'a> {
     /// `create`, `modify`, `delete` or `move`.
     pub op: &'a str,
@@ -31,23 +49,46 @@ pub struct Change<'a> {
     pub to: Option<String>,
     /// Empty if there is none to show, as for a move.
     pub diff: Option<String>,
+    /// Those that decided its paths.
+    pub rules: Vec<&'a str>,
 }
 
 impl Story {
     /// A story that begins with this record.
     pub fn new(first: Stored) -> Self {
-        Self { earlier: Vec::new(), last: first }
+        let mut story = Self { earlier: Vec::new(), last: first, end: None };
+        story.end_if_over();
+        story
     }
 
-    /// A story of these records, if there are any.
-    pub fn of(records: impl IntoIterator<Item = Stored>) -> Option<Self> {
-        let mut earlier = Vec::from_iter(records);
-        Some(Self { last: earlier.pop()?, earlier })
+    /// The runs that the records under one id make up, oldest first. Any that is part of no run stands alone.
+    pub fn runs(records: impl IntoIterator<Item = Stored>) -> Vec<Self> {
+        let (mut runs, mut latest) = (Vec::<Self>::new(), 0);
+        for record in records {
+            match runs.get_mut(latest).filter(|run| run.takes(&record)) {
+                Some(run) => run.push(record),
+                None => {
+                    latest = if is_step(&record) { runs.len() } else { latest };
+                    runs.push(Self::new(record));
+                }
+            }
+        }
+        runs
     }
 
-    /// Adds the call's next record.
+    /// Whether this record, the next under its id, is part of it. No padding keeps a step from its run.
+    pub fn takes(&self, record: &Stored) -> bool {
+        let has_room = self.earlier.len() < MOST_RECORDS_OF_A_CALL;
+        match self.end {
+            None => has_room || is_step(record),
+            Some(_) => has_room && record.kind() == "recovery" && self.is_run(),
+        }
+    }
+
+    /// Adds a record that it [`takes`](Self::takes).
     pub fn push(&mut self, record: Stored) {
         self.earlier.push(std::mem::replace(&mut self.last, record));
+        self.end_if_over();
     }
 
     /// The records, oldest first.
@@ -65,7 +106,22 @@ impl Story {
         &self.last
     }
 
-    /// The call's id. A record that stands alone has none.
+    /// Whether it is a call or an undo, and not a record that stands alone.
+    pub fn is_run(&self) -> bool {
+        is_step(self.first()) && self.first().kind() != "recovery"
+    }
+
+    /// Whether this record of it is a recovery that came after its end.
+    pub fn is_note(&self, record: &Stored) -> bool {
+        self.end.is_some_and(|end| end < record.index)
+    }
+
+    /// The latest record that moved the call on.
+    pub fn last_step(&self) -> &Stored {
+        self.steps().next_back().unwrap_or(&self.last)
+    }
+
+    /// The call's id. A record that belongs to no call has none.
     pub fn id(&self) -> Option<&str> {
         self.last.call()
     }
@@ -95,25 +151,35 @@ impl Story {
         self.first().time
     }
 
-    /// The time of the latest record.
+    /// The time of the latest step.
     pub fn ended(&self) -> Timestamp {
-        self.last.time
+        self.last_step().time
     }
 
-    /// The final verdict. No rule judges an undo.
+    /// What one of its records decided. No rule judges an undo, though its records state an effect.
+    pub fn decision<'a>(&self, record: &'a Stored) -> Option<Decision<'a>> {
+        Decision::stated_in(record).filter(|_| self.undoes().is_none())
+    }
+
+    /// The final verdict.
     pub fn verdict(&self) -> Option<&str> {
-        clear(self.decisive()?, "effect")
+        Some(self.final_decision()?.effect)
     }
 
     /// The rule that gave the final verdict.
     pub fn rule(&self) -> Option<&str> {
-        clear(self.decisive()?, "rule")
+        self.final_decision()?.rule
+    }
+
+    /// The rules that decided each path that it changed, or else would have. Some may repeat.
+    pub fn rules_of_changes(&self) -> impl Iterator<Item = &str> {
+        let listing = self.latest("intent").or_else(|| self.steps().rfind(|it| !operations(it).is_empty()));
+        listing.into_iter().flat_map(operations).flat_map(|change| texts(change.get("rules")))
     }
 
     /// The rules that redacted some of the result.
     pub fn redacted_by(&self) -> impl Iterator<Item = &str> {
-        let rules = self.latest("outcome").and_then(|outcome| outcome.fields.get("redacted")?.as_array());
-        rules.into_iter().flatten().filter_map(Value::as_str)
+        texts(self.latest("outcome").and_then(|outcome| outcome.fields.get("redacted")))
     }
 
     /// The digest of the policy that judged the call last.
@@ -123,18 +189,19 @@ impl Story {
 
     /// How the call stands: its outcome's status, or `unfinished`. For a record that stands alone, its type.
     pub fn status(&self) -> &str {
-        match (self.last.kind(), clear(&self.last, "action")) {
-            ("outcome", _) => status_of(&self.last),
-            (kind, _) if self.id().is_none() => kind,
-            ("recovery", Some("completed")) => "done",
+        let step = self.last_step();
+        match (step.kind(), clear(step, "action")) {
+            (kind, _) if !self.is_run() => kind,
+            ("outcome", _) => status_of(step),
+            ("recovery", Some("completed")) if self.latest("intent").is_some() => "done",
             ("recovery", Some("rolled-back")) => "failed",
             _ => "unfinished",
         }
     }
 
-    /// Whether no more records are to come. Only a recovery can still follow.
+    /// Whether no more records are to come. Only a note can still follow.
     pub fn has_ended(&self) -> bool {
-        !matches!(self.status(), "pending" | "unfinished")
+        self.end.is_some()
     }
 
     /// The answer, if the call was held and has one.
@@ -147,12 +214,9 @@ impl Story {
         })
     }
 
-    /// What the call changed, or would have. [`applied`](Self::applied) says which.
-    pub fn changes(&self, keyring: &Keyring) -> Vec<Change<'_>> {
-        let record = self.records().rfind(|record| !operations(record).is_empty());
-        record.map_or_else(Vec::new, |record| {
-            changes_in(record, &keyring.paths(record), &keyring.contents(record))
-        })
+    /// The intent, if it was applied or may have been. It alone says what was changed, whatever an outcome lists.
+    pub fn change_of_files(&self) -> Option<&Stored> {
+        self.latest("intent").filter(|_| self.applied() != Some(false))
     }
 
     /// Whether files were changed, or `None` if the call set out to change them and the log does not say how that went.
@@ -169,19 +233,60 @@ impl Story {
             (Some(of), _) => format!("undo of call {of}"),
             (None, Some(verdict)) => {
                 let (tool, paths) = (self.tool().unwrap_or_default(), keyring.paths(verdict));
-                format!("{tool} {}", paths.list("").join(", ")).trim_end().to_owned()
+                let names = match (tool, paths.items("")) {
+                    // Paths are logged in the order of their arguments' names, and `destination` comes first.
+                    ("move_file", [Value::String(to), Value::String(from)]) => route(from, Some(to)),
+                    _ => paths.names("").join(", "),
+                };
+                format!("{tool} {names}").trim_end().to_owned()
             }
             (None, None) => String::new(),
         }
     }
 
-    fn latest(&self, kind: &str) -> Option<&Stored> {
-        self.records().rfind(|record| record.kind() == kind)
+    fn steps(&self) -> impl DoubleEndedIterator<Item = &Stored> {
+        self.records().filter(|record| is_step(record) && !self.is_note(record))
     }
 
-    fn decisive(&self) -> Option<&Stored> {
+    fn latest(&self, kind: &str) -> Option<&Stored> {
+        self.steps().rfind(|record| record.kind() == kind)
+    }
+
+    fn final_decision(&self) -> Option<Decision<'_>> {
         let judges = |record: &&Stored| matches!(record.kind(), "verdict" | "intent" | "outcome");
-        self.records().rfind(judges).filter(|_| self.undoes().is_none())
+        self.decision(self.steps().rfind(judges)?)
+    }
+
+    /// Follows the table under "The story" in `docs/audit-format.md`.
+    fn end_if_over(&mut self) {
+        let only_waits = |verdict: &Stored| {
+            clear(verdict, "tool") == Some(WAIT_TOOL) && !verdict.fields.contains_key("tool_digest")
+        };
+        let can_be_held = |step: &Stored| match step.kind() {
+            "verdict" => !only_waits(step),
+            kind => kind == "outcome",
+        };
+        let is_over = match self.last.kind() {
+            "outcome" => status_of(&self.last) != "pending" || !self.steps().all(can_be_held),
+            kind => kind == "recovery",
+        };
+        if is_over || !self.is_run() || self.steps().count() > MOST_RECORDS_OF_A_CALL {
+            self.end.get_or_insert(self.last.index);
+        }
+    }
+}
+
+impl<'a> Decision<'a> {
+    /// What a record says by itself. [`Story::decision`] knows better.
+    pub fn stated_in(record: &'a Stored) -> Option<Self> {
+        Some(Self { effect: clear(record, "effect")?, rule: clear(record, "rule") })
+    }
+}
+
+impl Change<'_> {
+    /// Its path and where a move leads, as people see them.
+    pub fn route(&self) -> String {
+        self.path.as_deref().map_or_else(|| SEALED.into(), |path| route(path, self.to.as_deref()))
     }
 }
 
@@ -202,6 +307,7 @@ pub fn changes_in<'a>(record: &'a Stored, paths: &Part, contents: &Part) -> Vec<
             path: place("path"),
             to: place("to"),
             diff: (!contents.is_sealed()).then(|| diff.to_owned()),
+            rules: texts(change.get("rules")).collect(),
         }
     };
     operations(record).iter().enumerate().map(change).collect()
@@ -219,6 +325,17 @@ pub fn paths_in(paths: &Part) -> Vec<&str> {
         }
     }
     found
+}
+
+/// The texts in a list.
+pub fn texts(list: Option<&Value>) -> impl Iterator<Item = &str> {
+    list.and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
+}
+
+/// Whether the verifier takes a record for a step of its call. It checks nothing of any other, such as a `shadow`.
+fn is_step(record: &Stored) -> bool {
+    matches!(record.kind(), "verdict" | "undo" | "approval" | "intent" | "outcome" | "recovery")
+        && record.call().is_some()
 }
 
 fn operations(record: &Stored) -> &[Value] {

@@ -6,7 +6,6 @@ mod spreadsheet;
 use std::ops::ControlFlow;
 
 use clap::{Args, ValueEnum};
-use serde_json::{Map, Value};
 
 use self::spreadsheet::Sheet;
 use super::filter::FilterArgs;
@@ -50,10 +49,10 @@ impl Export {
                     Format::Jsonl => {
                         let mut row = keyring.json(record);
                         row.insert("line".into(), String::from_utf8_lossy(record.line()).into());
-                        print(&row, out);
+                        out.json(&row);
                     }
                     Format::Csv => sheet.row(picked.story, record, keyring, out),
-                    Format::Ocsf => print(&ocsf::event(picked.story, record, keyring), out),
+                    Format::Ocsf => out.json(&ocsf::event(picked.story, record, keyring)),
                 }
             }
             if out.is_closed() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
@@ -62,14 +61,6 @@ impl Export {
         if self.format == Format::Csv {
             sheet.header_once(out);
         }
-        Ok(source.exit())
-    }
-}
-
-/// Most rows are plain ASCII, and then the search for hidden characters would be most of their cost.
-fn print(row: &Map<String, Value>, out: &mut Output) {
-    match serde_json::to_string(row) {
-        Ok(text) if text.is_ascii() && !text.contains('\u{7f}') => out.exact(&text),
-        _ => out.json(row),
+        Ok(source.finish())
     }
 }

@@ -26,7 +26,7 @@ const BY_NAME: MatchOptions = MatchOptions {
 #[derive(Args, Default)]
 #[command(next_help_heading = "Filters (all must hold; repeat one to give alternatives)")]
 pub struct FilterArgs {
-    /// From this time on: 2030-01-31T09:00:00+01:00, a date (in UTC), or an age such as 30m, 2h or 7d
+    /// From this time on: 2030-01-31T09:00:00+01:00, a date (in UTC), or an age such as 30min, 2h or 7d
     #[arg(long, value_name = "TIME", value_parser = since)]
     pub since: Option<Timestamp>,
     /// Before this time, or to the end of this date
@@ -44,12 +44,18 @@ pub struct FilterArgs {
     /// Calls that named, opened or changed this file, or anything in this folder; relative to the workspace
     #[arg(long, value_name = "GLOB", value_parser = PathGlob::parse)]
     pub path: Vec<PathGlob>,
+    /// Calls and undos that changed files, or may have. With this, --path looks only at what they changed
+    #[arg(long)]
+    pub changed: bool,
     /// Calls with this final verdict
     #[arg(long, value_parser = VERDICTS)]
     pub verdict: Vec<String>,
-    /// Calls that this rule decided in the end, or redacted
+    /// Calls that this rule decided in the end, decided a change of, or redacted
     #[arg(long, value_name = "ID")]
     pub rule: Vec<String>,
+    /// Calls that this person approved or denied
+    #[arg(long, value_name = "NAME")]
+    pub approver: Vec<String>,
     /// Calls that ended this way, or refused input
     #[arg(long, value_parser = STATUSES)]
     pub status: Vec<String>,
@@ -67,7 +73,7 @@ pub enum Pick {
 /// A file, a folder or a glob.
 #[derive(Clone)]
 pub struct PathGlob {
-    pub glob: Pattern,
+    glob: Pattern,
     /// What it says of the folders above it. To move or delete one of those is to change it.
     above: Vec<Pattern>,
 }
@@ -85,21 +91,61 @@ impl FilterArgs {
 
     /// Whether the story is picked as it stands.
     pub fn picks(&self, story: &Story, keyring: &Keyring) -> Pick {
-        let in_period =
-            |time| self.since.is_none_or(|it| it <= time) && self.until.is_none_or(|it| time < it);
+        let rules = || story.redacted_by().chain(story.rule()).chain(story.rules_of_changes());
         let is_tool = |glob: &Pattern| story.tool().is_some_and(|tool| glob.matches(tool));
-        let meets_the_rest = story.records().any(|record| in_period(record.time))
+        let meets_the_rest = story.records().any(|record| self.is_in_period(record.time))
             && self.picks_author(story.caller(), story.session())
             && (self.tool.is_empty() || self.tool.iter().any(is_tool))
             && is_any(&self.status, Some(story.status()))
             && is_any(&self.verdict, story.verdict())
-            && (self.rule.is_empty()
-                || story.redacted_by().chain(story.rule()).any(|rule| is_any(&self.rule, Some(rule))));
+            && (!self.changed || story.change_of_files().is_some())
+            && is_any(&self.approver, story.approval().map(|approval| approval.by))
+            && (self.rule.is_empty() || rules().any(|rule| is_any(&self.rule, Some(rule))));
         match meets_the_rest {
             true if self.path.is_empty() => Pick::Yes,
             true if story.id().is_some() => self.picks_by_path(story, keyring),
             _ => Pick::No,
         }
+    }
+
+    /// Whether a time is within `--since` and `--until`.
+    pub fn is_in_period(&self, time: Timestamp) -> bool {
+        self.since.is_none_or(|since| since <= time) && self.until.is_none_or(|until| time < until)
+    }
+
+    /// Each option but those of the period, with its value.
+    pub fn options(&self) -> Vec<(&'static str, &str)> {
+        let Self {
+            since: _,
+            until: _,
+            caller,
+            session,
+            tool,
+            path,
+            changed,
+            verdict,
+            rule,
+            approver,
+            status,
+        } = self;
+        let words = [
+            ("--caller", caller),
+            ("--session", session),
+            ("--verdict", verdict),
+            ("--rule", rule),
+            ("--approver", approver),
+            ("--status", status),
+        ];
+        let words =
+            words.into_iter().flat_map(|(option, values)| values.iter().map(move |it| (option, it.as_str())));
+        let tools = tool.iter().map(|glob| ("--tool", glob.as_str()));
+        let paths = path.iter().map(|path| ("--path", path.glob.as_str()));
+        words.chain(tools).chain(paths).chain(changed.then_some(("--changed", ""))).collect()
+    }
+
+    /// Whether any option is given.
+    pub fn is_set(&self) -> bool {
+        self.since.or(self.until).is_some() || !self.options().is_empty()
     }
 
     /// Whether the caller and the session fit. Every record of a call has the same ones.
@@ -110,12 +156,13 @@ impl FilterArgs {
     /// Whether a yes for a call that has not ended would stand, and is worth asking for now.
     pub fn can_be_sure_of(&self, story: &Story) -> bool {
         [&self.verdict, &self.rule, &self.status].iter().all(|wanted| wanted.is_empty())
+            && !self.changed
             && (self.path.is_empty() || story.last().kind() == "outcome")
     }
 
     fn picks_by_path(&self, story: &Story, keyring: &Keyring) -> Pick {
         let mut otherwise = Pick::No;
-        for record in story.records() {
+        for record in story.records().filter(|record| !self.changed || record.kind() == "intent") {
             let paths = keyring.paths(record);
             let changes = changes_in(record, &paths, &Part::Absent);
             let wholesale = changes.iter().filter(|change| matches!(change.op, "move" | "delete"));
@@ -173,7 +220,7 @@ fn is_or_matches(glob: &Pattern, path: &str) -> bool {
 }
 
 /// The path, and then each folder above it.
-fn with_folders(path: &str) -> impl Iterator<Item = &str> {
+pub fn with_folders(path: &str) -> impl Iterator<Item = &str> {
     successors(Some(path), |path| match path.rsplit_once('/')? {
         (_, "") => None,
         ("", _) => Some("/"),

@@ -14,8 +14,8 @@ use super::calls::{Story, status_of};
 use super::filter::FilterArgs;
 use super::reader::{Picked, Reader, Visit};
 use super::source::{Source, SourceArgs};
-use super::summary::summary;
-use super::unseal::{Keyring, clear};
+use super::summary::summary_in;
+use super::unseal::Keyring;
 use crate::blocks::style_of;
 use crate::exit::{Exit, Failure};
 use crate::output::{DIM, Output};
@@ -85,6 +85,7 @@ impl<'a> Listing<'a> {
                 reader
             }
         };
+        self.source.tell_of_useless_grants();
         reader.tell_of_pruned();
         reader.tell_of_sealed();
         Ok(reader)
@@ -154,7 +155,8 @@ impl<'a> Listing<'a> {
             ((record.index, is_unfinished), Row::Text(line(story, record, word, keyring)))
         };
         let steps = picked.new_records().filter(|it| !matches!(it.kind(), "verdict" | "intent" | "undo"));
-        let unfinished = (picked.is_over && story.status() == "unfinished").then(|| text(story.last(), true));
+        let unfinished = picked.is_over && story.status() == "unfinished" && !story.is_note(story.last());
+        let unfinished = unfinished.then(|| text(story.last(), true));
         steps.map(|record| text(record, false)).chain(unfinished).collect()
     }
 
@@ -180,13 +182,7 @@ fn closes_while_waiting() -> bool {
 
 fn line(story: &Story, record: &Stored, word: &str, keyring: &Keyring) -> String {
     let mut parts = vec![story.subject(keyring)];
-    parts.push(match record.kind() {
-        // No rule judges an undo.
-        "undo" | "outcome" if story.undoes().is_some() => {
-            clear(record, "error").unwrap_or_default().to_owned()
-        }
-        _ => summary(record),
-    });
+    parts.extend((record.kind() != "undo").then(|| summary_in(story, record)));
     if word == "pending" {
         parts.extend(keyring.contents(record).text("/approval").map(|id| format!("approval {id}")));
     }

@@ -47,7 +47,7 @@ impl Policy {
             Some(which) => print(&source, &digest_for(&source, which)?, out)?,
             None => list(&source, out)?,
         }
-        Ok(source.exit())
+        Ok(source.finish())
     }
 }
 

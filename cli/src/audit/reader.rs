@@ -15,8 +15,6 @@ use crate::progress::{self, Progress};
 
 /// A call that crashed, or that nobody answered, never ends. Past this many, the older half are taken as they stand.
 const MOST_OPEN: usize = 4096;
-/// Far more than Paperclip writes for one call.
-const MOST_RECORDS_OF_A_CALL: usize = 64;
 /// Reading this many lines before the start is cheaper than looking up each call that is in flight there.
 const LEAD_IN: u64 = 1024;
 const RECORDS_BETWEEN_PROGRESS: usize = 256;
@@ -32,7 +30,7 @@ pub struct Reader<'a> {
     next: u64,
     /// Whether a call may have begun in records that are not held.
     has_gaps: bool,
-    sealed: u64,
+    sealed: i64,
 }
 
 /// A story that the filter picks.
@@ -54,7 +52,7 @@ struct Open {
 }
 
 /// Visits each call that the filter picks once it has ended, and each record that stands alone. Last come the calls
-/// that are pending or unfinished. A call that goes on after its visit, as when a recovery follows its outcome, comes
+/// that are pending or unfinished. A call that goes on after its visit, as when too many were open, comes
 /// again, whole: [`Picked::is_repeat`].
 pub fn each_story(
     source: &Source,
@@ -138,8 +136,11 @@ impl<'a> Reader<'a> {
             return Err(Failure::NotFound(problem.into()));
         }
         let filter = self.filter;
-        let is_by_author =
-            |record: Glance| filter.picks_author(record.caller().as_deref(), record.session().as_deref());
+        // A recovery ends its call whoever it is by.
+        let is_by_author = |record: Glance| {
+            filter.picks_author(record.caller().as_deref(), record.session().as_deref())
+                || record.is("recovery")
+        };
         let wanted = (!filter.picks_author(None, None)).then_some::<Wanted>(&is_by_author);
         Ok(each_record(self.source, records, wanted, progress, |record| self.add(record, visit)))
     }
@@ -175,17 +176,15 @@ impl<'a> Reader<'a> {
 
     /// Warns of the calls since the last time that a path filter could not be tried on.
     pub fn tell_of_sealed(&mut self) {
-        if self.sealed > 0 {
-            let calls = count(std::mem::take(&mut self.sealed), "call");
-            progress::wipe();
-            warn(format_args!(
-                "--path could not be tried on {calls} whose paths are sealed. Those are left out, and may match"
-            ));
-        }
+        warn_of_untried(std::mem::take(&mut self.sealed));
     }
 
     fn add(&mut self, record: Stored, visit: Visit) -> ControlFlow<()> {
         let (id, mut open) = match record.call().and_then(|id| self.open.remove_entry(id)) {
+            Some((id, open)) if !open.story.takes(&record) => {
+                self.open.insert(id, open);
+                (String::new(), Open::new(record))
+            }
             Some((id, mut open)) => {
                 open.story.push(record);
                 (id, open)
@@ -197,7 +196,7 @@ impl<'a> Reader<'a> {
             None => (record.call().unwrap_or_default().to_owned(), self.begin(record)),
         };
         let story = &open.story;
-        if story.id().is_none() || story.has_ended() || story.records().count() > MOST_RECORDS_OF_A_CALL {
+        if story.has_ended() {
             return self.try_story(&mut open, true, visit);
         }
         if !self.waits_for_the_end && self.filter.can_be_sure_of(story) {
@@ -212,13 +211,15 @@ impl<'a> Reader<'a> {
         self.close_before(*latest.select_nth_unstable(MOST_OPEN / 2).1, visit)
     }
 
-    /// A record that begins no call brings the earlier ones of its own.
+    /// A record that begins no call brings the earlier ones of its run.
     fn begin(&self, record: Stored) -> Open {
         let may_continue = !begins_a_call(&record) && (self.has_gaps || record.kind() == "recovery");
         let all = record.call().filter(|_| may_continue).map(|id| records_of_call(self.source.folder(), id));
         let all = all.and_then(|all| self.source.readable(all)).into_iter().flatten();
-        match Story::of(all.filter(|other| other.index < record.index && other.call() == record.call())) {
-            None => Open { story: Story::new(record), given: 0, is_picked: false },
+        let runs =
+            Story::runs(all.filter(|other| other.index < record.index && other.call() == record.call()));
+        match runs.into_iter().rfind(Story::is_run).filter(|run| run.takes(&record)) {
+            None => Open::new(record),
             Some(mut story) => {
                 let was_picked = self.filter.picks(&story, self.source.keyring()) == Pick::Yes;
                 let given = if was_picked { story.records().count() } else { 0 };
@@ -255,6 +256,23 @@ impl<'a> Reader<'a> {
             Pick::Sealed | Pick::No => {}
         }
         ControlFlow::Continue(())
+    }
+}
+
+impl Open {
+    fn new(first: Stored) -> Self {
+        Self { story: Story::new(first), given: 0, is_picked: false }
+    }
+}
+
+/// Warns of the calls that a path filter could not be tried on, if there are any.
+pub fn warn_of_untried(calls: i64) {
+    if calls > 0 {
+        let calls = count(calls, "call");
+        progress::wipe();
+        warn(format_args!(
+            "--path could not be tried on {calls} whose paths are sealed. Those are left out, and may match"
+        ));
     }
 }
 

@@ -5,6 +5,7 @@ mod changes;
 mod chart;
 mod decisions;
 mod events;
+mod fates;
 mod findings;
 mod markup;
 mod page;
@@ -20,6 +21,7 @@ use tempfile::NamedTempFile;
 
 use self::findings::Findings;
 use super::filter::FilterArgs;
+use super::reader::warn_of_untried;
 use super::source::{Source, SourceArgs};
 use super::trust::TrustArgs;
 use super::verify::{Assessment, assess};
@@ -71,6 +73,8 @@ impl Report {
             }
             None => out.exact(&page),
         });
+        warn_of_untried(findings.untried);
+        source.tell_of_useless_grants();
         if let Err(failed) = &assessment {
             warn(format_args!("the log does not verify, and the report says so: {failed}"));
             return Ok(Exit::Failed);
@@ -109,6 +113,7 @@ fn summary(file: Option<&Path>, assessment: &Assessment, findings: &Findings) ->
         "blocked": decisions.blocked.total,
         "refusals": decisions.refusals.total,
         "sealed": {"paths": findings.sealed_paths, "contents": findings.sealed_contents},
+        "untried": findings.untried,
         "left_out": Value::from_iter(findings.left_out()),
     })
 }

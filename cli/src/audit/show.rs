@@ -6,7 +6,7 @@ use clap::Args;
 use paperclip_audit::{Error, Event, Stored, read_from, record_at, records_of_call};
 use serde_json::{Value, json};
 
-use super::calls::{Change, Story, changes_in, status_of};
+use super::calls::{Change, Story, changes_in, status_of, texts};
 use super::source::{Source, SourceArgs};
 use super::summary::summary;
 use super::unseal::{Part, SEALED, clear};
@@ -28,41 +28,51 @@ pub struct Show {
 }
 
 impl Show {
-    /// Shows the call that is named or that its record belongs to, or else that record alone.
+    /// Shows each run of the call that is named, or the one that the record belongs to, or else that record alone.
     pub fn run(self, project: &Project, out: &mut Output) -> Result<Exit, Failure> {
         let source = self.source.open(project)?;
-        let (story, undos) = find(&source, &self.which)?;
-        let undos = undos.iter().filter_map(Stored::call).map(|id| Ok(story_of(&source, id)?.0));
-        let undos: Vec<_> = undos.filter_map(Result::transpose).collect::<Result<_, Failure>>()?;
+        let (story, Around { later_runs, undos }) = find(&source, &self.which)?;
+        let undos = undos.into_iter().map(|undo| Ok(run_with(&source, undo)?.0));
+        let undos: Vec<_> = undos.collect::<Result<_, Failure>>()?;
         if out.wants_json() {
-            let records: Vec<_> = story.records().map(|record| source.keyring().json(record)).collect();
+            let records = |run: &Story| Value::from_iter(run.records().map(|it| source.keyring().json(it)));
+            let later: Value =
+                later_runs.iter().map(|it| json!({"status": it.status(), "records": records(it)})).collect();
             let undos: Value =
                 undos.iter().map(|it| json!({"call": it.id(), "status": it.status()})).collect();
-            out.json(
-                &json!({"call": story.id(), "status": story.status(), "records": records, "undos": undos}),
-            );
+            out.json(&json!({"call": story.id(), "status": story.status(), "records": records(&story), "undos": undos, "later_runs": later}));
         } else {
             tell(&story, &undos, &source, out);
+            for run in &later_runs {
+                writeln!(out, "\n{BOLD}The same id was used again. This changes nothing above.{BOLD:#}");
+                tell(run, &undos, &source, out);
+            }
         }
-        Ok(source.exit())
+        Ok(source.finish())
     }
 }
 
-/// The story that has this index or this call id, and the records that began to undo it.
-pub fn find(source: &Source, which: &str) -> Result<(Story, Vec<Stored>), Failure> {
-    let (story, undos) = match index_in(which) {
-        None => story_of(source, which)?,
-        Some(index) => {
-            let record = record(source, index)?;
-            let (story, undos) =
-                record.call().map(|id| story_of(source, id)).transpose()?.unwrap_or_default();
-            (story.or(Some(Story::new(record))), undos)
-        }
-    };
+/// What else the log has under a story's id.
+#[derive(Default)]
+pub struct Around {
+    /// Only for a story that was asked for by its id.
+    later_runs: Vec<Story>,
+    /// The records that began to undo it.
+    undos: Vec<Stored>,
+}
+
+/// The run that has this index, or the first that has this call id.
+pub fn find(source: &Source, which: &str) -> Result<(Story, Around), Failure> {
+    if let Some(index) = index_in(which) {
+        return run_with(source, record(source, index)?);
+    }
+    let (runs, undos) = runs_of(source, which)?;
+    let mut runs = runs.into_iter();
     let remedy =
         "`paperclip audit log` lists the indexes; a call whose records were pruned is gone from there too";
-    let story = story.ok_or_else(|| Failure::NotFound(format!("the log has no call `{which}`. {remedy}")))?;
-    Ok((story, undos))
+    let first =
+        runs.next().ok_or_else(|| Failure::NotFound(format!("the log has no call `{which}`. {remedy}")))?;
+    Ok((first, Around { later_runs: runs.collect(), undos }))
 }
 
 /// A call's id may happen to be all digits, but no index is that long.
@@ -73,12 +83,7 @@ pub fn index_in(which: &str) -> Option<u64> {
 /// The record with this index, or why there is none.
 fn record(source: &Source, index: u64) -> Result<Stored, Failure> {
     record_at(source.folder(), index).map_err(|error| match error {
-        Error::NoRecord(_) => Failure::NotFound(format!(
-            "the log has no record {index}. `paperclip audit log` lists the indexes"
-        )),
-        Error::Pruned(_) => Failure::NotFound(format!(
-            "record {index} was pruned, and this log keeps only its hash. An earlier copy or export may have it"
-        )),
+        Error::NoRecord(_) | Error::Pruned(_) => Failure::NotFound(error.to_string()),
         error => error.into(),
     })
 }
@@ -89,10 +94,8 @@ fn record(source: &Source, index: u64) -> Result<Stored, Failure> {
 pub fn describe_calls<'a>(source: &Source, calls: &[&'a str]) -> Result<HashMap<&'a str, String>, Failure> {
     let (mut wanted, mut described) = (HashSet::<&str>::from_iter(calls.iter().copied()), HashMap::new());
     for id in calls {
-        let Some(story) = wanted.contains(id).then(|| story_of(source, id)).transpose()?.and_then(|it| it.0)
-        else {
-            continue;
-        };
+        let runs = wanted.contains(id).then(|| runs_of(source, id)).transpose()?.unwrap_or_default().0;
+        let Some(story) = runs.first() else { continue };
         let mut latest = story.first().index;
         for record in read_from(source.folder(), latest)?.filter_map(|record| source.readable(record)) {
             if wanted.is_empty() || record.index > latest + LINES_FOR_A_LOOK_UP {
@@ -109,10 +112,16 @@ pub fn describe_calls<'a>(source: &Source, calls: &[&'a str]) -> Result<HashMap<
     Ok(described)
 }
 
-fn story_of(source: &Source, id: &str) -> Result<(Option<Story>, Vec<Stored>), Failure> {
+fn run_with(source: &Source, record: Stored) -> Result<(Story, Around), Failure> {
+    let (runs, undos) = record.call().map(|id| runs_of(source, id)).transpose()?.unwrap_or_default();
+    let run = runs.into_iter().find(|run| run.records().any(|it| it.index == record.index));
+    Ok((run.unwrap_or_else(|| Story::new(record)), Around { undos, ..Around::default() }))
+}
+
+fn runs_of(source: &Source, id: &str) -> Result<(Vec<Story>, Vec<Stored>), Failure> {
     let records = records_of_call(source.folder(), id)?;
     let (own, undos): (Vec<_>, _) = records.into_iter().partition(|record| record.call() == Some(id));
-    Ok((Story::of(own), undos))
+    Ok((Story::runs(own), undos))
 }
 
 fn tell(story: &Story, undos: &[Story], source: &Source, out: &mut Output) {
@@ -124,9 +133,17 @@ fn tell(story: &Story, undos: &[Story], source: &Source, out: &mut Output) {
     for record in story.records() {
         let (paths, contents) = (source.keyring().paths(record), source.keyring().contents(record));
         is_any_sealed |= paths.is_sealed() || contents.is_sealed();
-        step(story, record, &paths, &contents, out);
+        match record.kind() {
+            "verdict" => verdict(story, record, &paths, &contents, out),
+            "intent" => intent(story, record, &changes_in(record, &paths, &contents), source, out),
+            "outcome" => outcome(story, record, &paths, &contents, out),
+            _ if story.is_note(record) => {
+                out.field("recovery", format_args!("{}, after the call had ended", summary(record)));
+            }
+            _ => other(record, &paths, &contents, out),
+        }
     }
-    for undo in undos {
+    for undo in undos.iter().filter(|undo| undo.first().index > story.first().index) {
         let label = if undo.applied() == Some(true) { "undone" } else { "undo" };
         let (by, id) = (undo.caller().unwrap_or("-"), undo.id().unwrap_or_default());
         out.field(label, format_args!("{} by {by} at {:.3}, as call {id}", undo.status(), undo.ended()));
@@ -138,59 +155,75 @@ fn tell(story: &Story, undos: &[Story], source: &Source, out: &mut Output) {
     }
     // A function whose result is withheld has had its effect.
     let has_no_effect = !matches!(story.status(), "done" | "unfinished");
-    if story.id().is_some() && has_no_effect && clear(story.last(), "error") != Some("result_withheld") {
+    if story.is_run() && has_no_effect && clear(story.last_step(), "error") != Some("result_withheld") {
         out.nothing_applied();
     }
 }
 
-fn step(story: &Story, record: &Stored, paths: &Part, contents: &Part, out: &mut Output) {
+/// A call that is approved is judged a second time, with the same arguments.
+fn verdict(story: &Story, record: &Stored, paths: &Part, contents: &Part, out: &mut Output) {
+    let earlier = story.records().find(|it| it.kind() == "verdict" && it.index < record.index);
+    if earlier.is_none() {
+        match contents.at("/args") {
+            Some(args) => out.arguments(args),
+            None => out.field("args", SEALED),
+        }
+        out.fields("paths", paths.names(""));
+        let token = |field, kind| clear(record, field).map(|id| format!("{id} ({kind})"));
+        out.fields(
+            "token",
+            [token("session_token", "session"), token("call_token", "call")].into_iter().flatten(),
+        );
+    }
+    let known = earlier.and_then(|earlier| clear(earlier, "policy"));
+    out.fields("policy", clear(record, "policy").filter(|policy| Some(*policy) != known));
+    // Otherwise a later record has the final verdict.
+    if record.index == story.last_step().index {
+        show_decision(story, record, out);
+    }
+}
+
+fn intent(story: &Story, record: &Stored, changes: &[Change], source: &Source, out: &mut Output) {
+    let title = if story.applied() == Some(true) { "Applied" } else { "It set out to apply" };
+    let is_the_same = |held: &Stored| {
+        held.fields.get("changes") == record.fields.get("changes")
+            && changes_in(held, &source.keyring().paths(held), &source.keyring().contents(held)) == changes
+    };
+    if story
+        .records()
+        .find(|it| status_of(it) == "pending" && it.index < record.index)
+        .is_some_and(is_the_same)
+    {
+        writeln!(out, "  {BOLD}{title}:{BOLD:#} exactly what was held.");
+    } else {
+        show_changes(title, record, changes, out);
+    }
+    if story.last_step().kind() != "outcome" {
+        show_decision(story, record, out);
+    }
+}
+
+fn outcome(story: &Story, record: &Stored, paths: &Part, contents: &Part, out: &mut Output) {
+    let title = if status_of(record) == "pending" { "Held for approval" } else { "Not applied" };
+    if status_of(record) != "done" {
+        show_changes(title, record, &changes_in(record, paths, contents), out);
+    }
+    if !paths.is_sealed() {
+        out.fields("opened", paths.names("/opened"));
+        out.fields("denied", paths.names("/denied"));
+    }
+    show_decision(story, record, out);
+    let (reason, message) = (contents.text("/reason"), contents.text("/error").unwrap_or(SEALED));
+    out.fields("reason", reason);
+    let error = clear(record, "error").filter(|_| reason != Some(message));
+    out.fields("error", error.map(|code| format!("{message} ({code})")));
+    out.fields("redacted", texts(record.fields.get("redacted")).map(|rule| format!("by rule {rule}")));
+    out.fields("approval", contents.text("/approval"));
+    out.fields("dry run", contents.at("/previewed_plan").map(|_| "of the whole plan"));
+}
+
+fn other(record: &Stored, paths: &Part, contents: &Part, out: &mut Output) {
     match record.event() {
-        Some(Event::Verdict { effect, rule, policy, session_token, call_token, .. }) => {
-            // A call that is approved is judged a second time, with the same arguments.
-            if record.index == story.first().index {
-                match contents.at("/args") {
-                    Some(args) => out.arguments(args),
-                    None => out.field("args", SEALED),
-                }
-                out.fields("paths", paths.list(""));
-                let minted = call_token.map(|id| format!("{id} (call)"));
-                out.fields("token", [format!("{session_token} (session)")].into_iter().chain(minted));
-            }
-            out.field("policy", policy);
-            // Otherwise a later record has the final verdict.
-            if record.index == story.last().index {
-                out.verdict(&effect, rule.as_deref());
-            }
-        }
-        Some(Event::Intent { effect, rule, .. }) => {
-            let title = if story.applied() == Some(true) { "Applied" } else { "It set out to apply" };
-            show_changes(title, &changes_in(record, paths, contents), out);
-            let has_outcome = story.records().any(|it| it.kind() == "outcome" && it.index > record.index);
-            if !has_outcome && story.undoes().is_none() {
-                out.verdict(&effect, rule.as_deref());
-            }
-        }
-        Some(Event::Outcome { effect, rule, error, redacted, .. }) => {
-            let title = if status_of(record) == "pending" { "Held for approval" } else { "Not applied" };
-            show_changes(title, &changes_in(record, paths, contents), out);
-            if !paths.is_sealed() {
-                out.fields("opened", paths.list("/opened"));
-                out.fields("denied", paths.list("/denied"));
-            }
-            // No rule judges an undo.
-            if story.undoes().is_none() {
-                out.verdict(&effect, rule.as_deref());
-            }
-            let (reason, message) = (contents.text("/reason"), contents.text("/error").unwrap_or(SEALED));
-            out.fields("reason", reason);
-            out.fields(
-                "error",
-                error.filter(|_| reason != Some(message)).map(|code| format!("{message} ({code})")),
-            );
-            out.fields("redacted", redacted.iter().map(|rule| format!("by rule {rule}")));
-            out.fields("approval", contents.text("/approval"));
-            out.fields("dry run", contents.at("/previewed_plan").map(|_| "of the whole plan"));
-        }
         Some(Event::Approval { token, .. }) => {
             out.field("answer", format_args!("{}, at {:.3}", summary(record), record.time));
             out.fields("token", token.map(|id| format!("{id} (approver)")));
@@ -218,12 +251,23 @@ fn step(story: &Story, record: &Stored, paths: &Part, contents: &Part, out: &mut
     }
 }
 
-fn show_changes(title: &str, changes: &[Change], out: &mut Output) {
+fn show_decision(story: &Story, record: &Stored, out: &mut Output) {
+    story.decision(record).into_iter().for_each(|it| out.verdict(it.effect, it.rule));
+}
+
+/// Each change names its rules, unless the verdict's is the only one.
+fn show_changes(title: &str, record: &Stored, changes: &[Change], out: &mut Output) {
     if !changes.is_empty() {
         writeln!(out, "  {BOLD}{title}:{BOLD:#}");
     }
-    for Change { op, path, to, diff } in changes {
-        out.change(op, path.as_deref().unwrap_or(SEALED), to.as_deref(), diff.as_deref().or(Some(SEALED)));
+    let rules_differ =
+        changes.iter().flat_map(|it| &it.rules).any(|rule| Some(*rule) != clear(record, "rule"));
+    for Change { op, path, to, diff, rules } in changes {
+        match path {
+            Some(path) => out.change(op, path, to.as_deref(), diff.as_deref().or(Some(SEALED))),
+            None => out.field(op, SEALED),
+        }
+        out.fields("under", rules.iter().filter(|_| rules_differ).map(|rule| format!("rule {rule}")));
     }
 }
 

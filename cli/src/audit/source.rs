@@ -3,21 +3,22 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::fmt::Display;
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs;
+use std::iter::from_fn;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use paperclip_audit::Grant;
+use paperclip_audit::{Glance, Grant, Stored, Wanted};
 use paperclip_runtime::{CONFIG_FILE, Config, State};
 
 use super::unseal::Keyring;
+use super::{logged, trust};
 use crate::exit::{Exit, Failure};
 use crate::output::warn;
 use crate::progress;
 use crate::project::Project;
+use crate::visible::Line;
 
-const LARGEST_GRANT: u64 = 64 << 20;
 const MOST_WARNINGS: usize = 100;
 
 /// The options of every command that reads records.
@@ -35,6 +36,8 @@ pub struct SourceArgs {
 pub struct Source {
     folder: PathBuf,
     keyring: Keyring,
+    /// The files of the keyring's grants, until they have been checked.
+    grant_files: RefCell<Vec<PathBuf>>,
 }
 
 /// What could not be read. Each is a warning once, however often it is met, and fails the command at its end.
@@ -44,23 +47,25 @@ pub struct Faults(RefCell<HashSet<String>>);
 impl SourceArgs {
     /// Finds the log, and reads the grants.
     pub fn open(&self, project: &Project) -> Result<Source, Failure> {
+        let with_folder = |state: State| (state.audit_folder(), Some(state));
         let (folder, state) = match &self.log {
-            None => super::logged(project).map(|state| (state.audit_folder(), Some(state)))?,
-            Some(dir) => match state_in(dir) {
-                Some(state) => (state.audit_folder(), Some(state)),
+            None => with_folder(logged(project.state_to_read()?, project.file().is_some())?),
+            Some(dir) => match state_in(require_folder(dir)?) {
+                Some(state) => with_folder(logged(state, true)?),
                 None => (dir.clone(), project.state_to_read().ok()),
             },
         };
         let grants = self.keys.iter().map(|file| read_grant(file)).collect::<Result<Vec<_>, _>>()?;
         let state = state.filter(|_| grants.is_empty());
-        Ok(Source { folder, keyring: Keyring::new(grants, state)? })
+        Ok(Source { folder, keyring: Keyring::new(grants, state)?, grant_files: self.keys.clone().into() })
     }
 }
 
 impl Source {
     /// A project's own log, with its own keys.
     pub fn of_state(state: &State) -> Result<Self, Failure> {
-        Ok(Self { folder: state.audit_folder(), keyring: Keyring::new(Vec::new(), Some(state.clone()))? })
+        let keyring = Keyring::new(Vec::new(), Some(state.clone()))?;
+        Ok(Self { folder: state.audit_folder(), keyring, grant_files: RefCell::default() })
     }
 
     /// The folder of the segments.
@@ -76,6 +81,38 @@ impl Source {
     /// A record, or else a warning.
     pub fn readable<T>(&self, read: Result<T, paperclip_audit::Error>) -> Option<T> {
         read.map_err(|error| self.keyring.faults.add(error)).ok()
+    }
+
+    /// Warns, once, of each grant that opens nothing. Call it late: one that has been used needs no search.
+    pub fn tell_of_useless_grants(&self) {
+        let files = self.grant_files.take();
+        for (file, grant) in
+            self.keyring.unused_grants().filter_map(|(place, it)| Some((files.get(place)?, it)))
+        {
+            let is_granted =
+                |record: Glance| record.session().is_some_and(|it| grant.sessions.contains_key(&*it));
+            let opens = |record: Stored| {
+                let keys = record.session().and_then(|session| grant.sessions.get(session));
+                keys.is_some_and(|keys| {
+                    [Stored::paths, Stored::contents]
+                        .iter()
+                        .any(|part| matches!(part(&record, keys), Ok(Some(_))))
+                })
+            };
+            if !records_where(&self.folder, &is_granted).any(opens) {
+                progress::wipe();
+                warn(format_args!(
+                    "{} opens nothing of this log. It is for another log, or for other sessions or days",
+                    file.display()
+                ));
+            }
+        }
+    }
+
+    /// Gives the last warnings, and then the [`exit`](Self::exit) code.
+    pub fn finish(&self) -> Exit {
+        self.tell_of_useless_grants();
+        self.exit()
     }
 
     /// The exit code of a command that has read what it could.
@@ -98,6 +135,17 @@ impl Faults {
     }
 }
 
+fn require_folder(dir: &Path) -> Result<&Path, Failure> {
+    let problem = match dir.try_exists() {
+        Ok(false) => "does not exist. Give the folder of a log, of a state or of a project",
+        Ok(true) if !dir.is_dir() => {
+            "is a file. If it is an archive of a log, unpack it, and give the folder"
+        }
+        _ => return Ok(dir),
+    };
+    Err(Failure::Usage(format!("{} {problem}", Line(dir.display()))))
+}
+
 /// A project comes first, since a planner may have written anything into its workspace, an `audit` folder included.
 fn state_in(dir: &Path) -> Option<State> {
     let is_project = |state: &State| dir.join(CONFIG_FILE).exists() || has_served(state, dir);
@@ -117,20 +165,19 @@ fn has_served(state: &State, dir: &Path) -> bool {
     let Some(real) = dir.canonicalize().ok().filter(|real| !real.starts_with(state.folder())) else {
         return false;
     };
-    let (Ok(records), Ok(own)) = (paperclip_audit::read(&state.audit_folder()), Source::of_state(state))
-    else {
-        return false;
-    };
-    let mut starts = records.flatten().filter(|record| record.kind() == "start");
-    starts.any(|start| own.keyring.paths(&start).text("/workspace").is_some_and(|it| real == Path::new(it)))
+    let Ok(own) = Source::of_state(state) else { return false };
+    let is_here =
+        |start: Stored| own.keyring.paths(&start).text("/workspace").is_some_and(|it| real == Path::new(it));
+    records_where(&own.folder, &|record| record.is("start")).any(is_here)
+}
+
+/// Those that can be read. The others are only skimmed.
+fn records_where(folder: &Path, wanted: Wanted) -> impl Iterator<Item = Stored> {
+    let mut records = paperclip_audit::read(folder).ok();
+    from_fn(move || records.as_mut()?.next_if(Some(wanted))).flatten().flatten()
 }
 
 /// The keys in a file from `audit grant`.
 pub fn read_grant(file: &Path) -> Result<Grant, Failure> {
-    let text = File::open(file).and_then(|file| io::read_to_string(file.take(LARGEST_GRANT + 1)));
-    let grant = text.and_then(|text| match text.len() as u64 {
-        ..=LARGEST_GRANT => text.parse().map_err(io::Error::other),
-        _ => Err(io::Error::other("it is over 64 MiB; split the grant by session or by period")),
-    });
-    grant.map_err(Failure::io("read the keys in", file))
+    trust::read("read the keys in", file, str::parse)
 }

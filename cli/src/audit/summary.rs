@@ -2,11 +2,22 @@
 
 use paperclip_audit::{Event, Stored};
 
+use super::calls::{Decision, Story};
 use crate::blocks::count;
 
 /// Empty for a type that this release does not know.
 pub fn summary(record: &Stored) -> String {
-    let by = |effect: &str, rule: Option<&str>| format!("[{effect}: {}]", rule.unwrap_or("no rule"));
+    with_decision(record, Decision::stated_in(record))
+}
+
+/// The same, for a record whose story is at hand.
+pub fn summary_in(story: &Story, record: &Stored) -> String {
+    with_decision(record, story.decision(record))
+}
+
+fn with_decision(record: &Stored, decision: Option<Decision>) -> String {
+    let decided =
+        decision.map(|Decision { effect, rule }| format!("[{effect}: {}]", rule.unwrap_or("no rule")));
     let Some(event) = record.event() else { return String::new() };
     match event {
         Event::Start { version, confinement, .. } => format!("Paperclip {version}; {confinement}"),
@@ -14,9 +25,9 @@ pub fn summary(record: &Stored) -> String {
             format!("{} for {}", if issued { "issued" } else { "accepted" }, scopes.join(" "))
         }
         Event::Refusal { code } => code.into(),
-        Event::Verdict { effect, rule, .. } => by(&effect, rule.as_deref()),
-        Event::Outcome { status, effect, rule, error, redacted, .. } => {
-            let mut words = vec![by(&effect, rule.as_deref())];
+        Event::Verdict { .. } => decided.unwrap_or_default(),
+        Event::Outcome { status, error, redacted, .. } => {
+            let mut words = Vec::from_iter(decided);
             words.extend(error.filter(|error| *error != status).map(String::from));
             words.extend((!redacted.is_empty()).then(|| format!("redacted by {}", redacted.join(", "))));
             words.join(" ")
@@ -31,8 +42,8 @@ pub fn summary(record: &Stored) -> String {
         Event::Reload { loaded: false, .. } => {
             "the new policy was refused, and the last good one stays".into()
         }
-        Event::Shadow { effect, rule, .. } => {
-            format!("the shadow policy would say {}", by(&effect, rule.as_deref()))
+        Event::Shadow { .. } => {
+            format!("the shadow policy would say {}", decided.unwrap_or_default())
         }
         Event::Erase { paths } => {
             let (what, session) = (if paths { "paths and contents" } else { "contents" }, record.session());

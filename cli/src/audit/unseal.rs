@@ -1,6 +1,6 @@
 //! Opens the sealed parts of records, where the keys are here.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::path::Path;
 
@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::source::Faults;
 use crate::exit::Failure;
+use crate::visible::route;
 
 /// What people see in place of a part that did not open.
 pub const SEALED: &str = "(sealed)";
@@ -17,7 +18,8 @@ const MOST_SESSIONS_AT_HAND: usize = 1024;
 
 /// The keys of some grants, and those of a state folder.
 pub struct Keyring {
-    grants: Vec<Grant>,
+    /// Each with whether it has opened anything.
+    grants: Vec<(Grant, Cell<bool>)>,
     state: Option<State>,
     from_state: RefCell<HashMap<String, Option<SessionKeys>>>,
     /// Keys that open nothing still tell a sealed part from an absent one.
@@ -36,6 +38,7 @@ impl Keyring {
     /// Each grant is tried in turn, and then the state folder.
     pub fn new(grants: Vec<Grant>, state: Option<State>) -> Result<Self, Failure> {
         let stand_in = SessionKeys::generate()?.without_contents();
+        let grants = grants.into_iter().map(|grant| (grant, Cell::new(false))).collect();
         Ok(Self { grants, state, from_state: RefCell::default(), stand_in, faults: Faults::default() })
     }
 
@@ -79,16 +82,26 @@ impl Keyring {
         self.state.as_ref().is_some_and(|state| state.audit_folder() == folder && has_keys(state))
     }
 
+    /// The grants that have opened nothing so far, each with its place among all of them.
+    pub fn unused_grants(&self) -> impl Iterator<Item = (usize, &Grant)> {
+        let unused = self.grants.iter().enumerate().filter(|(_, (_, has_opened))| !has_opened.get());
+        unused.map(|(place, (grant, _))| (place, grant))
+    }
+
     fn open<T>(
         &self,
         record: &Stored,
-        unseal: impl Fn(&Stored, &SessionKeys) -> Result<T, Error>,
-    ) -> Result<T, Error> {
+        unseal: impl Fn(&Stored, &SessionKeys) -> Result<Option<T>, Error>,
+    ) -> Result<Option<T>, Error> {
         let session = record.session().unwrap_or_default();
-        for keys in self.grants.iter().filter_map(|grant| grant.sessions.get(session)) {
-            match unseal(record, keys) {
-                Err(error) if wants_other_keys(&error) => {}
-                opened => return opened,
+        for (grant, has_opened) in &self.grants {
+            match grant.sessions.get(session).map(|keys| unseal(record, keys)) {
+                None => {}
+                Some(Err(error)) if wants_other_keys(&error) => {}
+                Some(opened) => {
+                    has_opened.set(has_opened.get() || matches!(opened, Ok(Some(_))));
+                    return opened;
+                }
             }
         }
         let mut from_state = self.from_state.borrow_mut();
@@ -139,11 +152,11 @@ impl Part {
         self.at(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
     }
 
-    /// The texts in the list at a JSON pointer, or the mark of a sealed part.
-    pub fn list(&self, pointer: &str) -> Vec<&str> {
+    /// The paths in the list at a JSON pointer as people see them, or the mark of a sealed part.
+    pub fn names(&self, pointer: &str) -> Vec<String> {
         match self {
-            Self::Sealed => vec![SEALED],
-            _ => self.items(pointer).iter().filter_map(Value::as_str).collect(),
+            Self::Sealed => vec![SEALED.into()],
+            _ => self.items(pointer).iter().filter_map(Value::as_str).map(|path| route(path, None)).collect(),
         }
     }
 }

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use clap::Args;
 use jiff::Timestamp;
 use paperclip_guardrails::parse_duration;
-use paperclip_runtime::{Compared, Decided, Direction, Error, Gate, Inspection, LeftOut, LogFilter};
+use paperclip_runtime::{
+    Compared, Decided, Direction, Error, Gate, Inspection, LeftOut, LogFilter, parse_age,
+};
 use serde_json::json;
 
 use super::ToolsFile;
@@ -26,7 +28,7 @@ pub struct Replay {
     /// Only this session's calls
     #[arg(long, value_name = "ID")]
     session: Option<String>,
-    /// Only the calls since a time, or in the last 30m, 24h or 7d
+    /// Only the calls since a time, or in the last 30min, 24h or 7d
     #[arg(long, value_name = "TIME", value_parser = since)]
     since: Option<Timestamp>,
     /// Exit with 1 if any verdict is stricter, is looser or may be looser
@@ -113,7 +115,7 @@ pub fn time(text: &str) -> Result<Timestamp, &'static str> {
 /// As [`time`], or an age such as `2h`.
 pub fn since(text: &str) -> Result<Timestamp, String> {
     match parse_duration(text) {
-        Some(ago) => Ok(Timestamp::now().checked_sub(ago).unwrap_or(Timestamp::MIN)),
+        Some(_) => Ok(Timestamp::now().checked_sub(parse_age(text)?).unwrap_or(Timestamp::MIN)),
         None => time(text).map_err(|remedy| format!("{remedy}, or a period such as 24h")),
     }
 }

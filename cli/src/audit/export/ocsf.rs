@@ -1,10 +1,12 @@
 //! A record as an event of the Open Cybersecurity Schema Framework.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use paperclip_audit::Stored;
 use serde_json::{Map, Value, json};
 
 use crate::audit::calls::{Story, changes_in, paths_in, status_of};
-use crate::audit::summary::summary;
+use crate::audit::summary::summary_in;
 use crate::audit::unseal::{Keyring, Part, clear};
 
 const VERSION: &str = "1.8.0";
@@ -49,7 +51,7 @@ pub fn event(story: &Story, record: &Stored, keyring: &Keyring) -> Map<String, V
         "status_id": status.map(|status| status.0),
         "status": status.map(|status| status.1),
         "status_code": clear(record, "error").or(clear(record, "code")),
-        "message": summary(record),
+        "message": Some(summary_in(story, record)).filter(|message| !message.is_empty()),
         "metadata": metadata,
     });
     let mut event = Map::new();
@@ -78,11 +80,7 @@ fn classify<'a>(story: &Story, record: &'a Stored, paths: &Part) -> (Member<'a>,
                 "request": record.call().map(|id| json!({ "uid": id })),
             });
             let source = json!({"name": record.caller().unwrap_or("unknown")});
-            let mut files = paths_in(paths);
-            files.sort_unstable();
-            files.dedup();
-            let files: Vec<_> = files.into_iter().map(|path| json!({"type": "file", "name": path})).collect();
-            let files = Some(files).filter(|files| !files.is_empty());
+            let files = Some(resources(record, paths)).filter(|files| !files.is_empty());
             let attributes = json!({"actor": actor, "api": api, "src_endpoint": source, "resources": files});
             (API_ACTIVITY, api_activity(record), attributes)
         }
@@ -106,6 +104,25 @@ fn classify<'a>(story: &Story, record: &'a Stored, paths: &Part) -> (Member<'a>,
     }
 }
 
+/// Each path, labelled with the rules that decided a change to it.
+fn resources(record: &Stored, paths: &Part) -> Vec<Value> {
+    let changes = changes_in(record, paths, &Part::Absent);
+    let mut files =
+        BTreeMap::from_iter(paths_in(paths).into_iter().map(|path| (path, BTreeSet::<&str>::new())));
+    for change in &changes {
+        for end in change.path.iter().chain(&change.to) {
+            files.entry(end).or_default().extend(&change.rules);
+        }
+    }
+    let resource = |(path, rules): (&str, BTreeSet<&str>)| {
+        let mut file =
+            json!({"type": "file", "name": path, "labels": Some(rules).filter(|it| !it.is_empty())});
+        drop_nulls(&mut file);
+        file
+    };
+    files.into_iter().map(resource).collect()
+}
+
 /// Only an intent changes files. The other steps of a call go by their own names.
 fn api_activity(record: &Stored) -> Member<'_> {
     let changes = changes_in(record, &Part::Absent, &Part::Absent);
@@ -119,8 +136,7 @@ fn api_activity(record: &Stored) -> Member<'_> {
 
 /// The attributes of the Security Control profile, for a record of a decision.
 fn control(story: &Story, record: &Stored) -> Option<Value> {
-    let (action, disposition) = match (record.kind(), clear(record, "effect")) {
-        _ if story.undoes().is_some() => return None,
+    let (action, disposition) = match (record.kind(), story.decision(record).map(|it| it.effect)) {
         ("approval", _) if is_false(record, "approved") => ((2, "Denied"), (25, "Rejected")),
         ("approval", _) => ((1, "Allowed"), (8, "Approved")),
         ("refusal", _) => ((2, "Denied"), (25, "Rejected")),

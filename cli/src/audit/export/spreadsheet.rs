@@ -7,7 +7,7 @@ use paperclip_audit::Stored;
 use serde_json::Value;
 
 use crate::audit::calls::{Change, Story, changes_in, paths_in};
-use crate::audit::summary::summary;
+use crate::audit::summary::summary_in;
 use crate::audit::unseal::{Keyring, SEALED, clear};
 use crate::output::Output;
 use crate::visible::{Line, route};
@@ -63,15 +63,16 @@ impl Sheet {
         named.retain(|_| record.kind() != "reload");
         named.sort_unstable();
         named.dedup();
-        let named: Vec<_> = named.into_iter().map(|path| listed(path, None)).collect();
-        let change = |Change { op, path, to, .. }: Change| {
-            format!("{op} {}", listed(path.as_deref().unwrap_or(SEALED), to.as_deref()))
+        let named: Vec<_> = named.into_iter().map(|path| route(path, None)).collect();
+        let change = |change: Change| match change.rules.as_slice() {
+            [] => format!("{} {}", change.op, change.route()),
+            rules => format!("{} {} [{}]", change.op, change.route(), rules.join(" ")),
         };
         let changes: Vec<_> = changes_in(record, &paths, &contents).into_iter().map(change).collect();
         let field = |name| clear(record, name).unwrap_or_default();
-        // No rule judges an undo, and a shadow policy decides nothing.
-        let judged =
-            |name| if story.undoes().is_some() || record.kind() == "shadow" { "" } else { field(name) };
+        // A shadow policy decides nothing.
+        let decision = story.decision(record).filter(|_| record.kind() != "shadow");
+        let answer = story.approval().filter(|answer| answer.record.index <= record.index);
         let or_sealed = |is_sealed, text: String| if is_sealed { SEALED.into() } else { text };
         let texts: [Cow<str>; 13] = [
             record.kind().into(),
@@ -79,11 +80,11 @@ impl Sheet {
             field("session").into(),
             field("call").into(),
             story.tool().unwrap_or_default().into(),
-            judged("effect").into(),
-            judged("rule").into(),
+            decision.map(|it| it.effect).unwrap_or_default().into(),
+            decision.and_then(|it| it.rule).unwrap_or_default().into(),
             field("status").into(),
-            field("by").into(),
-            summary(record).into(),
+            answer.map(|it| it.by).unwrap_or_default().into(),
+            summary_in(story, record).into(),
             or_sealed(paths.is_sealed(), named.join(", ")).into(),
             changes.join(", ").into(),
             or_sealed(contents.is_sealed(), contents.at("").map(Value::to_string).unwrap_or_default()).into(),
@@ -99,12 +100,6 @@ fn print(cells: impl IntoIterator<Item = impl AsRef<[u8]>>, out: &mut Output) {
     // A write to memory cannot fail.
     let _ = row.write_record(cells);
     out.exact(String::from_utf8_lossy(&row.into_inner().unwrap_or_default()).trim_end());
-}
-
-/// A name with a comma is quoted, so that it cannot pass for two.
-fn listed(path: &str, to: Option<&str>) -> String {
-    let name = |name: &str| if name.contains(',') { format!("{name:?}") } else { route(name, None) };
-    to.map_or_else(|| name(path), |to| format!("{} → {}", name(path), name(to)))
 }
 
 /// Hidden characters become escapes, and an apostrophe goes before whatever would not be taken for text.

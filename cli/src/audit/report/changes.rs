@@ -6,13 +6,15 @@ use maud::{Markup, html};
 use paperclip_audit::Stored;
 
 use super::bounded::{Listing, Sign};
+use super::fates::{Ends, Fates};
 use super::markup::{Quotations, caller, clipped, counted, joined, name, number, rule, tag, text, time};
-use crate::audit::calls::Story;
+use crate::audit::calls::{Change, Story, changes_in};
 use crate::audit::unseal::Keyring;
 use crate::visible::{Quoted, route};
 
 const MOST_CHANGES: usize = 5000;
 const MOST_BYTES: usize = 6 << 20;
+const MOST_RULES_OF_A_CHANGE: usize = 200;
 const MOST_LINES_OF_A_DIFF: usize = 400;
 const MOST_BYTES_OF_DIFFS: usize = 8 << 20;
 
@@ -32,14 +34,13 @@ pub struct Changes {
 
 /// What a file's summary needs of one change.
 pub struct Listed {
-    /// The path, and where a move leads. Absent if it is sealed.
-    path: Option<String>,
+    /// Absent if the paths are sealed.
+    ends: Option<Ends>,
     call: String,
-    is_deletion: bool,
     is_undo: bool,
     is_diff_sealed: bool,
     caller: Option<String>,
-    rule: Option<String>,
+    rules: Vec<String>,
     approver: Option<String>,
     /// How many lines it adds, and removes.
     lines: Option<(i64, i64)>,
@@ -56,11 +57,10 @@ impl Default for Changes {
 }
 
 impl Changes {
-    /// Takes each story that the filter picks.
-    pub fn count(&mut self, story: &Story, sign: Sign, keyring: &Keyring) {
-        let intent = story.records().rfind(|record| record.kind() == "intent");
-        let Some(intent) = intent.filter(|_| story.applied() != Some(false)) else { return };
-        let (changes, is_in_doubt) = (story.changes(keyring), story.applied().is_none());
+    /// Takes each story that the filter picks, with its intent, if that was applied or may have been.
+    pub fn count(&mut self, story: &Story, intent: &Stored, sign: Sign, keyring: &Keyring) {
+        let changes = changes_in(intent, &keyring.paths(intent), &keyring.contents(intent));
+        let is_in_doubt = story.applied().is_none();
         let approver = story.approval().filter(|approval| approval.approved).map(|approval| approval.by);
         self.approved += sign * i64::from(approver.is_some()) * changes.len() as i64;
         self.in_doubt += sign * i64::from(is_in_doubt) * changes.len() as i64;
@@ -69,16 +69,20 @@ impl Changes {
             self.listing.enter(sign, (intent, place), || {
                 let call = clipped(story.id().unwrap_or_default());
                 self.undone.entry(call.clone()).or_default();
-                let path = change.path.as_deref().map(|path| clipped(&route(path, change.to.as_deref())));
-                let heading = heading(story, intent, change.op, path.as_deref());
+                let rules = if change.rules.is_empty() {
+                    story.rule().as_slice().to_vec()
+                } else {
+                    change.rules.clone()
+                };
+                let rules: Vec<_> = rules.into_iter().take(MOST_RULES_OF_A_CHANGE).map(clipped).collect();
+                let heading = heading(story, intent, &change, &rules);
                 let listed = Listed {
-                    path,
+                    ends: Ends::of(&change, intent.index),
                     call,
-                    is_deletion: change.op == "delete",
                     is_undo: story.undoes().is_some(),
                     is_diff_sealed: change.diff.is_none(),
                     caller: story.caller().map(clipped),
-                    rule: story.rule().map(clipped),
+                    rules,
                     approver: approver.map(clipped),
                     lines: change.diff.as_deref().and_then(lines_changed),
                     is_in_doubt,
@@ -110,17 +114,20 @@ impl Changes {
     }
 
     /// A fold for each file. On paper they are all open, so a list of the files comes first.
-    pub fn render(&self) -> Markup {
+    pub fn render(&self, is_filtered: bool) -> Markup {
         let files = self.by_file();
+        // A change that is left out may have brought any file back.
+        let known = self.listing.rows().filter(|_| self.listing.left_out() == 0);
+        let fates = Fates::of(known.filter_map(|(_, change)| change.ends.as_ref()));
         html! {
-            @if files.is_empty() { p.none { "No file was changed." } }
+            @if files.is_empty() { p.none { @if is_filtered { "No change matches the filters." } @else { "No file was changed." } } }
             @else { p.lead.on-screen { "Open a file to see each change to it, oldest first, with its diff." } }
-            (self.listing.notice("--status done"))
+            (self.listing.notice("--changed"))
             @if self.listing.left_out() > 0 { p.lead { code { "paperclip audit show INDEX" } " has every change of one call, however many." } }
-            div.on-paper { @for (path, changes) in &files { div.summary { (self.file_summary(*path, changes)) } } }
+            div.on-paper { @for (path, changes) in &files { div.summary { (self.file_summary(*path, changes, &fates)) } } }
             @for (path, changes) in files {
                 details.file {
-                    summary.summary { (self.file_summary(path, &changes)) }
+                    summary.summary { (self.file_summary(path, &changes, &fates)) }
                     @for (heading, change) in changes {
                         article.change { header { (heading) @if let Some(undone) = self.undone(change) { (undone) } } (change.diff) }
                     }
@@ -129,9 +136,16 @@ impl Changes {
         }
     }
 
+    /// A move is under both its ends.
     fn by_file(&self) -> BTreeMap<Option<&str>, Vec<&(Markup, Listed)>> {
         let mut files = BTreeMap::<_, Vec<_>>::new();
-        self.listing.rows().for_each(|row| files.entry(row.1.path.as_deref()).or_default().push(row));
+        for row in self.listing.rows() {
+            let ends = row.1.ends.as_ref();
+            files.entry(ends.map(|ends| ends.path.as_str())).or_default().push(row);
+            if let Some(to) = ends.and_then(|ends| ends.to.as_deref().filter(|to| *to != ends.path)) {
+                files.entry(Some(to)).or_default().push(row);
+            }
+        }
         files
     }
 
@@ -139,7 +153,7 @@ impl Changes {
         self.undone.get(&change.call)?.as_ref()
     }
 
-    fn file_summary(&self, path: Option<&str>, changes: &[&(Markup, Listed)]) -> Markup {
+    fn file_summary(&self, path: Option<&str>, changes: &[&(Markup, Listed)], fates: &Fates) -> Markup {
         let changes = || changes.iter().map(|(_, change)| change);
         let callers = |of_undos| {
             BTreeSet::from_iter(
@@ -148,16 +162,15 @@ impl Changes {
         };
         let (callers, undoers) = (callers(false), callers(true));
         let approved = changes().filter(|change| change.approver.is_some()).count();
-        let rules = BTreeSet::from_iter(changes().filter_map(|change| change.rule.as_deref()));
+        let rules = BTreeSet::from_iter(changes().flat_map(|change| &change.rules).map(String::as_str));
         let approvers = BTreeSet::from_iter(changes().filter_map(|change| change.approver.as_deref()));
         let undone = changes().filter(|change| self.undone(change).is_some()).count();
         let lines =
             changes().filter_map(|change| change.lines).reduce(|sum, it| (sum.0 + it.0, sum.1 + it.1));
-        let is_gone = path.is_some() && changes().next_back().is_some_and(|last| last.is_deletion);
         html! {
             span.path {
-                @match path { Some(path) => (name(path)), None => { "Files whose paths are " (tag("sealed")) } }
-                @if is_gone { " " (tag("deleted")) }
+                @match path { Some(path) => (name(&route(path, None))), None => { "Files whose paths are " (tag("sealed")) } }
+                @if let Some(fate) = path.and_then(|path| fates.if_gone(path)) { " " (tag(fate)) }
                 @if undone > 0 { " " b.undone { (undone) " undone" } }
                 @if changes().any(|change| change.is_in_doubt) { " " b.alarm { "outcome unknown" } }
             }
@@ -176,11 +189,12 @@ impl Changes {
     }
 }
 
-fn heading(story: &Story, intent: &Stored, op: &str, path: Option<&str>) -> Markup {
+fn heading(story: &Story, intent: &Stored, change: &Change, rules: &[String]) -> Markup {
+    let is_among_them = |rule: &str| change.rules.is_empty() || change.rules.contains(&rule);
     html! {
         div {
             h4 {
-                (text(op)) " " (path.map_or_else(|| tag("sealed"), name))
+                (text(change.op)) " " @if change.path.is_some() { (name(&change.route())) } @else { (tag("sealed")) }
                 @if story.applied().is_none() { " " b.alarm { "outcome unknown" } }
             }
             small { (time(intent.time)) " · record " (intent.index) }
@@ -189,7 +203,10 @@ fn heading(story: &Story, intent: &Stored, op: &str, path: Option<&str>) -> Mark
             p {
                 b { (caller(story)) }
                 @if let Some(call) = story.undoes() { " undid call " (name(call)) ". No rule judges an undo." } @else {
-                    " called " (name(story.tool().unwrap_or_default())) " under rule " (rule(story)) ". "
+                    " called " (name(story.tool().unwrap_or_default()))
+                    @if rules.len() > 1 { " under rules " } @else { " under rule " }
+                    @if rules.is_empty() { (rule(story)) } @else { (joined(rules.iter().map(|it| name(it)))) } ". "
+                    @if !story.rule().is_none_or(is_among_them) { "Rule " (rule(story)) " decided the call as a whole. " }
                     @match story.approval().filter(|approval| approval.approved) {
                         Some(approval) => { b.yes { "Approved" } " by " b { (text(approval.by)) } " in record " (approval.record.index) "." }
                         None if story.verdict() == Some("allow") => "No approval was needed.",

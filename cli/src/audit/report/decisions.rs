@@ -6,6 +6,7 @@ use paperclip_runtime::WAIT_TOOL;
 use super::bounded::{Listing, Sign};
 use super::markup::{caller, excerpt, name, opened, place, rule, subject, tag, text, time, wait};
 use crate::audit::calls::{Approval, Story, status_of};
+use crate::audit::filter::FilterArgs;
 use crate::audit::unseal::{Keyring, clear};
 
 /// Approvals, blocks and refusals.
@@ -20,20 +21,22 @@ pub struct Decisions {
 }
 
 impl Decisions {
-    /// Takes each story that the filter picks.
-    pub fn count(&mut self, story: &Story, sign: Sign, keyring: &Keyring) {
+    /// Takes each story that the filter picks. An answer or a block counts only in the period in which it was given.
+    pub fn count(&mut self, story: &Story, sign: Sign, filter: &FilterArgs, keyring: &Keyring) {
         let (first, approval) = (story.first(), story.approval());
         if first.kind() == "refusal" {
             return self.refusals.add(sign, first, || refusal(story, keyring));
         }
-        if let Some(approval) = &approval {
+        if let Some(approval) = approval.as_ref().filter(|it| filter.is_in_period(it.record.time)) {
             self.approved += sign * i64::from(approval.approved);
             self.answered.add(sign, first, || answered(story, approval, keyring));
-        } else if story.status() == "pending" && !waits_on_another(story, keyring) {
+        } else if approval.is_none() && story.status() == "pending" && !waits_on_another(story, keyring) {
             self.unanswered.add(sign, first, || unanswered(story, keyring));
         }
         let is_stopped = story.status() == "blocked" && story.tool() != Some(WAIT_TOOL);
-        if is_stopped && approval.is_none_or(|it| it.approved) || story.verdict() == Some("block") {
+        let is_blocked =
+            is_stopped && approval.is_none_or(|it| it.approved) || story.verdict() == Some("block");
+        if is_blocked && filter.is_in_period(story.ended()) {
             self.blocked.add(sign, first, || blocked(story, keyring));
         }
     }
@@ -73,7 +76,7 @@ impl Decisions {
 /// A call that asks after a held one, or repeats it, is pending too. Nobody is asked about it.
 fn waits_on_another(story: &Story, keyring: &Keyring) -> bool {
     story.tool() == Some(WAIT_TOOL)
-        || keyring.contents(story.last()).text("/approval").is_some_and(|held| Some(held) != story.id())
+        || keyring.contents(story.last_step()).text("/approval").is_some_and(|held| Some(held) != story.id())
 }
 
 fn call_cells(story: &Story, keyring: &Keyring) -> Markup {
@@ -85,7 +88,7 @@ fn call_cells(story: &Story, keyring: &Keyring) -> Markup {
 }
 
 fn unanswered(story: &Story, keyring: &Keyring) -> Markup {
-    let contents = keyring.contents(story.last());
+    let contents = keyring.contents(story.last_step());
     html! { tr {
         (call_cells(story, keyring))
         td {
@@ -106,7 +109,7 @@ fn answered(story: &Story, approval: &Approval, keyring: &Keyring) -> Markup {
             " (" (text(via)) ")"
             small { (time(record.time)) " · record " (record.index) }
             @if *approved && story.status() != "done" {
-                div { b.alarm { "then " (text(story.status())) } " " (text(clear(story.last(), "error").unwrap_or_default())) }
+                div { b.alarm { "then " (text(story.status())) } " " (text(clear(story.last_step(), "error").unwrap_or_default())) }
             }
             @let note = opened(&keyring.contents(record), "/note");
             @if !note.0.is_empty() { div { "Note: " (note) } }
@@ -116,7 +119,7 @@ fn answered(story: &Story, approval: &Approval, keyring: &Keyring) -> Markup {
 }
 
 fn blocked(story: &Story, keyring: &Keyring) -> Markup {
-    let (asked, ended) = (keyring.contents(story.first()), keyring.contents(story.last()));
+    let (asked, ended) = (keyring.contents(story.first()), keyring.contents(story.last_step()));
     html! { tr {
         (call_cells(story, keyring))
         td {

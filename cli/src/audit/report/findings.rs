@@ -100,8 +100,12 @@ impl<'a> Findings<'a> {
     fn visit(&mut self, picked: &Picked, end: u64) {
         let Some(first_new) = picked.new_records().next().filter(|record| record.index < end) else { return };
         picked.new_records().filter(|record| record.index < end).for_each(|record| self.notice(record));
+        if picked.story.is_note(first_new) {
+            return;
+        }
 
-        let before = |end| Story::of(picked.story.records().filter(|record| record.index < end).cloned());
+        let before =
+            |end| Story::runs(picked.story.records().filter(|record| record.index < end).cloned()).pop();
         if picked.is_repeat()
             && let Some(as_counted) = before(first_new.index)
         {
@@ -118,7 +122,7 @@ impl<'a> Findings<'a> {
     fn notice(&mut self, record: &Stored) {
         let (keyring, time) = (self.source.keyring(), record.time);
         let is_early = self.filter.since.is_some_and(|since| time < since);
-        let is_in_period = !is_early && self.filter.until.is_none_or(|until| time < until);
+        let is_in_period = self.filter.is_in_period(time);
         let policy_is_new = self.policies.notice(record, is_in_period, keyring);
         if is_early {
             self.events.notice_earlier(record);
@@ -141,9 +145,11 @@ impl<'a> Findings<'a> {
             Pick::No => {}
             Pick::Sealed => self.untried += sign,
             Pick::Yes => {
-                self.changes.count(story, sign, keyring);
-                self.decisions.count(story, sign, keyring);
-                if story.id().is_some() && story.undoes().is_none() {
+                if let Some(intent) = story.change_of_files().filter(|it| self.filter.is_in_period(it.time)) {
+                    self.changes.count(story, intent, sign, keyring);
+                }
+                self.decisions.count(story, sign, self.filter, keyring);
+                if story.is_run() && story.undoes().is_none() {
                     self.count_call(story, sign);
                 }
             }

@@ -23,7 +23,7 @@ pub fn render(assessment: &Assessment, findings: &Findings) -> Markup {
         ("overview", "Overview", preface::overview(findings, pruned_lines)),
         ("timeline", "Timeline", html! { (chart.render(&events.times)) (events.render()) }),
         ("verdicts", "Verdicts", verdicts(findings)),
-        ("files", "Files changed", changes.render()),
+        ("files", "Files changed", changes.render(findings.filter.is_set())),
         ("approvals", "Approvals", decisions.render_approvals()),
         ("blocked", "Blocked calls", decisions.render_blocked()),
         ("policies", "Policies", policies.folds.clone()),

@@ -5,7 +5,6 @@ use maud::{Markup, html};
 use super::events::{ERASURE, NOT_PUBLISHED, UNCONFINED};
 use super::findings::Findings;
 use super::markup::{counted, joined, name, number, tag, text, time};
-use crate::audit::filter::FilterArgs;
 use crate::audit::trust::KeySource;
 use crate::audit::verify::{Failed, Passed};
 use crate::exit::Exit;
@@ -84,7 +83,7 @@ pub fn overview(findings: &Findings, pruned_lines: u64) -> Markup {
     ];
     let mut statuses: Vec<_> = findings.by_status.named.iter().filter(|(_, calls)| **calls > 0).collect();
     statuses.sort_by_key(|(_, calls)| -**calls);
-    let (options, workspaces) = (options(filter), &findings.workspaces);
+    let (options, workspaces) = (filter.options(), &findings.workspaces);
     html! {
         div.tiles { @for (section, label, amount, detail) in tiles {
             a href={ "#" (section) } { span { (label) } b { (number(amount)) } small { (detail) } }
@@ -163,19 +162,4 @@ fn cautions(findings: &Findings, pruned_lines: u64) -> Markup {
         }
     };
     html! { @if !items.0.is_empty() { ul.notice { (items) } } }
-}
-
-fn options(filter: &FilterArgs) -> Vec<(&'static str, &str)> {
-    let FilterArgs { since: _, until: _, caller, session, tool, path, verdict, rule, status } = filter;
-    let words = [
-        ("--caller", caller),
-        ("--session", session),
-        ("--verdict", verdict),
-        ("--rule", rule),
-        ("--status", status),
-    ];
-    let words =
-        words.into_iter().flat_map(|(option, values)| values.iter().map(move |it| (option, it.as_str())));
-    let tools = tool.iter().map(|glob| ("--tool", glob.as_str()));
-    words.chain(tools).chain(path.iter().map(|path| ("--path", path.glob.as_str()))).collect()
 }
