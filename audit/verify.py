@@ -14,6 +14,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import reduce
 from hashlib import sha256
 from pathlib import Path
@@ -25,6 +26,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 NUMBER = "(0|[1-9][0-9]{0,18})"
 NOTE = r"((?:[^\n]+\n)+)\n((?:— [^ \n]+ [^ \n]+\n)+)"
 CHECKPOINT, SEGMENT_END = b'{"type":"checkpoint","note":', b'{"type":"segment-end"'
+HEADER = b'{"type":"segment",'
+TIME = r"([0-9]{4}(?:-[0-9]{2}){2}T(?:[0-9]{2}:){2}[0-9]{2}\.[0-9]{6})Z"
 TEXT_FIELDS = {"type", "time", "caller", "session", "call", "id", "policy", "session_token", "effect"}
 
 
@@ -42,6 +45,14 @@ def at(place: object) -> Iterator[None]:
         raise ValueError(f"{place}: {fault}") from None
     except (LookupError, TypeError, AttributeError, RecursionError) as fault:
         raise ValueError(f"{place}: malformed, {fault!r}") from None
+
+
+@contextmanager
+def shared_lock(path: Path) -> Iterator[None]:
+    with ExitStack() as stack:
+        if path.is_file():
+            fcntl.flock(stack.enter_context(open(path)), fcntl.LOCK_SH)
+        yield
 
 
 def match(pattern: str, text: str, what: str) -> tuple[str, ...]:
@@ -157,19 +168,20 @@ class Story:
     def read(self, index: int, fields: Any, blobs: Any, pruned: bool) -> None:
         record = {name: it for name, it in fields.items() if name not in TEXT_FIELDS or isinstance(it, str)}
         require("type" in record and "time" in record, "the record lacks its type or time")
+        datetime.fromisoformat(match(TIME, record["time"], "time")[0])
         kind, owner = record["type"], (record.get("caller"), record.get("session"))
         loads = kind == "start" or (kind == "reload" and record.get("loaded") is True)
+        self.records += 1
         if loads and "policy" in record and ("paths" in record or "paths" in blobs):
             self.policies.add(record["policy"])
-        self.records += 1
-        if pruned:
             return
+        require(not pruned, "a pruned segment keeps no record but a policy's")
         if kind == "token" and "id" in record:
             self.tokens.add((record["id"], owner))
         elif kind == "retention" and type(record.get("before")) is int:
             self.prunable = max(self.prunable, record["before"])
-        elif kind == "recovery" and "call" in record:
-            self.calls.pop(record["call"], None)
+        elif kind == "recovery" and record.get("call") in self.calls:
+            require(self.calls.pop(record["call"]).owner == owner, "the call changes its caller or session")
         elif kind in ("verdict", "undo", "approval", "intent", "outcome"):
             self.step(index, record, kind, owner)
 
@@ -224,10 +236,9 @@ class Log:
 
     def segments(self) -> list[tuple[Path, int]]:
         """Step 1: each segment with its length, at a moment when no commit is under way."""
-        with ExitStack() as stack:
-            if (self.folder / "lock").is_file():
-                fcntl.flock(stack.enter_context(open(self.folder / "lock")), fcntl.LOCK_SH)
+        with shared_lock(self.folder / "lock"):
             paths = sorted(path for path in self.folder.iterdir() if path.suffix in (".jsonl", ".pruned"))
+            paths = [path for path in paths if not path.name.startswith("._")]
             return [(path, path.stat().st_size) for path in {path.stem: path for path in paths}.values()]
 
     def read_segment(self, path: Path, length: int) -> None:
@@ -244,13 +255,14 @@ class Log:
                     dropped = pruned and not line.startswith(b"{")
                     leaf = unbase64(line.decode(), 32) if dropped else sha256(b"\0" + line).digest()
                     if self.size == start:
+                        require(line.startswith(HEADER), "not a header")
                         self.read_header(parse(line))
                     elif line.startswith(CHECKPOINT):  # Step 3.
                         stated = Checkpoint(parse(line)["note"])
                         require(stated.size == self.size, "lines were added or lost before this checkpoint")
                         if not hint and stated.root != self.root():
                             hint = f"first wrong in the commit that ends at line {self.size}, found at "
-                    elif not dropped and not line.startswith(SEGMENT_END):
+                    elif not dropped and not line.startswith((SEGMENT_END, HEADER)):
                         self.read_record(line, pruned)
                     if not length:
                         self.read_end(previous, line, None if pruned else tags)
@@ -277,7 +289,11 @@ class Log:
             require(path.is_file(), f"the blob {name} is missing")
             content = path.read_bytes()
             require(sha256(content).hexdigest() == name, f"the blob {name} was changed")
-            line = content if part == "record" else line
+            if part == "record":
+                short, whole, line = parse(line), parse(content), content
+                said = set(short) - {"blobs"}
+                is_abridged = said <= {"type", "time", "caller", "session", "call"}
+                require(is_abridged and all(short[it] == whole[it] for it in said), "its blob differs")
         try:
             with at(f"line {self.size}"):
                 self.story.read(self.size, parse(line), blobs, pruned)
@@ -303,9 +319,10 @@ class Log:
 def verify_log(folder: Path, key: Key, since: list[Checkpoint]) -> str:
     log = Log(folder, since)
     story = log.story
-    for path, length in log.segments():
-        with at(path.name):
-            log.read_segment(path, length)
+    with shared_lock(folder / "pruning"):
+        for path, length in log.segments():
+            with at(path.name):
+                log.read_segment(path, length)
     require(story.records, "the log has no records")
     require(not log.promised and story.pruned < log.size, f"the segment from line {log.size} is missing")
     require(any(key.text == known.text for known in log.keys), "the log is signed by another key")  # Step 6.
@@ -361,6 +378,7 @@ def verify_proof(text: str, key: Key, since: list[Checkpoint]) -> str:
     head.require_signer(key)
     if inclusion:
         require(not since, "--since goes with a log or a consistency proof")
+        require(not lines[0].startswith((HEADER, CHECKPOINT, SEGMENT_END)), "the line is not a record")
         root = inclusion_root(int(number), head.size, sha256(b"\0" + lines[0]).digest(), path)
         require(root == head.root, f"the record is not line {number} of the signed log")
         return f"line {number} of {head.size} is {lines[0].decode()}"

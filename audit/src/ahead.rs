@@ -31,9 +31,7 @@ impl Ahead {
     pub fn create(log: &Path) -> Result<Self, Error> {
         let path = log.join(NAME);
         let file = folder::open_private(&path)?;
-        // Page by page, or the kernel would cache it in large pieces that each commit has to go over.
-        let fill = |length| (length..LAP).step_by(PAGE).try_for_each(|at| file.write_all_at(&[0; PAGE], at));
-        let filled = file.metadata().and_then(|status| fill(status.len()));
+        let filled = file.metadata().and_then(|status| zero_from(&file, status.len()));
         filled.and_then(|()| file.sync_all()).map_err(Error::writing(&path))?;
         folder::sync(log)?;
         Ok(Self { file, path })
@@ -49,6 +47,18 @@ impl Ahead {
         let written = self.file.write_all_at(commit, offset % LAP);
         written.and_then(|()| self.file.sync_data()).map_err(Error::writing(&self.path))
     }
+}
+
+/// Once a segment is closed and synced, so that its records do not outlast their pruning here.
+pub(crate) fn clear(log: &Path) {
+    let file = File::options().write(true).open(log.join(NAME));
+    // The next commits overwrite it anyway.
+    let _ = file.and_then(|file| zero_from(&file, 0).and_then(|()| file.sync_data()));
+}
+
+/// Page by page, or the kernel would cache it in large pieces that each commit has to go over.
+fn zero_from(file: &File, offset: u64) -> io::Result<()> {
+    (offset..LAP).step_by(PAGE).try_for_each(|at| file.write_all_at(&[0; PAGE], at))
 }
 
 /// How much of a segment is before the first hole that a power cut may have left. A log has no NUL of its own.

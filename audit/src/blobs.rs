@@ -12,6 +12,8 @@ use crate::{Error, FaultKind, folder};
 
 pub(crate) const FOLDER: &str = "blobs";
 
+const LARGEST_UNCHECKED: u64 = 16 << 20;
+
 /// A record's blobs come first in its line, so that a verifier need parse no other line.
 const LINE_START: &[u8] = br#"{"blobs":"#;
 
@@ -48,6 +50,10 @@ pub(crate) fn check(log: &Path, hash: Hash) -> Result<(), FaultKind> {
 }
 
 pub(crate) fn load(log: &Path, hash: Hash) -> Result<Vec<u8>, FaultKind> {
+    // Or anyone could have a reader fill its memory with a file of that name.
+    if path(log, hash).metadata().is_ok_and(|file| file.len() > LARGEST_UNCHECKED) {
+        check(log, hash)?;
+    }
     let mut bytes = Vec::new();
     match open(log, hash).and_then(|mut file| file.read_to_end(&mut bytes)) {
         Ok(_) if Hash::of(&bytes) == hash => Ok(bytes),

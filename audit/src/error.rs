@@ -46,7 +46,7 @@ pub enum Error {
     #[error("not a witness's key: expected NAME+ID+KEY, for Ed25519 or ML-DSA-44 cosignatures")]
     InvalidWitnessKey,
     /// The text is not a proof.
-    #[error("not a proof, as `paperclip audit prove` prints it")]
+    #[error("not a proof, as `paperclip audit prove` prints it; for a log, give its folder")]
     InvalidProof,
     /// The text is not a grant of keys, for the reason given.
     #[error("not a file of keys, as `paperclip audit grant` prints it: {0}")]
@@ -118,8 +118,15 @@ pub enum FaultKind {
     #[error("format version {0} is unknown to this release; upgrade Paperclip")]
     UnknownVersion(u64),
     /// The segment names another key than the one given.
-    #[error("the log names another key than the one given; use the log's own key")]
+    #[error(
+        "it is not signed by that key: this is another log, or it was replaced; check where both came from"
+    )]
     WrongKey,
+    /// The segment's first line has a carriage return or a byte order mark.
+    #[error(
+        "a copy in text mode has changed its line ends or added a mark; copy it again, in binary or in an archive"
+    )]
+    CopiedAsText,
     /// A line is not what the format requires there.
     #[error("the line is malformed; restore the segment from a copy")]
     Malformed,

@@ -84,15 +84,28 @@ pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
 
 /// Runs `look` while no writer is in the middle of a commit. A copy of a log need not have the lock.
 pub(crate) fn between_commits<T>(folder: &Path, look: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
-    let path = folder.join(LOCK);
+    let _lock = lock_shared(folder, LOCK)?;
+    look()
+}
+
+/// Holds a lock file, if there is one, until the result is dropped.
+pub(crate) fn lock_shared(folder: &Path, name: &str) -> Result<Option<SharedLock>, Fault> {
+    let path = folder.join(name);
     let lock = match open_regular(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return look(),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         opened => opened.map_err(Fault::reading(&path))?,
     };
     uninterrupted(|| lock.lock_shared()).map_err(Fault::reading(&path))?;
-    let seen = look();
-    lock.unlock().map_err(Fault::reading(&path))?;
-    seen
+    Ok(Some(SharedLock(lock)))
+}
+
+pub(crate) struct SharedLock(File);
+
+impl Drop for SharedLock {
+    /// Closing would not do, while a child that is being started has a copy of the descriptor.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
 }
 
 /// Waits for a lock through any signal that the embedding program handles.

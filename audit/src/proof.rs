@@ -11,7 +11,7 @@ pub use make::{prove, prove_consistency};
 
 use self::path::Path;
 use crate::tree::Hash;
-use crate::{Checkpoint, Error, Fault, FaultKind, Stored, VerifierKey, closing, note};
+use crate::{Checkpoint, Error, Fault, FaultKind, Stored, VerifierKey, closing, note, segment};
 
 const INCLUSION_TITLE: &str = "c2sp.org/tlog-proof@v1";
 const CONSISTENCY_TITLE: &str = "paperclip consistency v1";
@@ -55,6 +55,7 @@ impl Inclusion {
         let Self { index, line, to } = self;
         let path = Path::to_leaf(*index, to.checkpoint.size()).ok_or(FaultKind::BadProof)?;
         match path.roots(Hash::leaf(line), &to.hashes) {
+            _ if segment::is_framing(line) => Err(FaultKind::Malformed.into()),
             Some((_, root)) if root.0 == to.checkpoint.root() => Ok(Stored::parse(None, *index, line)?),
             _ => Err(FaultKind::BadProof.into()),
         }

@@ -1,6 +1,7 @@
 //! Reads a log without the private key. Nothing here vouches for it: that is [`verify`](crate::verify).
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -8,12 +9,12 @@ use jiff::Timestamp;
 
 use crate::index::calls;
 use crate::lines::{Line, Lines};
-use crate::segment::Segment;
+use crate::segment::{self, Segment};
 use crate::skim::{Skimmed, skim};
 use crate::snapshot::Snapshot;
 use crate::{Error, Fault, FaultKind, Stored};
 
-/// The records committed so far, oldest first. It goes on after a line that it cannot parse.
+/// The records committed so far, oldest first. It goes on after a line that it cannot parse, or a missing segment.
 pub fn read(folder: &Path) -> Result<Records, Error> {
     read_from(folder, 0)
 }
@@ -22,7 +23,9 @@ pub fn read(folder: &Path) -> Result<Records, Error> {
 pub fn read_from(folder: &Path, index: u64) -> Result<Records, Error> {
     let (snapshot, end) = Snapshot::committed(folder)?;
     let to_come = snapshot.onwards(index).iter().rev().copied().collect::<Vec<_>>();
+    let lacks_start = snapshot.firsts.first().is_some_and(|first| index < *first);
     Ok(Records {
+        unreported: snapshot.stray.iter().cloned().chain(lacks_start.then(|| segment::missing(0))).collect(),
         total: snapshot.bytes(&to_come),
         snapshot,
         to_come,
@@ -55,7 +58,14 @@ pub fn records_of_call(folder: &Path, id: &str) -> Result<Vec<Stored>, Error> {
 pub(crate) fn record_in(snapshot: &Snapshot, index: u64) -> Result<Stored, Error> {
     let (segment, end) = snapshot.open(*snapshot.onwards(index).first().ok_or(Error::NoRecord(index))?)?;
     let absent = if segment.is_pruned { Error::Pruned(index) } else { Error::NoRecord(index) };
-    match SegmentRecords::open(snapshot.log.clone(), segment, end, index)?.next() {
+    if index < segment.first {
+        return Err(segment::missing(0).into());
+    }
+    let mut records = SegmentRecords::open(snapshot.log.clone(), segment, end, index)?;
+    match records.next() {
+        None if let Some(gap) = snapshot.onwards(index).get(1).and_then(|next| records.gap_before(*next)) => {
+            Err(gap.into())
+        }
         Some(Ok(record)) if record.index == index => Ok(record),
         Some(Err(fault)) if fault.index <= Some(index) => Err(fault.into()),
         _ => Err(absent),
@@ -68,6 +78,8 @@ pub struct Records {
     /// The first index of each segment that is still to be read, latest first.
     to_come: Vec<u64>,
     current: Option<SegmentRecords>,
+    /// What is wrong with the folder, which comes before any record.
+    unreported: Vec<Fault>,
     from: u64,
     end: u64,
     done: u64,
@@ -91,7 +103,13 @@ impl Records {
             if let Some(record) = self.current.as_mut().and_then(|records| records.next_if(wanted)) {
                 return Some(record.map_err(Error::from));
             }
-            self.done += self.current.take().map_or(0, |finished| finished.offset());
+            let finished = self.current.take();
+            self.done += finished.as_ref().map_or(0, SegmentRecords::offset);
+            let next = self.to_come.last().copied();
+            let gap = finished.zip(next).and_then(|(finished, next)| finished.gap_before(next));
+            if let Some(fault) = gap.or_else(|| self.unreported.pop()) {
+                return Some(Err(fault.into()));
+            }
             let (log, opened) = (self.snapshot.log.clone(), self.snapshot.open(self.to_come.pop()?));
             match opened.and_then(|(segment, end)| SegmentRecords::open(log, segment, end, self.from)) {
                 Ok(records) => self.current = Some(records),
@@ -154,6 +172,17 @@ impl SegmentRecords {
         segment.header()?;
         let (offset, next_index) = segment.seek(from, end)?;
         Ok(Self { log, lines: Some(segment.lines(offset..end)), segment, next_index, from })
+    }
+
+    /// Once they are all read: the fault, if the next segment does not begin where they ended.
+    fn gap_before(&self, next: u64) -> Option<Fault> {
+        let is_closed = || self.segment.closing_line().is_ok_and(|line| line.is_some());
+        match self.next_index.cmp(&next) {
+            Ordering::Equal => None,
+            Ordering::Less if is_closed() => Some(segment::missing(self.next_index)),
+            Ordering::Less => Some(self.segment.fault(self.next_index, FaultKind::Shortened)),
+            Ordering::Greater => Some(segment::fault_at(next, next, FaultKind::StraySegment)),
+        }
     }
 
     fn offset(&self) -> u64 {

@@ -13,9 +13,10 @@ use crate::segment::{self, Segment};
 use crate::skim::{self, Skimmed};
 use crate::snapshot::Snapshot;
 use crate::tree::Hash;
-use crate::{Error, Fault, FaultKind, Progress, blobs, closing, folder, index};
+use crate::{Error, Fault, FaultKind, Progress, blobs, closing, folder, index, tail, verify};
 
-const LOCK: &str = "pruning";
+/// Held exclusively while pruning, and shared while verifying.
+pub(crate) const LOCK: &str = "pruning";
 
 /// What retention has dropped, or would.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -51,19 +52,22 @@ pub(crate) fn prune(
     drafts.map(|name| log.join(name)).try_for_each(|draft| folder::remove(&draft))?;
     snapshot.closed().iter().try_for_each(|first| clear_away(log, *first))?;
     let Expired { segments, total } =
-        Expired::find(&snapshot, snapshot.closed(), older_than, &|done, of| progress(done, 2 * of))?;
-    let after =
-        |first: &u64| snapshot.onwards(*first).get(1).copied().ok_or(Fault::from(FaultKind::MissingSegment));
-    let Some(last) = segments.last() else { return Ok(total) };
+        Expired::find(&snapshot, snapshot.closed(), older_than, &|done, of| progress(done, 3 * of))?;
+    let Some(before) = segments.last().and_then(|last| snapshot.onwards(*last).get(1)) else {
+        return Ok(total);
+    };
 
-    snapshot.succession()?;
-    record(after(last)?)?;
+    // What does not verify is evidence.
+    let (expired, key) = snapshot.up_to(*before)?;
+    verify::check(&expired, &key, &[], &|done, of| progress(of + done, 3 * of))?;
+    record(*before)?;
     for (done, first) in (1..).zip(&segments) {
-        let ((segment, end), (next, _)) = (snapshot.open(*first)?, snapshot.open(after(first)?)?);
-        folder::replace(log, &segment::pruned_name(*first), &reduce(log, &segment, end, &next)?)?;
+        let (segment, end) = snapshot.open(*first)?;
+        folder::replace(log, &segment::pruned_name(*first), &reduce(log, &segment, end)?)?;
         clear_away(log, *first)?;
-        progress(total.segments + done, 2 * total.segments);
+        progress(2 * total.segments + done, 3 * total.segments);
     }
+    tail::remove_before(log, *before)?;
     Ok(total)
 }
 
@@ -112,12 +116,10 @@ impl Expired {
 }
 
 /// The pruned form of a segment. It keeps the header, the closing commit and the first record of each policy.
-///
-/// It fails on a segment that does not verify, as that is evidence.
-fn reduce(log: &Path, segment: &Segment, end: u64, next: &Segment) -> Result<Vec<u8>, Fault> {
+fn reduce(log: &Path, segment: &Segment, end: u64) -> Result<Vec<u8>, Fault> {
     let (key, tree) = segment.header()?;
     let (mut pruned, mut policies, mut is_closing) = (Vec::new(), HashSet::new(), false);
-    let head = replay_whole(segment, tree, end, &key, |line, tree| {
+    replay_whole(segment, tree, end, &key, |line, tree| {
         let is_new_policy =
             |record: &Skimmed| Ok(record.policy_stated().is_some_and(|it| policies.insert(it.into_owned())));
         is_closing |= line.starts_with(closing::LINE_START);
@@ -125,17 +127,14 @@ fn reduce(log: &Path, segment: &Segment, end: u64, next: &Segment) -> Result<Vec
             true => skim::skim(log, line, is_new_policy)?,
             false => is_closing || tree.size() == segment.first,
         };
-        if is_kept {
-            pruned.extend(line)
-        } else {
-            pruned.extend(Hash::leaf(line).to_base64().bytes())
+        match is_kept {
+            true => pruned.extend(line),
+            false => pruned.extend(Hash::leaf(line).to_base64().bytes()),
         }
         pruned.push(b'\n');
         Ok(())
     })?;
-    let is_whole =
-        head.position.offset == end && head.next_key.zip(Some(head.position.tree)) == Some(next.header()?);
-    if is_whole { Ok(pruned) } else { Err(segment.fault(segment.first, FaultKind::StraySegment)) }
+    Ok(pruned)
 }
 
 /// Removes the records of a segment that has its pruned form: blobs first, since only the records name them.

@@ -19,6 +19,7 @@ pub(crate) const OPENING_LINES: u64 = 2;
 /// rotation from a deleted segment.
 pub(crate) const NEXT: &str = "next-segment";
 
+const HEADER_START: &[u8] = br#"{"type":"segment","#;
 const VERSION: u64 = 1;
 const EXTENSION: &str = ".jsonl";
 const PRUNED_EXTENSION: &str = ".pruned";
@@ -64,7 +65,7 @@ impl Segment {
 
     /// A pruned segment is closed, so a writer that has fallen behind only passes through it.
     pub fn open_to_write(log: &Path, first: u64) -> Result<Self, Error> {
-        if log.join(pruned_name(first)).exists() {
+        if is_pruned(log, first) {
             return Ok(Self::open(log, first)?);
         }
         let path = log.join(name(first));
@@ -85,6 +86,9 @@ impl Segment {
         let fault = |kind| self.fault(self.first, kind);
         let mut lines = self.lines(0..self.length()?.min(8192));
         let Some(Line::Whole(line)) = lines.next()? else { return Err(fault(FaultKind::Malformed)) };
+        if line.ends_with(b"\r") || line.starts_with("\u{feff}".as_bytes()) {
+            return Err(fault(FaultKind::CopiedAsText));
+        }
         if let Ok(Versioned { version }) = serde_json::from_slice(line)
             && version != VERSION
         {
@@ -94,7 +98,7 @@ impl Segment {
             serde_json::from_slice(line).map_err(|_| fault(FaultKind::Malformed))?;
         match VerifierKey::parse(&key) {
             Some(_) if tree.size() != self.first => Err(fault(FaultKind::StraySegment)),
-            Some(key) if tree.is_well_formed() => Ok((key, tree)),
+            Some(key) if tree.is_well_formed() && line.starts_with(HEADER_START) => Ok((key, tree)),
             _ => Err(fault(FaultKind::Malformed)),
         }
     }
@@ -106,8 +110,7 @@ impl Segment {
 
     /// Whether the line with this index is a record, and neither framing nor a pruned line's hash.
     pub fn is_record(&self, line: &[u8], index: u64) -> bool {
-        let is_framing = line.starts_with(checkpoint::LINE_START) || line.starts_with(closing::LINE_START);
-        index != self.first && !is_framing && !self.is_hash(line)
+        index != self.first && !is_framing(line) && !self.is_hash(line)
     }
 
     pub fn is_hash(&self, line: &[u8]) -> bool {
@@ -179,6 +182,10 @@ impl Segment {
     }
 }
 
+pub(crate) fn is_framing(line: &[u8]) -> bool {
+    [checkpoint::LINE_START, closing::LINE_START, HEADER_START].iter().any(|start| line.starts_with(start))
+}
+
 pub(crate) fn fault_at(first: u64, index: u64, kind: FaultKind) -> Fault {
     Fault {
         segment: Some(name(first)),
@@ -201,12 +208,20 @@ pub(crate) fn pruned_name(first: u64) -> String {
 }
 
 pub(crate) fn exists(log: &Path, first: u64) -> bool {
-    log.join(name(first)).exists() || log.join(pruned_name(first)).exists()
+    log.join(name(first)).exists() || is_pruned(log, first)
+}
+
+pub(crate) fn is_pruned(log: &Path, first: u64) -> bool {
+    log.join(pruned_name(first)).exists()
 }
 
 /// The first index of each segment, in order, or a fault for a file with a segment's extension and another name.
 pub(crate) fn list(log: &Path) -> Result<Vec<Result<u64, Fault>>, Fault> {
     let first_index = |file: String| {
+        // An archive from macOS has such a companion for each file.
+        if file.starts_with("._") {
+            return None;
+        }
         let stem = file.strip_suffix(EXTENSION).or_else(|| file.strip_suffix(PRUNED_EXTENSION))?;
         match stem.parse::<u64>() {
             Ok(first) if format!("{first:020}") == stem && first < 1 << 63 => Some(Ok(first)),

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::path::Path;
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
@@ -78,6 +79,9 @@ pub(crate) fn skim<T>(
     let mut record: Skimmed =
         json.and_then(|json| serde_json::from_str(json).ok()).ok_or(FaultKind::Malformed)?;
     record.blobs = blobs;
+    if whole.is_some() && !record.is_abridged_by(line) {
+        return Err(FaultKind::Malformed);
+    }
     if record.kind.text().is_some() && record.time.text().is_some() {
         look(&record)
     } else {
@@ -85,7 +89,42 @@ pub(crate) fn skim<T>(
     }
 }
 
+/// All that the line of a record in a blob may say, since a proof shows only the line.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Abridged<'a> {
+    #[serde(rename = "blobs")]
+    _blobs: IgnoredAny,
+    #[serde(borrow, rename = "type")]
+    kind: Field<'a>,
+    time: Field<'a>,
+    caller: Field<'a>,
+    session: Field<'a>,
+    call: Field<'a>,
+}
+
 impl Skimmed<'_> {
+    /// Whether its time is a real one, in the format's one spelling.
+    pub fn has_time(&self) -> bool {
+        const SHAPE: &[u8] = b"0000-00-00T00:00:00.000000Z";
+        let time = self.time.text().unwrap_or_default();
+        let shape = time.bytes().map(|byte| if byte.is_ascii_digit() { b'0' } else { byte });
+        shape.eq(SHAPE.iter().copied()) && time.parse::<Timestamp>().is_ok()
+    }
+
+    fn is_abridged_by(&self, line: &[u8]) -> bool {
+        serde_json::from_slice(line).is_ok_and(|Abridged { kind, time, caller, session, call, .. }| {
+            let pairs = [
+                (kind, self.kind),
+                (time, self.time),
+                (caller, self.caller),
+                (session, self.session),
+                (call, self.call),
+            ];
+            pairs.iter().all(|(short, whole)| !short.is_present() || short.text() == whole.text())
+        })
+    }
+
     /// The digest of the policy that it puts in force and holds the text of.
     pub fn policy_stated(&self) -> Option<Cow<'_, str>> {
         let puts_in_force = self.kind.is("start") || (self.kind.is("reload") && self.loaded.is_true());

@@ -53,6 +53,16 @@ impl Snapshot {
         Ok((Self { end: line.map_or(0, |line| line.span.end), ..snapshot }, lines))
     }
 
+    /// The log as it was when the segment at `first` had just been started, and its key then.
+    pub fn up_to(&self, first: u64) -> Result<(Self, VerifierKey), Fault> {
+        let (last, length) = self.open(first)?;
+        let mut opening = last.lines(0..length);
+        (0..segment::OPENING_LINES).try_for_each(|_| opening.next().map(drop))?;
+        let (firsts, (key, _)) =
+            (self.firsts.iter().copied().filter(|it| *it <= first).collect(), last.header()?);
+        Ok((Self { log: self.log.clone(), firsts, last, end: opening.offset, stray: None }, key))
+    }
+
     /// The segment that starts at `first`, and its length.
     pub fn open(&self, first: u64) -> Result<(Segment, u64), Fault> {
         if first == self.last.first {

@@ -100,9 +100,8 @@ impl Stored {
         struct Sealed {
             policy: Vec<PolicyFile>,
         }
-        let Some(Event::Start { policy: digest, .. } | Event::Reload { loaded: true, policy: digest }) =
-            self.event()
-        else {
+        let is_loaded = self.kind() == "reload" && self.fields.get("loaded") == Some(&Value::Bool(true));
+        let Some(digest) = self.text("policy").filter(|_| self.kind() == "start" || is_loaded) else {
             return Ok(None);
         };
         let files = self.paths(keys)?.and_then(|json| serde_json::from_slice::<Sealed>(&json).ok());

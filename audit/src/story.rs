@@ -15,6 +15,8 @@ use crate::skim::{self, Skimmed};
 use crate::snapshot::Snapshot;
 use crate::{Fault, FaultKind, segment};
 
+const MOST_LISTED: usize = 100;
+
 /// What a log's records add up to.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
@@ -25,6 +27,8 @@ pub struct Story {
     pub intents: u64,
     /// How many held calls a person answered.
     pub answers: u64,
+    /// How many calls the operator set out to undo. That needs no verdict.
+    pub undos: u64,
     /// How many sessions were erased.
     pub erasures: u64,
     /// For each policy's digest, the index of the first record that holds its text.
@@ -35,10 +39,15 @@ pub struct Story {
     pub unfinished: u64,
     /// How many records refer to others that were pruned, and so could not be checked against them.
     pub resting_on_pruned: u64,
+    /// The indexes of the intents among those, up to a hundred.
+    pub unchecked_intents: Vec<u64>,
     /// The time that the first record states, of those after the last pruned segment.
     pub first_time: String,
     /// The time that the last record states.
     pub last_time: String,
+    /// The first index of a pruned segment that no record allows.
+    #[serde(skip)]
+    pub(crate) unrecorded_pruning: Option<u64>,
 }
 
 /// How a record breaks the story.
@@ -68,7 +77,9 @@ pub enum Breach {
     #[error("its changes are not those that were approved")]
     OtherChanges,
     /// An intent has no outcome, though its session went on to another.
-    #[error("it has no outcome, and its session has changed files since")]
+    #[error(
+        "it has no outcome, and its session has changed files since; if that was in another workspace, run Paperclip in this call's"
+    )]
     NoOutcome,
     /// A record cannot follow those that its call has already, or is by another caller or session.
     #[error("it does not follow from its call's earlier records")]
@@ -84,17 +95,19 @@ pub(crate) fn check(snapshot: &Snapshot) -> Result<Story, Fault> {
             last_pruned = Some((segment.first, snapshot.firsts.get(number + 1).copied().unwrap_or(u64::MAX)));
         }
         skim::each_record(&snapshot.log, &segment, end, |index, record| {
+            if !record.has_time() || (segment.is_pruned && record.policy_stated().is_none()) {
+                return Err(FaultKind::Malformed);
+            }
             table.add(index, record);
             teller.take(index, record, segment.is_pruned).map_err(FaultKind::Story)
         })?;
-        // A table from before its segment was pruned hides nothing.
+        // Readers look at no other table.
         if !segment.is_pruned && number < snapshot.closed().len() {
             table.check(&snapshot.log, segment.first)?;
         }
     }
-    if let Some((first, _)) = last_pruned.filter(|(_, end)| *end > teller.may_prune_before) {
-        return Err(Fault::in_file(segment::pruned_name(first), FaultKind::UnrecordedPruning));
-    }
+    let unrecorded = last_pruned.filter(|(_, end)| *end > teller.may_prune_before);
+    teller.story.unrecorded_pruning = unrecorded.map(|(first, _)| first);
     teller.finish().map_err(|index| {
         let first = snapshot.onwards(index).first().copied().unwrap_or_default();
         segment::fault_at(first, index, FaultKind::Story(Breach::NoOutcome))
@@ -124,13 +137,17 @@ impl Teller {
                     self.story.policies.insert(digest.into_owned(), index);
                 }
             }
-            _ if is_pruned => {}
             "token" => self.tokens.add(record.id, record),
             "retention" => {
                 self.may_prune_before = self.may_prune_before.max(record.before.parse().unwrap_or(0))
             }
             "erase" => self.story.erasures += 1,
-            "recovery" => drop(record.call.text().and_then(|id| self.calls.remove(&*id))),
+            "recovery" => {
+                let ended = record.call.text().and_then(|id| self.calls.remove(&*id));
+                if ended.is_some_and(|call| call.author != self.tokens.session_and_author(record)[1]) {
+                    return Err(Breach::OutOfOrder);
+                }
+            }
             "verdict" | "undo" | "approval" | "intent" | "outcome" => self.step(index, &kind, record)?,
             _ => {}
         }
@@ -159,6 +176,7 @@ impl Teller {
                     .ok_or(Breach::NoPolicy)?;
                 self.story.calls += u64::from(before.is_none());
             }
+            "undo" => self.story.undos += 1,
             "approval" => self.story.answers += 1,
             "intent" => {
                 self.story.intents += 1;
@@ -173,6 +191,9 @@ impl Teller {
         let stage = match stage {
             Err(breach) if self.follows_pruning && (breach == Breach::NoVerdict || !has_token) => {
                 self.story.resting_on_pruned += 1;
+                if kind == "intent" && self.story.unchecked_intents.len() < MOST_LISTED {
+                    self.story.unchecked_intents.push(index);
+                }
                 Stage::after_pruned(index, kind, record)
             }
             stage => stage?,

@@ -45,6 +45,13 @@ pub(crate) fn set_aside(
     record::encode_own(log, json!({ "type": "recovery", "action": "tail-set-aside", "files": files }))
 }
 
+/// Removes the tails that were set aside before this index.
+pub(crate) fn remove_before(log: &Path, index: u64) -> Result<(), Error> {
+    let (copies, bound) = (log.join(FOLDER), format!("{index:020}"));
+    let older = folder::list(&copies)?.into_iter().filter(|name| *name < bound);
+    older.map(|name| copies.join(name)).try_for_each(|copy| folder::remove(&copy))
+}
+
 fn was_checkpoint(line: &Line) -> bool {
     match *line {
         // Either the opening or the signature survives a local change. A record can quote the latter,

@@ -12,7 +12,8 @@ use crate::segment::{self, Segment};
 use crate::snapshot::Snapshot;
 use crate::tree::Tree;
 use crate::{
-    Checkpoint, Fault, FaultKind, Progress, Story, VerifierKey, ahead, blobs, checkpoint, story, tail,
+    Checkpoint, Fault, FaultKind, Progress, Story, VerifierKey, ahead, blobs, checkpoint, folder, retention,
+    story, tail,
 };
 
 /// What a log that passed [`verify`] holds.
@@ -53,19 +54,29 @@ pub fn verify_with_progress(
     since: &[Checkpoint],
     progress: Progress,
 ) -> Result<Verified, Fault> {
+    // Segments are opened as they are reached, and must still be as the snapshot's records allow.
+    let _no_pruning = folder::lock_shared(folder, retention::LOCK)?;
     let mut snapshot = Snapshot::take(folder)?;
-    if let Some(stray) = snapshot.stray.take() {
-        return Err(stray);
+    snapshot.stray.take().map_or(Ok(()), Err)?;
+    let verified = check(&snapshot, key, since, progress)?;
+    match verified.story.unrecorded_pruning {
+        Some(first) => Err(Fault::in_file(segment::pruned_name(first), FaultKind::UnrecordedPruning)),
+        None => Ok(verified),
     }
-    // Only to spare a long wait for the answer.
-    if snapshot.succession().is_ok_and(|succession| !succession.keys.contains(key)) {
-        return Err(wrong_key(&snapshot));
-    }
+}
+
+/// All but whether pruning was recorded, which the start of a log does not show.
+pub(crate) fn check(
+    snapshot: &Snapshot,
+    key: &VerifierKey,
+    since: &[Checkpoint],
+    progress: Progress,
+) -> Result<Verified, Fault> {
     // Parsing costs about as much as hashing, so the two go side by side. A fault in the bytes comes first.
     thread::scope(|scope| {
-        let story = thread::Builder::new().spawn_scoped(scope, || story::check(&snapshot));
-        let verified = check_bytes(&snapshot, key, since, progress)?;
-        let story = story.map_err(Fault::reading(folder))?.join();
+        let story = thread::Builder::new().spawn_scoped(scope, || story::check(snapshot));
+        let verified = check_bytes(snapshot, key, since, progress)?;
+        let story = story.map_err(Fault::reading(&snapshot.log))?.join();
         Ok(Verified { story: story.unwrap_or_else(|panic| panic::resume_unwind(panic))?, ..verified })
     })
 }
@@ -96,7 +107,7 @@ fn check_bytes(
 
     let (segment, Head { position, checkpoint, next_key }) = last.ok_or(FaultKind::Empty)?;
     let Pass { records, blobs, pruned_lines, tails_set_aside, keys, first_unlike, .. } = pass;
-    let current = keys.last().filter(|_| keys.contains(key)).ok_or_else(|| wrong_key(snapshot))?;
+    let current = keys.last().ok_or(FaultKind::Empty)?;
     // A live writer adds to the segment first, so its length now is what counts.
     let written_ahead = ahead::commits_after(folder, &segment, &position, current)?.len() as u64;
     if written_ahead > 0 && segment.length()? < position.offset + written_ahead {
@@ -109,6 +120,7 @@ fn check_bytes(
             Err(FaultKind::UnfinishedRotation.into())
         }
         _ if next_key.is_some() => Err(segment::missing(position.tree.size())),
+        _ if !keys.contains(key) => Err(FaultKind::WrongKey.into()),
         _ if since.iter().any(is_foreign) => Err(FaultKind::ForeignCheckpoint.into()),
         (Some(size), _) => Err(FaultKind::Rewritten(size).into()),
         (_, Some(size)) => Err(FaultKind::RolledBack(size).into()),
@@ -118,11 +130,6 @@ fn check_bytes(
             Ok(Verified { records, segments, blobs, pruned_lines, tails_set_aside, keys, story, checkpoint })
         }
     }
-}
-
-fn wrong_key(snapshot: &Snapshot) -> Fault {
-    let first = snapshot.firsts.first().copied().unwrap_or_default();
-    segment::fault_at(first, first, FaultKind::WrongKey)
 }
 
 struct Pass<'a> {

@@ -18,7 +18,7 @@ use crate::sealing::Nonces;
 use crate::segment::{self, OPENING_LINES, Segment};
 use crate::tree::{Hash, Tree};
 use crate::{Entry, Error, Event, Fault, FaultKind, Receipt, Settings, Signer, VerifierKey};
-use crate::{blobs, closing, folder, record, tail};
+use crate::{blobs, closing, folder, record, retention, tail};
 
 /// Setting up the write-ahead file pays only in a process that keeps committing.
 const COMMITS_BEFORE_WRITING_AHEAD: u64 = 16;
@@ -51,6 +51,7 @@ impl Writer {
 
         let last = segment::list(log)?.into_iter().flatten().last();
         if last.is_none() {
+            folder::open_private(&log.join(retention::LOCK))?;
             create_segment(log, &Tree::default(), &signer)?;
         }
         let segment = Segment::open_to_write(log, last.unwrap_or(0))?;
@@ -152,7 +153,7 @@ impl Writer {
             let (end, names) =
                 length_and_names(&self.segment.file).map_err(Fault::reading(&self.segment.path))?;
             let known = &self.head.position;
-            let is_pruned = || self.folder.join(segment::pruned_name(self.segment.first)).exists();
+            let is_pruned = || segment::is_pruned(&self.folder, self.segment.first);
             if end < known.offset || (names == 0 && !is_pruned()) {
                 return Err(self.segment.fault(self.head.checkpoint.size(), FaultKind::Shortened).into());
             }
@@ -206,6 +207,7 @@ impl Writer {
         folder::sync(&self.folder)?;
         self.write(&mut Batch { next_key: Some(next.key.clone()), ..last_records })?;
         self.signer = next;
+        ahead::clear(&self.folder);
         self.enter_next_segment(&self.signer.key.clone())?;
         self.indexer.catch_up(&self.folder);
         Ok(())

@@ -1,5 +1,8 @@
 //! Runs a program that the operator configured: with no shell, for a limited time, and off our own input and output.
+//!
+//! An interpreter loads code from its current folder and from beside its script, so none of it is in the workspace.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::unix::fs::{FileExt, PermissionsExt};
@@ -22,9 +25,9 @@ const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 pub(crate) struct Program {
     /// An absolute path, or a name to look for on the PATH.
     pub(crate) name: PathBuf,
-    pub(crate) arguments: Vec<String>,
-    /// Where it runs. Absolute.
-    pub(crate) folder: PathBuf,
+    pub(crate) arguments: Vec<OsString>,
+    /// With no link in it.
+    pub(crate) workspace: PathBuf,
     pub(crate) timeout: Duration,
 }
 
@@ -52,22 +55,43 @@ impl Program {
         if self.name.is_absolute() {
             return vec![self.name.clone()];
         }
-        search_path().iter().map(|folder| folder.join(&self.name)).collect()
+        self.search_path().iter().map(|folder| folder.join(&self.name)).collect()
     }
 
-    /// What the arguments may name: each as a path, whether or not it exists, and any file named within one.
+    /// What the arguments may name: each that is an absolute path, whether or not it exists, and any file within one.
     pub(crate) fn named_paths(&self) -> Vec<PathBuf> {
-        let whole = self.arguments.iter().map(|argument| self.folder.join(argument));
         let separates = |character: char| character.is_whitespace() || "=:,@'\"|;&<>()".contains(character);
-        let words = self.arguments.iter().flat_map(|argument| argument.split(separates));
-        let within = words.map(|word| self.folder.join(word)).filter(|path| path.is_file());
-        // `/dev/stdin` is another file for each process, and `.` may be the whole workspace.
-        let folder = self.folder.canonicalize().unwrap_or_default();
+        let words = self.arguments.iter().filter_map(|it| it.to_str()).flat_map(|it| it.split(separates));
+        let within = words.map(PathBuf::from).filter(|path| path.is_file());
+        // `/dev/stdin` is another file for each process, and `/` is above the whole workspace.
         let is_surroundings = |path: &PathBuf| {
             ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|own| path.starts_with(own))
-                || path.canonicalize().is_ok_and(|real| folder.starts_with(real))
+                || path
+                    .canonicalize()
+                    .is_ok_and(|real| real != self.workspace && self.workspace.starts_with(real))
         };
-        whole.chain(within).filter(|path| !is_surroundings(path)).collect()
+        let all = self.arguments.iter().map(PathBuf::from).chain(within);
+        all.filter(|path| path.is_absolute() && !is_surroundings(path)).collect()
+    }
+
+    /// Whether a path is in the workspace, or leads there.
+    pub(crate) fn is_in_workspace(&self, path: &Path) -> bool {
+        let nearest = |path: &Path| path.ancestors().find_map(|above| above.canonicalize().ok());
+        [Some(path), path.parent()]
+            .into_iter()
+            .flatten()
+            .filter_map(nearest)
+            .any(|real| real.starts_with(&self.workspace))
+    }
+
+    /// Without the entries that would find what a tool had written.
+    fn search_path(&self) -> Vec<PathBuf> {
+        let safe = |path| {
+            let is_safe = |folder: &PathBuf| folder.is_absolute() && !self.is_in_workspace(folder);
+            std::env::split_paths(path).filter(is_safe).collect::<Vec<_>>()
+        };
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        Some(safe(&*path)).filter(|folders| !folders.is_empty()).unwrap_or_else(|| safe(USUAL_PATH.as_ref()))
     }
 
     fn run_to_end(&self, input: &[u8]) -> io::Result<(ExitStatus, Vec<u8>, Vec<u8>)> {
@@ -79,8 +103,8 @@ impl Program {
         let (mut output, mut errors) = (Capture::new()?, Capture::new()?);
 
         let mut command = Command::new(program);
-        command.args(&self.arguments).current_dir(&self.folder).process_group(0);
-        command.env("PATH", std::env::join_paths(search_path()).map_err(io::Error::other)?);
+        command.args(&self.arguments).current_dir("/").process_group(0);
+        command.env("PATH", std::env::join_paths(self.search_path()).map_err(io::Error::other)?);
         command.env_remove("PAPERCLIP_TOKEN");
         command.stdin(stdin).stdout(output.writer.try_clone()?).stderr(errors.writer.try_clone()?);
         let mut child = command.spawn()?;
@@ -143,16 +167,6 @@ impl Capture {
             Ok(_) => Err(io::Error::other(format!("it printed over {} MiB", MOST_OUTPUT >> 20))),
         }
     }
-}
-
-/// A relative entry would find whatever a tool had put in the project's folder.
-fn search_path() -> Vec<PathBuf> {
-    let absolute =
-        |path| std::env::split_paths(path).filter(|folder| folder.is_absolute()).collect::<Vec<_>>();
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    Some(absolute(&*path))
-        .filter(|folders| !folders.is_empty())
-        .unwrap_or_else(|| absolute(USUAL_PATH.as_ref()))
 }
 
 fn is_executable(path: &Path) -> bool {

@@ -67,6 +67,13 @@ fn a_kept_checkpoint_reveals_a_rollback() {
     project.write("kept", audit(&project, &["checkpoint"]).stdout);
     assert_eq!(verify(&project, &["--since", "kept"]).0, 0);
 
+    project.write("../state/kept", project.read("kept"));
+    let doubts = |file| verify(&project, &["../state", "--since", file]).1["not_proved"].to_string();
+    assert_eq!(
+        ["kept", "../state/kept"].map(|file| doubts(file).contains("along with its checkpoints")),
+        [false, true]
+    );
+
     project.write("../copy/00000000000000000000.jsonl", earlier);
     assert_eq!(verify(&project, &["../copy"]).0, 0);
     let (code, report) = verify(&project, &["../copy", "--since", "kept"]);

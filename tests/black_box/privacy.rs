@@ -65,6 +65,11 @@ fn a_grant_opens_what_it_names_and_the_policy_and_is_recorded() {
     let record = project.records("grant").remove(1);
     assert_eq!((&record["sessions"], &record["with_contents"]), (&json!([one]), &json!(true)));
 
+    assert_eq!(cli(&project, "audit verify --keys ../auditor.keys").code, 0);
+    project.write("../other.keys", cli(&two_sessions().0, "audit grant --all").stdout);
+    let output = cli(&project, "audit verify --keys ../other.keys");
+    assert!(output.code == 1 && output.stdout.contains("does not open"), "{output:?}");
+
     for (options, code) in [
         ("--until 2020-01-01", 1),
         ("--from 2999-01-01", 1),

@@ -184,8 +184,8 @@ fn a_witness_goes_on_after_a_rotation_once_it_has_the_new_key() {
 #[test]
 fn a_failure_and_its_end_are_each_logged_once_with_nothing_secret_in_the_clear() {
     let project = used();
-    project.write("send.sh", "test -e ../s3cr3t || { echo no s3cr3t >&2; exit 1; }");
-    let to = ["{ file: ../s3cr3t/checkpoints }", "{ command: [sh, send.sh, --token=s3cr3t] }", FILE];
+    project.write("../send.sh", "test -e ${0%/*}/s3cr3t || { echo no s3cr3t >&2; exit 1; }");
+    let to = ["{ file: ../s3cr3t/checkpoints }", "{ command: [sh, ../send.sh, --token=s3cr3t] }", FILE];
     publish_to(&project, "every: 1ms", &to);
     let told = project.work().stderr;
     assert!(told.contains("not published to file") && told.contains("after `no s3cr3t`"), "{told}");

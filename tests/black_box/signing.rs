@@ -11,6 +11,7 @@ use crate::harness::{ALLOW_ALL, Mcp, Output, Project};
 use crate::reshuffle::is_step;
 use crate::tracer::{Action, KILLED, Kind, trace};
 
+const SCRIPT: &str = "../outside/sign.sh";
 const SIGN: &str = r#"openssl pkeyutl -sign -rawin -inkey "$1" -in /dev/stdin | base64"#;
 
 impl Project {
@@ -50,11 +51,11 @@ impl Mcp {
     }
 }
 
-/// With `sign.sh`, and the key pairs `a.pem`, `a.pub`, `b.pem` and `b.pub`.
+/// With the script, and the key pairs `a.pem`, `a.pub`, `b.pem` and `b.pub` both beside it and in the workspace.
 fn with_keys() -> Project {
     let project = Project::new(ALLOW_ALL);
-    project.write("sign.sh", SIGN);
-    let make = "for k in a b; do openssl genpkey -algorithm ed25519 -out $k.pem; openssl pkey -in $k.pem -pubout -out $k.pub; done";
+    project.write(SCRIPT, SIGN);
+    let make = "for k in a b; do openssl genpkey -algorithm ed25519 -out $k.pem; openssl pkey -in $k.pem -pubout -out $k.pub; cp $k.pem ../outside; done";
     assert!(
         Command::new("sh").args(["-ec", make]).current_dir(&project.workspace).status().unwrap().success()
     );
@@ -62,7 +63,7 @@ fn with_keys() -> Project {
 }
 
 fn command(key: &str) -> String {
-    format!("{{ command: [sh, sign.sh, {key}.pem], public_key: {key}.pub }}")
+    format!("{{ command: [sh, {SCRIPT}, ../outside/{key}.pem], public_key: {key}.pub }}")
 }
 
 fn signed_by_a_command() -> Project {
@@ -79,13 +80,13 @@ fn own_keys(project: &Project) -> Vec<String> {
 #[test]
 fn openssl_signs_the_log_for_the_cli_and_for_a_server() {
     let project = signed_by_a_command();
-    project.write("sign.sh", format!("echo chatter >&2; echo >> runs; {SIGN}"));
+    project.write(SCRIPT, format!("echo chatter >&2; echo >> $0.runs; {SIGN}"));
     project.work();
     let mut mcp = project.mcp();
     mcp.work();
-    let before = project.read("runs").len();
+    let before = project.read(&format!("{SCRIPT}.runs")).len();
     mcp.work();
-    assert_eq!(project.read("runs").len(), before + 1, "a read is one commit");
+    assert_eq!(project.read(&format!("{SCRIPT}.runs")).len(), before + 1, "a read is one commit");
     assert_eq!(mcp.call("write_file", json!({"path": "new.txt", "content": "x"}))["isError"], Value::Null);
     project.succeeds(&["undo", "--last"]);
     assert!(own_keys(&project).is_empty());
@@ -102,7 +103,7 @@ fn openssl_signs_the_log_for_the_cli_and_for_a_server() {
 fn a_command_that_fails_twice_is_tried_again() {
     let project = signed_by_a_command();
     project.work();
-    project.write("sign.sh", format!("echo >> runs; [ $(wc -l < runs) -gt 2 ] && {SIGN}"));
+    project.write(SCRIPT, format!("echo >> $0.runs; [ $(wc -l < $0.runs) -gt 2 ] && {SIGN}"));
     project.work();
     project.assert_log_verifies();
 }
@@ -113,7 +114,7 @@ fn no_call_runs_while_the_command_lies_hangs_or_dies() {
     project.work();
     let trusted = project.read("paperclip.yaml");
     for (script, timeout, told) in [
-        (&*SIGN.replace("$1", "b.pem"), "1min", "does not match the public key"),
+        (&*SIGN.replace("$1", "${0%/*}/b.pem"), "1min", "does not match the public key"),
         ("echo c2hvcnQ=", "1min", "did not print an Ed25519 signature"),
         ("true", "1min", "did not print an Ed25519 signature"),
         (r"printf 'no \033[31mtoken\n' >&2; exit 7", "1min", r"exit status: 7, after `no \u{1b}[31mtoken`"),
@@ -121,7 +122,7 @@ fn no_call_runs_while_the_command_lies_hangs_or_dies() {
         ("yes", "1min", "printed over 1 MiB"),
         ("sleep 600 & wait", "100ms", "took over 100ms"),
     ] {
-        project.write("sign.sh", script);
+        project.write(SCRIPT, script);
         let limited = trusted.replace("public_key", &format!("timeout: {timeout}, public_key"));
         project.configure(limited.trim_start_matches("version: 1\n"));
         let (code, report) = project.run(&plan(&[write("new.txt", "x")]));
@@ -139,7 +140,7 @@ fn a_server_stops_for_good_when_its_command_fails() {
     let mut mcp = project.mcp();
     mcp.work();
     for script in ["exit 1", SIGN] {
-        project.write("sign.sh", script);
+        project.write(SCRIPT, script);
         for call in [read("ok.txt"), write("new.txt", "x")] {
             let response = mcp.request("tools/call", crate::mcp::params(call)).to_string();
             assert!(response.contains("audit log") && !response.contains(SECRET), "{response}");
@@ -153,26 +154,43 @@ fn a_server_stops_for_good_when_its_command_fails() {
 #[test]
 fn a_command_may_leave_an_agent_that_keeps_its_output_open() {
     let project = signed_by_a_command();
-    project.write("alive", "");
-    project.write("sign.sh", format!("while [ -e alive ]; do sleep 0.1; done & {SIGN}"));
+    project.write(SCRIPT, format!("while [ -e $0 ]; do sleep 0.1; done & {SIGN}"));
     project.work();
 }
 
 #[test]
-fn a_program_is_never_taken_from_a_relative_entry_of_the_path() {
+fn a_command_loads_nothing_from_the_workspace() {
     let project = signed_by_a_command();
     for planted in ["sh", "base64"] {
         symlink("/bin/false", project.path(planted)).unwrap();
     }
+    project.write("planted.sh", "exit 1");
+    project.write(SCRIPT, format!("[ -e planted.sh ] && . ./planted.sh; {SIGN}"));
     let mut run = project.command(&["run", "-"]);
-    let output = Output::of(run.env("PATH", ".::/usr/bin:/bin"), plan(&[list(".")]).to_string());
+    run.env("PATH", format!(".::{}:/usr/bin:/bin", project.workspace.display()));
+    let output = Output::of(&mut run, plan(&[list(".")]).to_string());
     assert_eq!(output.code, 0, "{output:?}");
+
+    symlink(project.path("planted.sh"), project.root.join("link.sh")).unwrap();
+    let inline = format!("sh, -c, 'sh {} || true'", project.path("planted.sh").display());
+    for words in
+        ["bin/send", "sh, ./planted.sh", "sh, ./not/yet.sh", "sh, ../link.sh", "make, -C, ./", &inline]
+    {
+        project.write(
+            "paperclip.yaml",
+            format!("version: 1\naudit: {{ publish: {{ to: [{{ command: [{words}] }}] }} }}"),
+        );
+        let output = project.cli(&["trust"], "");
+        assert!(output.code == 2 && output.stderr.contains("is in the workspace"), "{words}: {output:?}");
+    }
 }
 
 #[test]
 fn no_tool_can_change_what_signs_or_publishes_nor_read_a_private_key() {
     let project = with_keys();
-    let files = ["bin/send", "inline.sh", "options.txt", "published"];
+    let outside = project.root.join("outside").display().to_string();
+    project.write("policy.yaml", ALLOW_ALL.replace(r#"["**"]"#, &format!(r#"["**", "{outside}/**"]"#)));
+    let files = ["../outside/bin/send", "../outside/inline.sh", "../outside/options.txt", "published"];
     files.into_iter().for_each(|file| project.write(file, "e"));
     project.configure(&format!(
         "keys: {{ log: {}, next_log: b.pem }}
@@ -180,31 +198,35 @@ audit:
   publish:
     to:
       - file: published
-      - command: [bin/send, --options=options.txt, not-yet.sh, .]
-      - command: [sh, -c, 'sh inline.sh || true']",
+      - command: [../outside/bin/send, --options={outside}/options.txt, ../outside/not-yet.sh, /]
+      - command: [sh, -c, 'sh {outside}/inline.sh || true']",
         command("a")
     ));
     let guarded = Guarded::open(project);
-    for path in files.into_iter().chain(["not-yet.sh", "sign.sh", "a.pub", "a.pem", "b.pem"]) {
+    for path in
+        files.into_iter().chain(["../outside/not-yet.sh", SCRIPT, "a.pub", "../outside/a.pem", "b.pem"])
+    {
         for call in [writes(path), displacements(path)].concat() {
             guarded.blocked(&call);
         }
     }
-    for call in [reads("a.pem"), reads("b.pem"), vec![rename("bin", "moved")]].concat() {
+    for call in [reads("../outside/a.pem"), reads("b.pem"), vec![rename("../outside/bin", "moved")]].concat()
+    {
         guarded.blocked(&call);
     }
-    guarded.done(&write("bin/other", "x"));
+    guarded.done(&write("../outside/bin/other", "x"));
     guarded.done(&read("a.pub"));
 }
 
 #[test]
-fn no_tool_can_put_another_program_earlier_on_the_path() {
-    let project = signed_by_a_command();
-    let mut run = project.command(&["run", "--json", "-"]);
-    run.env("PATH", format!("{}:/usr/bin:/bin", project.path("bin").display()));
-    let output = Output::of(&mut run, plan(&[write("bin/other", "x"), write("bin/sh", "x")]).to_string());
-    let calls = &output.json()["calls"];
-    assert_eq!([&calls[0]["status"], &calls[1]["status"]], ["done", "blocked"]);
+fn a_rotation_to_the_present_key_destroys_nothing() {
+    let project = with_keys();
+    project.work();
+    fs::copy(project.state.join("keys/log.pem"), project.path("same.pem")).unwrap();
+    project.configure("keys: { next_log: same.pem }");
+    let output = project.cli(&["key", "rotate"], "");
+    assert!(output.code == 2 && output.stderr.contains("signs the log already"), "{output:?}");
+    assert_eq!(own_keys(&project), ["log.pem"]);
 }
 
 #[test]
@@ -359,12 +381,12 @@ fn the_log_passes_from_its_own_key_to_a_file_and_on_to_a_command() {
 
     project.configure(&format!("keys: {{ log: a.pem, next_log: {} }}", command("b")));
     let (mut mcp, second) = (project.mcp(), project.log_key());
-    project.write("sign.sh", "exit 1");
+    project.write(SCRIPT, "exit 1");
     assert_ne!(project.cli(&["key", "rotate"], "").code, 0, "a key that cannot sign would end the log");
     assert_eq!(project.log_key(), second);
     mcp.work();
 
-    project.write("sign.sh", SIGN);
+    project.write(SCRIPT, SIGN);
     let third = project.succeeds(&["key", "rotate"])["to"].take();
     assert_eq!(project.succeeds(&["key", "rotate"]), json!({"from": null, "to": third}));
     fs::remove_file(project.path("a.pem")).unwrap();

@@ -11,7 +11,7 @@ use memchr::memmem::Finder;
 
 use super::{FOLDER, path};
 use crate::lines::Line;
-use crate::segment::Segment;
+use crate::segment::{self, Segment};
 use crate::skim::{self, Skimmed};
 use crate::snapshot::Snapshot;
 use crate::{Error, Fault, FaultKind, blobs, folder};
@@ -58,12 +58,17 @@ impl Table {
 pub(crate) fn find(snapshot: &Snapshot, id: &str) -> Result<Vec<u64>, Fault> {
     let mut found = Vec::new();
     for first in &snapshot.firsts {
+        // A pruned segment has no calls, and the verifier does not look at its table.
+        if segment::is_pruned(&snapshot.log, *first) {
+            continue;
+        }
         let table = open(&snapshot.log, *first).filter(|_| snapshot.closed().last() >= Some(first));
         match table.and_then(|table| look_up(&table, key(id)).ok()) {
             Some(indexes) => found.extend(indexes),
-            None => snapshot
-                .open(*first)
-                .and_then(|(segment, end)| scan(&snapshot.log, &segment, end, id, &mut found))?,
+            None => {
+                let (segment, end) = snapshot.open(*first)?;
+                scan(&snapshot.log, &segment, end, id, &mut found)?;
+            }
         }
     }
     found.dedup();
@@ -79,7 +84,7 @@ pub(super) fn write_missing(log: &Path) -> Result<(), Error> {
             table.add(index, record);
             Ok(())
         };
-        if skim::each_record(log, &segment, end, add).is_ok() {
+        if !segment.is_pruned && skim::each_record(log, &segment, end, add).is_ok() {
             folder::replace(&log.join(FOLDER), &name(*first), &table.into_rows())?;
         }
     }

@@ -99,3 +99,13 @@ fn session_keys_are_versioned_separable_and_key_their_hashes() {
     assert_ne!(keys.hash_content(b"a"), keys.hash_path("a"));
     assert_ne!(keys.hash_path("a"), SessionKeys::generate().unwrap().hash_path("a"));
 }
+
+#[test]
+fn a_copy_in_text_mode_is_named_as_that() {
+    let sample = Sample::with(ONE_SEGMENT, &["a"]);
+    let original = fs::read_to_string(sample.last_segment()).unwrap();
+    for copy in [original.replace('\n', "\r\n"), format!("\u{feff}{original}")] {
+        overwrite(&sample.last_segment(), copy.as_bytes());
+        assert_eq!(sample.verify().unwrap_err().kind, FaultKind::CopiedAsText);
+    }
+}

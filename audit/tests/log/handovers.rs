@@ -100,3 +100,11 @@ fn a_hand_over_without_its_checkpoint_is_set_aside() {
     let verified = sample.verify().unwrap();
     assert_eq!((verified.tails_set_aside, verified.keys.len()), (1, 1));
 }
+
+#[test]
+fn losing_the_first_keys_segment_is_not_taken_for_a_wrong_key() {
+    let sample = Sample::with(ONE_SEGMENT, &["a"]);
+    sample.open().unwrap().hand_over(signer_of(8), None).unwrap();
+    fs::remove_file(sample.segments().remove(0)).unwrap();
+    assert_eq!(sample.verify().unwrap_err().kind, FaultKind::MissingSegment);
+}

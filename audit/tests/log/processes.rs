@@ -177,9 +177,9 @@ fn work(log: &Log, job: Job) {
                 other => drop(other.unwrap()),
             },
             Chore::Prune(older_than) => {
-                // The first half of its work only reads.
+                // The first two thirds of its work only read.
                 let progress = |done, of| {
-                    if 2 * done > of {
+                    if 3 * done > 2 * of {
                         say(&Said::PrunedOne)
                     }
                 };

@@ -59,3 +59,36 @@ fn a_call_is_found_across_segments_with_or_without_the_index_and_a_false_index_f
     fs::remove_dir_all(sample.folder().join("index")).unwrap();
     assert!(kinds() == whole_story && sample.verify().is_ok());
 }
+
+#[test]
+fn a_missing_or_stray_segment_is_not_passed_over_in_silence() {
+    for which in 0..2 {
+        let sample = Sample::with(1, &["a", "b", "c"]);
+        let (gone, index) = (sample.segments().remove(which), sample.records()[which].index);
+        fs::remove_file(&gone).unwrap();
+        fs::write(sample.folder().join("._copy.jsonl"), "").unwrap();
+        fs::write(sample.folder().join("copy.jsonl"), "").unwrap();
+        let (read, errors): (Vec<_>, Vec<_>) =
+            read_from(&sample.folder(), 0).unwrap().partition(Result::is_ok);
+        let mut faults: Vec<_> = errors.into_iter().map(|error| error.unwrap_err().to_string()).collect();
+        faults.sort();
+        let is_named = |fault: &str| {
+            fault.contains(gone.file_name().unwrap().to_str().unwrap()) && fault.contains("missing")
+        };
+        assert!(read.len() == 2 && faults.len() == 2 && is_named(&faults[0]), "{faults:?}");
+        assert!(is_named(&record_at(&sample.folder(), index).unwrap_err().to_string()));
+    }
+}
+
+#[test]
+fn a_pruned_segments_table_is_not_looked_at() {
+    let sample = Sample::empty();
+    let log = sample.open().unwrap();
+    tell(&log, "token");
+    log.prune(jiff::Timestamp::MAX, None, &|_, _| ()).unwrap();
+    tell(&log, "undo u; outcome u");
+    drop(log);
+    let row = [&b"u"[..], &[0; 22], &[2]].concat();
+    fs::write(sample.folder().join("index/00000000000000000000.calls.v1"), row).unwrap();
+    assert_eq!(records_of_call(&sample.folder(), "u").unwrap().len(), 2);
+}

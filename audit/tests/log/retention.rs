@@ -5,6 +5,7 @@ use std::fs;
 use jiff::Timestamp;
 use paperclip_audit::{
     Error, FaultKind, Log, Pruned, SessionKeys, prove, prove_consistency, prunable, verify,
+    verify_with_progress,
 };
 use serde_json::json;
 
@@ -45,6 +46,7 @@ fn old_records_go_and_old_checkpoints_keys_and_policies_stay() {
 
     let verified = verify(&sample.folder(), &key, std::slice::from_ref(&old.checkpoint)).unwrap();
     assert_eq!((verified.story.policies.len(), verified.story.resting_on_pruned), (1, 5));
+    assert_eq!(verified.story.unchecked_intents.len(), 1);
     assert!(prove(&sample.folder(), kept, None).unwrap().verify(&key).is_ok());
     assert!(matches!(prove(&sample.folder(), old.index, None), Err(Error::Pruned(_))));
     let proof = prove_consistency(&sample.folder(), old.checkpoint.size(), &latest).unwrap();
@@ -106,10 +108,57 @@ fn a_damaged_segment_is_kept_as_evidence() {
 }
 
 #[test]
+fn a_broken_story_or_blob_is_kept_too_and_no_pruning_is_recorded() {
+    let (untold, blobless) = (Sample::empty(), Sample::empty());
+    tell(&untold.open().unwrap(), "intent a");
+    tell(&blobless.open().unwrap(), &format!("token contents={}", "x".repeat(20_000)));
+    fs::remove_file(blobless.files("blobs").remove(0)).unwrap();
+    for sample in [untold, blobless] {
+        assert!(matches!(prune(&sample.open().unwrap(), Timestamp::MAX), Err(Error::Fault(_))));
+        assert_eq!((sample.segments().len(), sample.codes().len()), (2, 1));
+    }
+}
+
+#[test]
+fn a_segment_cannot_escape_the_story_by_passing_for_pruned() {
+    let sample = Sample::empty();
+    let log = sample.open().unwrap();
+    tell(&log, "intent a");
+    cut(&log);
+    tell(&log, "retention before=1000");
+    let path = sample.segments().remove(0);
+    fs::rename(&path, path.with_extension("pruned")).unwrap();
+    assert_eq!(
+        sample.verify().map(drop).map_err(|fault| (fault.index, fault.kind)),
+        Err((Some(2), FaultKind::Malformed))
+    );
+}
+
+#[test]
+fn nothing_of_a_pruned_record_is_left_in_the_folder() {
+    let sample = Sample::with(ONE_SEGMENT, &["private"; 40]);
+    sample.add_tail(br#"{"code":"private"#);
+    let log = sample.open().unwrap();
+    prune(&log, cut(&log)).unwrap();
+    for file in [sample.files(""), sample.files("set-aside")].concat().into_iter().filter(|it| it.is_file()) {
+        assert!(!String::from_utf8_lossy(&fs::read(&file).unwrap()).contains("private"), "{file:?}");
+    }
+}
+
+#[test]
+fn pruning_waits_for_a_verification() {
+    let sample = Sample::with(1, &["a", "b"]);
+    let is_free = || fs::File::open(sample.folder().join("pruning")).unwrap().try_lock().is_ok();
+    verify_with_progress(&sample.folder(), &signer().verifier_key(), &[], &|_, _| assert!(!is_free()))
+        .unwrap();
+    assert!(is_free());
+}
+
+#[test]
 fn an_interrupted_pruning_verifies_and_is_finished_and_an_archived_segment_can_come_back() {
     let (sample, keys) = (Sample::empty(), SessionKeys::generate().unwrap());
     let log = sample.open().unwrap();
-    log.commit(append(&log, &step("token"), &keys)).unwrap();
+    log.commit(append(&log, &step("token a"), &keys)).unwrap();
     let (time, path) = (cut(&log), sample.segments().remove(0));
     let archived = fs::read(&path).unwrap();
     prune(&log, time).unwrap();
@@ -121,6 +170,9 @@ fn an_interrupted_pruning_verifies_and_is_finished_and_an_archived_segment_can_c
     prune(&log, time).unwrap();
     assert!(!path.exists() && !draft.exists());
 
+    // The next closing has every segment indexed that lacks it.
+    cut(&log);
+    drop(log);
     fs::write(&path, &archived).unwrap();
     fs::remove_file(path.with_extension("pruned")).unwrap();
     assert_eq!(

@@ -103,6 +103,7 @@ fn each_breach_is_named_at_its_record() {
         ("verdict a; intent a; intent a", Breach::OutOfOrder),
         ("verdict a; approval a", Breach::OutOfOrder),
         ("verdict a; intent a caller=other", Breach::OutOfOrder),
+        ("verdict a; intent a; recovery a session=other", Breach::OutOfOrder),
         ("verdict w tool=wait_for_outcome tool_digest=null; intent w", Breach::OutOfOrder),
     ] {
         let (story, last) = verified(steps);

@@ -65,11 +65,21 @@ impl TrustArgs {
 
     /// How far a given key can be told apart from the log in `folder`.
     pub fn key_source(&self, folder: &Path) -> KeySource {
-        let file = self.key.as_ref().and_then(|key| Path::new(key).canonicalize().ok());
-        let is_inside =
-            file.zip(folder.canonicalize().ok()).is_some_and(|(file, folder)| file.starts_with(folder));
-        if is_inside { KeySource::Beside } else { KeySource::Given }
+        if self.key.iter().any(|key| is_inside(key.as_ref(), folder)) {
+            KeySource::Beside
+        } else {
+            KeySource::Given
+        }
     }
+
+    /// Whether every checkpoint came in the log's own folder, where whoever rewrites the one can rewrite the other.
+    pub fn checkpoints_are_beside(&self, folder: &Path) -> bool {
+        !self.checkpoints.is_empty() && self.checkpoints.iter().all(|file| is_inside(file, folder))
+    }
+}
+
+fn is_inside(file: &Path, folder: &Path) -> bool {
+    file.canonicalize().is_ok_and(|file| folder.canonicalize().is_ok_and(|folder| file.starts_with(folder)))
 }
 
 /// The checkpoints of a file, smallest first.
@@ -86,6 +96,12 @@ pub fn read<T>(
     parse: impl FnOnce(&str) -> Result<T, Error>,
 ) -> Result<T, Failure> {
     let text = File::open(file).and_then(|file| io::read_to_string(file.take(LARGEST_FILE + 1)));
+    let text = text.map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => io::Error::other(
+            "it is not UTF-8 text; unpack an archive, and save UTF-16, as PowerShell's `>` writes, as UTF-8",
+        ),
+        _ => error,
+    });
     let parsed = text.and_then(|text| match text.len() as u64 {
         ..=LARGEST_FILE => parse(&text).map_err(io::Error::other),
         _ => Err(io::Error::other("it is over 256 MiB; split it")),

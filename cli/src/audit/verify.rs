@@ -3,7 +3,7 @@
 mod claims;
 mod proof;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use paperclip_audit::{Checkpoint, Error, Fault, FaultKind, Verified, VerifierKey, WitnessKey};
@@ -65,6 +65,8 @@ pub enum Failed {
         "witness {0} has cosigned none of the checkpoints at hand; get its latest from the witness, and give that too"
     )]
     Unwitnessed(String),
+    #[error("the policy in record {0} does not open: the keys are another log's, or the record is false")]
+    SealedPolicy(u64),
 }
 
 impl Verify {
@@ -94,35 +96,52 @@ pub fn assess(
     trust: &TrustArgs,
 ) -> Result<Assessment, Failure> {
     let given = trust.read()?;
+    let (folder, named) = (source.folder(), args.log.as_deref().unwrap_or(source.folder()));
     let own_key = || project.state().ok()?.verifier_key().ok().filter(|_| args.log.is_none());
     let key = match given.key.clone() {
-        Some(key) => Ok((key, trust.key_source(args.log.as_deref().unwrap_or(source.folder())))),
+        Some(key) => Ok((key, trust.key_source(named))),
         None if let Some(key) = own_key() => Ok((key, KeySource::Project)),
-        None => stated_key(source.folder()).map(|key| (key, KeySource::Log)),
+        None => stated_key(folder).map(|key| (key, KeySource::Log)),
     };
-    Ok(key.map_err(Failed::from).and_then(|(key, key_source)| check(source, key, key_source, given)))
+    let has_keys = !args.keys.is_empty() || source.keyring().are_own_keys_of(folder);
+    let check = |(key, key_source)| {
+        let (verified, cosigned) = check_log(folder, &key, &given)?;
+        let mut claims = Claims::of_log(
+            &verified,
+            key_source,
+            &given.checkpoints,
+            &cosigned,
+            check_policies(source, &verified, has_keys)?,
+        );
+        if trust.checkpoints_are_beside(named) {
+            claims.doubt_the_checkpoints();
+        }
+        Ok(Passed { ok: true, folder: folder.display().to_string(), verified, key, key_source, claims })
+    };
+    Ok(key.map_err(Failed::from).and_then(check))
 }
 
-fn check(source: &Source, key: VerifierKey, key_source: KeySource, trust: Trust) -> Assessment {
-    let (folder, Trust { checkpoints: given, witnesses, .. }) = (source.folder(), trust);
+fn check_log(folder: &Path, key: &VerifierKey, trust: &Trust) -> Result<(Verified, Vec<Cosigned>), Failed> {
+    let Trust { checkpoints: given, witnesses, .. } = trust;
     let mut kept = if witnesses.is_empty() { Vec::new() } else { witnessed(folder)? };
     kept.retain(|checkpoint| witnesses.iter().any(|witness| checkpoint.cosigned_by(witness).is_some()));
-    let progress = Progress::new("Verifying");
-    let verified = verify_with_progress(folder, &key, &[&given[..], &kept].concat(), &|done, of| {
-        progress.set(done, of)
-    })?;
-    let cosigned =
-        witnesses.iter().map(|witness| cosigned(witness, &given, &kept)).collect::<Result<Vec<_>, _>>()?;
+    let (progress, since) = (Progress::new("Verifying"), [&given[..], &kept].concat());
+    let verified = verify_with_progress(folder, key, &since, &|done, of| progress.set(done, of))?;
+    Ok((verified, witnesses.iter().map(|witness| cosigned(witness, given, &kept)).collect::<Result<_, _>>()?))
+}
 
-    let mut sealed_policies = 0;
+/// Holds each policy's text to its digest, and says whether they all opened, as with `has_keys` they must.
+fn check_policies(source: &Source, verified: &Verified, has_keys: bool) -> Result<bool, Failed> {
+    let mut all_opened = true;
     for index in verified.story.policies.values() {
-        match source.keyring().policy(&record_at(folder, *index)?) {
-            Err(error) if wants_other_keys(&error) => sealed_policies += 1,
-            opened => drop(opened?),
+        match source.keyring().policy(&record_at(source.folder(), *index)?) {
+            Ok(Some(_)) => {}
+            Err(error) if !wants_other_keys(&error) => return Err(error.into()),
+            _ if has_keys => return Err(Failed::SealedPolicy(*index)),
+            _ => all_opened = false,
         }
     }
-    let claims = Claims::of_log(&verified, key_source, &given, &cosigned, sealed_policies);
-    Ok(Passed { ok: true, folder: folder.display().to_string(), verified, key, key_source, claims })
+    Ok(all_opened)
 }
 
 /// The largest checkpoint that a witness has cosigned, of those that were given and those that came with the log.
@@ -173,7 +192,10 @@ impl Failed {
             out.field(label, name);
             out.field("fault", self);
             if self.fault().is_some_and(|fault| fault.kind == FaultKind::UnsignedTail) {
-                out.field("remedy", "Run `paperclip doctor` or any call in the project, then verify again.");
+                out.field(
+                    "remedy",
+                    "Run `paperclip doctor` in the project, and verify that log or a new copy of it.",
+                );
             }
         });
         Exit::Failed

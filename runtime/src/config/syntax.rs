@@ -194,7 +194,8 @@ pub(super) fn parse(source: &Source, folder: &Path) -> Result<Settings, Error> {
         })
     };
     let (approvals, undo) = (or_default(file.approvals), or_default(file.undo));
-    let origin = Origin { source, folder };
+    let real_workspace = workspace.as_ref().map_or(folder, |workspace| &workspace.real).to_owned();
+    let origin = Origin { source, folder, workspace: &real_workspace };
     Ok(Settings {
         workspace,
         policy: paths(file.policy).unwrap_or_else(|| vec![path(DEFAULT_POLICY)]),

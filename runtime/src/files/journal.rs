@@ -113,8 +113,10 @@ impl Locked<'_> {
         Some((self.progress.origin.clone()?, self.progress.committed))
     }
 
+    /// It is durable before the intent is, or a power cut could leave an intent that no recovery ever answers.
     pub(super) fn begin(&mut self, origin: Origin, slots: Vec<PathBuf>) -> Result<(), Obstacle> {
-        self.write([Line::Begun { version: VERSION, origin, slots }])
+        self.write([Line::Begun { version: VERSION, origin, slots }])?;
+        self.sync()
     }
 
     /// Makes the renames so far durable, and then these lines.

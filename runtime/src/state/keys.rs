@@ -111,7 +111,7 @@ impl State {
         keys.filter_map(|key| key.signer(keeper).ok()).collect()
     }
 
-    fn log_key(&self) -> LogKey {
+    pub(super) fn log_key(&self) -> LogKey {
         self.keys.log.clone().unwrap_or_else(|| LogKey::File(self.own_log_key_file()))
     }
 

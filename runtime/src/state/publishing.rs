@@ -179,9 +179,7 @@ impl Destination {
     fn id(&self) -> String {
         let described = match self {
             Self::File { path, .. } => format!("{path:?}"),
-            Self::Command(Program { name, arguments, folder, .. }) => {
-                format!("{name:?} {arguments:?} {folder:?}")
-            }
+            Self::Command(Program { name, arguments, .. }) => format!("{name:?} {arguments:?}"),
             Self::Witness(Witness { url, key, .. }) => format!("{url} {key}"),
         };
         format!("publish to {}", digest::short_name([described.as_bytes()]))
@@ -223,7 +221,8 @@ fn append(path: &Path, note: &str) -> io::Result<()> {
     if !before.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    file.write_all(note.as_bytes())?;
+    // The empty line ends whatever a failed write has left.
+    file.write_all(format!("{}{note}", if before.len() > 0 { "\n" } else { "" }).as_bytes())?;
     file.sync_data()?;
     // A drop box cannot be opened for reading.
     match path.parent().filter(|_| before.len() == 0).and_then(|folder| File::open(folder).ok()) {

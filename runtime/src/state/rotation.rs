@@ -62,12 +62,17 @@ impl State {
             }
         };
         let (from, to) = match next.holds(&current) {
+            // It is the present key under a second name, which must not be destroyed as the old one.
+            true if self.log_key().signer(None).is_ok_and(|present| present.holds(&current)) => {
+                return Err(Error::Config(
+                    "`keys.next_log` is the key that signs the log already; name a new one".into(),
+                ));
+            }
             true => (None, current),
             false => (Some(current), log.hand_over(next, Some(&this_user()))?),
         };
         match &self.keys.next_log {
             None => adopt()?,
-            Some(LogKey::File(next)) if next.canonicalize().ok() == own.canonicalize().ok() => {}
             Some(_) if self.keys.log.is_none() => durably(&own, present(fs::remove_file(&own)).map(drop))?,
             Some(_) => {}
         }

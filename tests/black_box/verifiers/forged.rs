@@ -121,7 +121,13 @@ fn note(text: &str, seed: u8) -> String {
     )
 }
 
-const RECORD: &str = r#"{"type":"refusal","time":"t"}"#;
+const TIME: &str = "2027-01-02T00:00:00.000000Z";
+const RECORD: &str = r#"{"type":"refusal","time":"2027-01-02T00:00:00.000000Z"}"#;
+
+fn abridged<'a>(log: &'a mut Forger, rest_of_line: &str) -> &'a mut Forger {
+    let line = log.blob("record", RECORD) + rest_of_line;
+    log.commit(&line)
+}
 
 fn record_of_length(length: usize) -> String {
     RECORD.replace("refusal", &"x".repeat(length + "refusal".len() - RECORD.len()))
@@ -130,16 +136,19 @@ fn record_of_length(length: usize) -> String {
 #[test]
 fn the_holder_of_the_key_is_held_to_the_frame() {
     type Forgery = fn(&mut Forger) -> &mut Forger;
-    let allowed: [Forgery; 7] = [
+    let allowed: [Forgery; 8] = [
+        |log| abridged(log, r#""type":"refusal"}"#),
         |log| log.hand_over(1, NAME, 2).begin_segment(2, 1),
         |log| log.commit(&record_of_length(65_533)),
-        |log| log.commit(r#"{"type":"from the future","time":"t","session":[],"before":{},"changes":1}"#),
+        |log| {
+            log.commit(r#"{"type":"from the future","time":"2027-01-02T00:00:00.000000Z","session":[],"before":{},"changes":1}"#)
+        },
         |log| (0..4100).fold(log, |log, _| log.line(RECORD)).commit(RECORD),
         |log| log.line(RECORD).checkpoint(|line| line.replace("tags", "other")).commit(RECORD),
         |log| log.commit(SEGMENT_END).prune().begin_segment(1, 1).commit(&retention(6)),
         |log| log.commit(SEGMENT_END).begin_segment(1, 1),
     ];
-    let refused: [Forgery; 24] = [
+    let refused: [Forgery; 29] = [
         |log| {
             log.seed = 2;
             log.commit(RECORD)
@@ -161,12 +170,26 @@ fn the_holder_of_the_key_is_held_to_the_frame() {
         |log| log.line(RECORD).checkpoint(|line| line.replace(r"\n5\n", r"\n4\n")).commit(RECORD),
         |log| log.commit(&record_of_length(65_534)),
         |log| log.commit(r#"{"type":"refusal"}"#),
-        |log| log.commit(r#"{"type":"intent","type":"refusal","time":"t"}"#),
+        |log| log.commit(&RECORD.replace(TIME, "yesterday")),
+        |log| log.commit(&RECORD.replace("01-02", "02-30")),
+        |log| abridged(log, r#""type":"approval"}"#),
+        |log| abridged(log, r#""type":"refusal","approved":true}"#),
+        |log| {
+            log.commit(SEGMENT_END);
+            let (name, every_line) = log.files.segments.pop_last().unwrap();
+            log.files.segments.insert(name.replace("jsonl", "pruned"), every_line);
+            log.begin_segment(1, 1).commit(&retention(6))
+        },
+        |log| log.commit(r#"{"type":"intent","type":"refusal","time":"2027-01-02T00:00:00.000000Z"}"#),
         |log| log.commit(r#"["refusal","t"]"#),
         |log| log.commit(""),
         |log| log.commit(&"[".repeat(60_000)),
-        |log| log.commit(r#"{"blobs":{"paths":"../\u001b[2J"},"type":"refusal","time":"t"}"#),
-        |log| log.commit(r#"{"type":"refusal","time":"t","x":NaN}"#),
+        |log| {
+            log.commit(
+                r#"{"blobs":{"paths":"../\u001b[2J"},"type":"refusal","time":"2027-01-02T00:00:00.000000Z"}"#,
+            )
+        },
+        |log| log.commit(r#"{"type":"refusal","time":"2027-01-02T00:00:00.000000Z","x":NaN}"#),
     ];
     let mut both = Both::start();
     for (forgeries, passes) in [(&allowed[..], true), (&refused, false)] {
@@ -180,5 +203,5 @@ fn the_holder_of_the_key_is_held_to_the_frame() {
 }
 
 pub fn retention(before: u64) -> String {
-    json!({"type": "retention", "time": "t", "before": before}).to_string()
+    json!({"type": "retention", "time": TIME, "before": before}).to_string()
 }

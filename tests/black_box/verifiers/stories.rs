@@ -130,7 +130,7 @@ fn falsify(records: &mut Vec<Value>, rng: &mut Rng) {
 fn lies(record: &Value) -> impl Iterator<Item = Value> {
     let values = json!({
         "type": ["verdict", "intent", "outcome", "approval", "undo", "recovery"],
-        "effect": ["allow", "ask", "block", {}], "status": ["done", "pending", "failed"],
+        "effect": ["allow", "ask", "block", {}], "status": ["done", "pending", "failed", {"$serde_json::private::RawValue": "\"done\""}],
         "approved": [true, false, "true"], "call": ["1"], "tool": ["wait_for_outcome"], "tool_digest": [1],
         "call_token": [], "session_token": ["other"], "id": ["other"], "policy": ["other"], "paths": [],
         "caller": ["other"], "session": ["other"], "time": [],
@@ -157,7 +157,9 @@ fn sign(records: &[Value], rng: &mut Rng) -> (Files, bool) {
     let (mut log, mut pruned_before, prunes) = (Forger::new(), 0, rng.u8(..3) == 0);
     for record in records {
         let line = match (rng.u8(..16), record["paths"].as_str()) {
-            (0, _) => log.blob("record", &record.to_string()) + r#""type":"refusal","time":"t"}"#,
+            (0, _) => {
+                log.blob("record", &record.to_string()) + &json!({"type": record["type"]}).to_string()[1..]
+            }
             (1, Some(paths)) => {
                 log.blob("paths", paths) + &with(record.clone(), json!({"paths": null})).to_string()[1..]
             }

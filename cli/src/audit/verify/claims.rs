@@ -32,7 +32,7 @@ impl Claims {
         key_source: KeySource,
         given: &[Checkpoint],
         cosigned: &[Cosigned],
-        sealed_policies: usize,
+        policies_opened: bool,
     ) -> Self {
         let mut claims = Self::default();
         claims.proved.push(match verified.keys.len() {
@@ -43,7 +43,7 @@ impl Claims {
         });
         claims.add_key(key_source);
         claims.add_history(verified.checkpoint.size(), given, cosigned);
-        claims.add_story(&verified.story, sealed_policies);
+        claims.add_story(&verified.story, policies_opened);
         if verified.pruned_lines > 0 {
             let (lines, time) = (count(verified.pruned_lines, "line"), Line(&verified.story.first_time));
             claims.not_proved.push(format!(
@@ -63,6 +63,12 @@ impl Claims {
         self.not_proved.push(format!(
             "Who signed it: the key came from {from}.\nGive --key with a copy of `paperclip audit key` that was kept elsewhere."
         ));
+    }
+
+    pub(super) fn doubt_the_checkpoints(&mut self) {
+        let doubt =
+            "That it was not rewritten along with its checkpoints: they came from the log's own folder.";
+        self.not_proved.push(format!("{doubt}\nGive ones that were kept elsewhere."));
     }
 
     pub(super) fn add_cosigned(&mut self, Cosigned { name, lines, time, .. }: &Cosigned) {
@@ -107,21 +113,28 @@ impl Claims {
         }
     }
 
-    fn add_story(&mut self, story: &Story, sealed_policies: usize) {
+    fn add_story(&mut self, story: &Story, policies_opened: bool) {
         let calls = count(story.calls, "call");
+        let but = if story.resting_on_pruned + story.undos > 0 { ", but as said below" } else { "" };
         self.proved.push(format!(
-            "In {calls}, each effect has a verdict and a token before it, and any approval that it needed."
+            "In {calls}, each effect has a verdict and a token before it, and any approval that it needed{but}."
         ));
+        if story.undos > 0 {
+            let undos = count(story.undos, "undo");
+            self.not_proved.push(format!(
+                "That {undos} only reverted a call: an undo is the operator's act, and has no verdict.\n\
+                List them with `paperclip audit log --tool undo`."
+            ));
+        }
         if story.applying.is_empty() {
             self.proved.push("Each intent to change files has an outcome.".into());
         } else {
-            let indexes: Vec<_> = story.applying.iter().map(u64::to_string).collect();
             self.not_proved.push(format!(
                 "What came of the intent at index {}: it was under way, or awaits recovery.\nThe next run in that project records its outcome.",
-                indexes.join(", ")
+                listed(&story.applying)
             ));
         }
-        if sealed_policies == 0 {
+        if policies_opened {
             self.proved
                 .push("Each policy in force can be shown as it was: see `paperclip audit policy`.".into());
         } else {
@@ -138,7 +151,18 @@ impl Claims {
         }
         if story.resting_on_pruned > 0 {
             let records = count(story.resting_on_pruned, "record");
-            self.not_proved.push(format!("The story of {records}, whose token or verdict was pruned."));
+            let mut doubt = format!("The story of {records}, whose token or verdict was pruned.");
+            if !story.unchecked_intents.is_empty() {
+                doubt += &format!(
+                    "\nLook at the changes among them, at index {}.",
+                    listed(&story.unchecked_intents)
+                );
+            }
+            self.not_proved.push(doubt);
         }
     }
+}
+
+fn listed(indexes: &[u64]) -> String {
+    indexes.iter().map(u64::to_string).collect::<Vec<_>>().join(", ")
 }

@@ -92,6 +92,7 @@ struct To {
 pub(super) struct Origin<'a> {
     pub(super) source: &'a Source,
     pub(super) folder: &'a Path,
+    pub(super) workspace: &'a Path,
 }
 
 impl Origin<'_> {
@@ -155,7 +156,23 @@ impl Origin<'_> {
             return Err(self.fault(words, "there is no program; write `[program, argument, ...]`"));
         };
         let name = if name.contains('/') { self.path(name) } else { name.into() };
-        Ok(Program { name, arguments: arguments.to_vec(), folder: self.path("."), timeout })
+        let argument = |word: &String| match ["./", "../", "~/"].iter().any(|start| word.starts_with(start)) {
+            true => self.path(word).into(),
+            false => word.into(),
+        };
+        let arguments = arguments.iter().map(argument).collect();
+        let program = Program { name, arguments, workspace: self.workspace.to_owned(), timeout };
+        let named = [program.places(), program.named_paths()].concat();
+        match named.iter().find(|path| program.is_in_workspace(path)) {
+            Some(path) => Err(self.fault(
+                words,
+                format!(
+                    "{} is in the workspace, where a tool could put code beside it; move it out",
+                    path.display()
+                ),
+            )),
+            None => Ok(program),
+        }
     }
 
     fn timeout(&self, given: Field<String>) -> Result<Duration, LoadError> {
