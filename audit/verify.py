@@ -70,6 +70,7 @@ def unbase64(text: str, length: int | None = None) -> bytes:
 def parse(line: bytes) -> Any:
     def fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         require(len(dict(pairs)) == len(pairs), "a field is repeated")
+        require(not any(name.startswith("$") for name, _ in pairs), "a field's name starts with $")
         return {name: value for name, value in pairs if value is not None}
 
     return json.loads(line.decode(), object_pairs_hook=fields, parse_constant=int)  # int refuses NaN.

@@ -141,6 +141,11 @@ impl State {
         self.folder.join(STORE).exists().then(|| self.open_store()).transpose()
     }
 
+    /// Whether a gate with this state has had this folder, given with no link in it, as its workspace.
+    pub fn has_served(&self, workspace: &Path) -> bool {
+        self.journal_file(workspace).exists()
+    }
+
     pub(crate) fn journal_file(&self, workspace: &Path) -> PathBuf {
         let name = digest::short_name([workspace.as_os_str().as_encoded_bytes()]);
         self.folder.join(format!("journals/{name}.jsonl"))

@@ -107,6 +107,16 @@ impl Written {
         self.log.commit(steps.into_iter().map(append).last().unwrap()).unwrap().index
     }
 
+    /// The policy and the token of the calls, without which they could not be pruned.
+    fn begin(&self) {
+        for kind in ["start", "token"] {
+            let fields = json!({"type": kind, "version": "", "confinement": "", "policy": "p", "tools": {},
+                "id": "t", "scopes": [], "expires": 0, "issued": true});
+            let entry = Entry { paths: Some(b"{}"), ..Entry::new(serde_json::from_value(fields).unwrap()) };
+            self.log.append(&entry, Some(&SessionKeys::generate().unwrap())).unwrap();
+        }
+    }
+
     fn whole_calls(&self, name: &str, count: usize, status: &str) -> u64 {
         let ids: Vec<_> = (0..count).map(|number| format!("{name}{number}")).collect();
         self.commit(ids.iter().flat_map(|id| [(&**id, "verdict"), (&**id, status)]))
@@ -349,6 +359,7 @@ fn the_end_of_a_log_and_one_call_are_read_without_the_rest() {
 fn follow_goes_on_through_rotation_and_pruning_until_nobody_reads() {
     let project = Project::empty();
     let written = Written::new(&project);
+    written.begin();
     let pruned = written.whole_calls("old", 3, "done");
     let mut text = Follower::start(&project, &["--last", "1"]);
     let mut json =

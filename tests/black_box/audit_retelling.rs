@@ -94,7 +94,7 @@ fn an_id_that_is_used_again_is_another_run() {
 fn a_run_ends_wherever_the_verifier_ends_it() {
     let (verdict, pending) = (json!({"type": "verdict"}), json!({"type": "outcome", "status": "pending"}));
     let waits = json!({"type": "verdict", "tool": "wait_for_outcome"});
-    let conflict = json!({"type": "recovery", "action": "conflict", "caller": "another"});
+    let conflict = json!({"type": "recovery", "action": "conflict"});
     for (first_run, status) in [([waits, pending], "pending"), ([verdict, conflict], "unfinished")] {
         let project = signed(&[&first_run[..], &five_deletes()].concat());
         assert_eq!(totals(&project, ""), [2, 5, 0]);

@@ -92,7 +92,7 @@ fn files_and_commands_get_the_checkpoint_that_each_witness_cosigned() {
         assert_eq!(kept.iter().map(Checkpoint::size).collect::<Vec<_>>(), [size; 2]);
         project.work();
     }
-    assert_eq!(project.read("../piped"), project.read("../outside/checkpoints"));
+    assert_eq!(Checkpoint::parse_all(&project.read("../piped")).unwrap(), in_file(&project));
     assert_eq!(troubles(&project), json!([]));
     project.succeeds(&[
         "audit",

@@ -1,8 +1,10 @@
 //! The order of one call's records, and what must come before its effects.
 
+use serde::{Deserialize, Serialize};
+
 use crate::skim::Skimmed;
 use crate::tree::Hash;
-use crate::{Breach, ChangeRecord, record};
+use crate::{Breach, record};
 
 /// The gate's own tool, which only tells how another call ended.
 const WAIT_TOOL: &str = "wait_for_outcome";
@@ -128,8 +130,17 @@ fn effect_of(record: &Skimmed) -> (bool, bool) {
     (asks || record.effect.is("allow"), asks)
 }
 
+/// Leaves out each change's rules, which an edit of the policy may alter while the call is held.
 fn changes_of(record: &Skimmed) -> Result<Hash, Breach> {
+    #[derive(Serialize, Deserialize)]
+    struct Change {
+        op: String,
+        path: String,
+        to: Option<String>,
+        before: Option<String>,
+        after: Option<String>,
+    }
     let changes =
-        if record.changes.is_present() { record.changes.parse() } else { Some(Vec::<ChangeRecord>::new()) };
+        if record.changes.is_present() { record.changes.parse() } else { Some(Vec::<Change>::new()) };
     Ok(Hash::of(&changes.and_then(|changes| record::to_json(&changes).ok()).ok_or(Breach::OtherChanges)?))
 }

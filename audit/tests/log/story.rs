@@ -65,6 +65,9 @@ fn what_a_gate_writes_passes() {
             "{ASKED}; approval a; verdict a effect=ask call_token=null; intent a effect=ask; outcome a effect=ask"
         ),
         &format!("{ASKED}; approval a approved=false; outcome a status=blocked"),
+        &format!(
+            r#"{ASKED}; approval a; verdict a; intent a changes=[{{"op":"create","path":"p","after":"a","rules":["new"]}}]; outcome a"#
+        ),
         "verdict w tool=wait_for_outcome tool_digest=null effect=ask; outcome w effect=ask",
     ] {
         let story = verified(steps).0.unwrap_or_else(|fault| panic!("{steps}: {fault}"));

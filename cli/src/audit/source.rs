@@ -162,13 +162,7 @@ fn state_in(dir: &Path) -> Option<State> {
 
 /// `$PAPERCLIP_STATE` is the state of any folder, and must not vouch for an emptied copy of a log.
 fn has_served(state: &State, dir: &Path) -> bool {
-    let Some(real) = dir.canonicalize().ok().filter(|real| !real.starts_with(state.folder())) else {
-        return false;
-    };
-    let Ok(own) = Source::of_state(state) else { return false };
-    let is_here =
-        |start: Stored| own.keyring.paths(&start).text("/workspace").is_some_and(|it| real == Path::new(it));
-    records_where(&own.folder, &|record| record.is("start")).any(is_here)
+    dir.canonicalize().is_ok_and(|real| !real.starts_with(state.folder()) && state.has_served(&real))
 }
 
 /// Those that can be read. The others are only skimmed.

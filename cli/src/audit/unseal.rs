@@ -88,6 +88,12 @@ impl Keyring {
         unused.map(|(place, (grant, _))| (place, grant))
     }
 
+    /// Whether these keys should open the policies of the log in this folder.
+    pub fn are_meant_for_policies_of(&self, folder: &Path) -> bool {
+        self.are_own_keys_of(folder)
+            || self.grants.iter().any(|(grant, _)| grant.sessions.contains_key("operator"))
+    }
+
     fn open<T>(
         &self,
         record: &Stored,

@@ -103,7 +103,7 @@ pub fn assess(
         None if let Some(key) = own_key() => Ok((key, KeySource::Project)),
         None => stated_key(folder).map(|key| (key, KeySource::Log)),
     };
-    let has_keys = !args.keys.is_empty() || source.keyring().are_own_keys_of(folder);
+    let has_keys = source.keyring().are_meant_for_policies_of(folder);
     let check = |(key, key_source)| {
         let (verified, cosigned) = check_log(folder, &key, &given)?;
         let mut claims = Claims::of_log(

@@ -148,7 +148,13 @@ fn the_holder_of_the_key_is_held_to_the_frame() {
         |log| log.commit(SEGMENT_END).prune().begin_segment(1, 1).commit(&retention(6)),
         |log| log.commit(SEGMENT_END).begin_segment(1, 1),
     ];
-    let refused: [Forgery; 29] = [
+    let refused: [Forgery; 30] = [
+        // serde_json would give a reader this object as the text that it holds.
+        |log| {
+            log.commit(
+                &RECORD.replace('{', r#"{"status":{"\u0024serde_json::private::RawValue":"\"done\""},"#),
+            )
+        },
         |log| {
             log.seed = 2;
             log.commit(RECORD)
