@@ -191,6 +191,20 @@ fn no_change_and_no_byte_of_a_result_comes_before_the_sync_of_its_record() {
 }
 
 #[test]
+fn an_intent_is_written_only_once_a_power_cut_would_leave_its_journal() {
+    let (project, mut journal_is_synced) = (reshuffle::project(), false);
+    let segment = project.state.join("audit/00000000000000000000.jsonl");
+    let has_intent = || std::fs::read_to_string(&segment).is_ok_and(|log| log.contains(r#""type":"intent""#));
+    run_traced(&project, &plan(), |call| {
+        assert!(journal_is_synced || !has_intent());
+        let is_journal = call.target.starts_with(project.state.join("journals"));
+        journal_is_synced |= call.kind == Kind::Sync && is_journal && call.target.extension().is_some();
+        Action::Proceed
+    });
+    assert!(has_intent());
+}
+
+#[test]
 fn the_order_holds_in_a_process_that_keeps_committing() {
     const CALLS: usize = 20;
     let write = |name| script(json!([{"op": "write", "path": format!("{name}.txt"), "text": ""}]));
