@@ -102,7 +102,7 @@ pub enum Command {
     /// Rotate the key that signs the log
     #[command(subcommand, after_help = crate::key::EXAMPLE)]
     Key(crate::key::KeyCommand),
-    /// See the tools
+    /// List, inspect and add tools
     #[command(subcommand, after_help = "Example:\n  paperclip tool list")]
     Tool(ToolCommand),
     /// Issue tokens that name a caller and narrow what it may do
@@ -263,6 +263,14 @@ pub enum AuditCommand {
 
 #[derive(Subcommand)]
 pub enum ToolCommand {
+    /// Show what a Wasm file imports, and the tools that it offers
+    #[command(
+        after_help = "Examples:\n  paperclip tool inspect wordcount.wasm\n  paperclip tool inspect grep"
+    )]
+    Inspect(crate::tools::Inspect),
+    /// Add a Wasm file to the configuration as a tool, or pin it again
+    #[command(after_help = "Example:\n  paperclip tool add tools/wordcount.wasm")]
+    Add(crate::tools::Add),
     /// List the tools that the caller could be permitted
     #[command(after_help = "Example:\n  paperclip tool list --format anthropic")]
     List {

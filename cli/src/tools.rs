@@ -1,5 +1,11 @@
 //! `paperclip tool`.
 
+mod add;
+mod entry;
+mod inspect;
+
+pub use add::Add;
+pub use inspect::Inspect;
 use serde_json::json;
 
 use crate::args::ToolCommand;
@@ -10,7 +16,11 @@ use crate::visible::Line;
 
 /// Runs one of the `tool` commands.
 pub fn dispatch(command: ToolCommand, project: &Project, out: &mut Output) -> Result<Exit, Failure> {
-    let ToolCommand::List { format, caller } = command;
+    let (format, caller) = match command {
+        ToolCommand::List { format, caller } => (format, caller),
+        ToolCommand::Inspect(inspect) => return inspect.run(project, out),
+        ToolCommand::Add(add) => return add.run(project, out),
+    };
     let session = caller.enter(&open_gate(project.config()?)?)?;
     if let Some(format) = format {
         let definitions = session.tool_definitions(format);

@@ -63,7 +63,9 @@ pub use sandbox::cache::cache_folder;
 pub use state::{Delivery, Published, Rotation, SessionInfo, State, parse_age};
 pub use suggest::{Cover, RuleEdit, Suggestion};
 pub use tokens::session::{IssuedToken, TokenRequest};
-pub use tools::{Function, Manifest, PathAccess};
+pub use tools::{
+    Admission, ComponentKind, Examiner, Function, Import, Manifest, Omission, PathAccess, ToolFile,
+};
 pub use undo::{Undoable, Undone};
 pub use validator::{Call, MAX_INPUT, Plan, Validator};
 pub use worker::worker_entry;

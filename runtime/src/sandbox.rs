@@ -19,12 +19,13 @@ use parking_lot::Mutex;
 use self::cache::Cache;
 use self::pool::{Owner, Pool};
 use self::process::{Launcher, Worker};
-use self::protocol::{FromWorker, Job, Order, Output};
+use self::protocol::{FromWorker, Job, Order, Output, Way};
 use crate::error::Error;
 use crate::limits::Limits;
-use crate::tools::Component;
+use crate::tools::{Component, Survey, Wasm};
 
 const COMPILE_TIME: Duration = Duration::from_secs(120);
+const SURVEY_TIME: Duration = Duration::from_secs(30);
 const LARGEST_MANIFEST: usize = 1 << 20;
 
 /// Provides workers that are confined and have their component loaded.
@@ -58,45 +59,58 @@ impl Sandbox {
         std::iter::from_fn(|| self.pool.take(owner)).find(|worker| worker.channel.is_quiet())
     }
 
-    /// A component's manifest. Asking for it runs the component, so that is done in a worker, with no files.
-    pub(crate) fn describe(&self, component: &Component) -> Result<String, Error> {
-        const EXTENSION: &str = "manifest";
-        if let Ok(manifest) = std::fs::read_to_string(self.cache.file(&component.digest, EXTENSION))
-            && serde_json::from_str::<serde::de::IgnoredAny>(&manifest).is_ok()
-        {
-            return Ok(manifest);
+    /// What a file is. It may be built to trip a parser, so only a worker looks into it.
+    pub(crate) fn survey(&self, wasm: &[u8]) -> Result<Survey, Error> {
+        let mut worker = self.assign(Job::Survey { wasm }, Limits::default())?;
+        worker.channel.deadline = Some(Instant::now() + SURVEY_TIME);
+        worker.channel.largest_message = LARGEST_MANIFEST;
+        let failed = |why: &str| Error::Config(why.into());
+        match worker.channel.receive() {
+            Ok(FromWorker::Surveyed(json)) => {
+                serde_json::from_str(&json).map_err(|why| failed(&why.to_string()))
+            }
+            Ok(FromWorker::Unloadable(why)) => Err(process::unloadable(&why)),
+            Err(error) if error.kind() == std::io::ErrorKind::FileTooLarge => {
+                Err(failed("its imports, functions and schemas take more than 1 MiB to describe"))
+            }
+            _ => Err(failed("reading it took too much time or memory")),
         }
+    }
+
+    /// A tool's manifest. Asking for it runs the component, so that is done in a worker, with no files.
+    pub(crate) fn describe(&self, wasm: &Wasm) -> Result<String, Error> {
         let limits = Limits::default();
-        let mut worker = self.start(component, limits)?;
+        let mut worker = self.start(&Component { wasm: wasm.clone(), way: Way::Tool }, limits)?;
         worker.channel.deadline = Some(Instant::now() + limits.wall_time);
         worker.channel.largest_message = LARGEST_MANIFEST;
         match worker.channel.send(&Order::Describe).and_then(|()| worker.channel.receive()) {
-            Ok(FromWorker::Finished(Ok(Output::Json(manifest)))) => {
-                self.cache.store(&component.digest, EXTENSION, manifest.as_bytes());
-                Ok(manifest)
-            }
+            Ok(FromWorker::Finished(Ok(Output::Json(manifest)))) => Ok(manifest),
             _ => Err(Error::Config("its `describe` did not return a manifest within the limits".into())),
         }
     }
 
-    fn start(&self, component: &Component, limits: Limits) -> Result<Worker, Error> {
+    /// A new worker, with the component loaded.
+    pub(crate) fn start(&self, Component { wasm, way }: &Component, limits: Limits) -> Result<Worker, Error> {
         const EXTENSION: &str = "tool";
+        wasm.check_unchanged()?;
         let folders = self.folders.lock().clone();
-        let serve = |compiled: &[u8]| self.assign(Job::Serve { compiled, folders: folders.clone() }, limits);
+        let serve = |compiled: &[u8]| {
+            self.assign(Job::Serve { compiled, way: way.clone(), folders: folders.clone() }, limits)
+        };
         // Whatever is wrong with a cached file, compiling again mends it or shows the real error.
         if let Some(worker) =
-            std::fs::read(self.cache.file(&component.digest, EXTENSION)).ok().and_then(|it| serve(&it).ok())
+            std::fs::read(self.cache.file(&wasm.digest, EXTENSION)).ok().and_then(|it| serve(&it).ok())
         {
             return Ok(worker);
         }
-        let compiled = self.compile(component)?;
-        self.cache.store(&component.digest, EXTENSION, &compiled);
+        let compiled = self.compile(&wasm.bytes()?)?;
+        self.cache.store(&wasm.digest, EXTENSION, &compiled);
         serve(&compiled)
     }
 
-    fn compile(&self, component: &Component) -> Result<Vec<u8>, Error> {
+    fn compile(&self, wasm: &[u8]) -> Result<Vec<u8>, Error> {
         let limits = Limits { memory: 1 << 30, output: 1 << 30, ..Limits::default() };
-        let mut worker = self.assign(Job::Compile { wasm: &component.bytes }, limits)?;
+        let mut worker = self.assign(Job::Compile { wasm }, limits)?;
         worker.channel.deadline = Some(Instant::now() + COMPILE_TIME);
         match worker.channel.receive() {
             Ok(FromWorker::Compiled(compiled)) => Ok(compiled.into_vec()),

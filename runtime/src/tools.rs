@@ -1,29 +1,34 @@
 //! The tools that a gate knows: built in, loaded from a component, or functions of the embedder's.
 
+mod examine;
+mod file;
 mod function;
 mod manifest;
+mod offer;
 mod schema;
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 
+pub use examine::{Admission, Examiner, ToolFile};
+pub(crate) use file::Wasm;
 pub(crate) use function::Body;
 pub use function::Function;
 pub use manifest::{Manifest, PathAccess};
+pub use offer::{ComponentKind, Import, Omission};
+pub(crate) use offer::{Offer, Survey};
 use schema::Schema;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::config::{self, ToolSetting};
+use crate::config::ToolSetting;
 use crate::digest;
 use crate::error::{Error, Problem, quoted};
 use crate::gate::WAIT_TOOL;
 use crate::limits::Limits;
 use crate::sandbox::Sandbox;
-
-const LARGEST_COMPONENT: u64 = 64 << 20;
+use crate::sandbox::protocol::{VERSION, Way};
 
 macro_rules! built_in {
     ($name:literal) => {
@@ -57,9 +62,10 @@ pub(crate) struct WasmTool {
     pub(crate) limits: Limits,
 }
 
+/// What a worker loads.
 pub(crate) struct Component {
-    pub(crate) bytes: Cow<'static, [u8]>,
-    pub(crate) digest: String,
+    pub(crate) wasm: Wasm,
+    pub(crate) way: Way,
 }
 
 /// In the order that they are listed.
@@ -69,29 +75,15 @@ impl Tools {
     pub(crate) fn load(
         settings: &[ToolSetting],
         functions: Vec<Function>,
-        sandbox: &Arc<Sandbox>,
+        sandbox: &Sandbox,
     ) -> Result<Self, Error> {
-        let mut tools = Vec::new();
-        for (bytes, digest, manifest) in BUILT_IN {
-            let component = Arc::new(Component { bytes: bytes.into(), digest: digest.into() });
-            let manifests = manifest::parse(manifest).map_err(Error::Config)?;
-            tools.extend(manifests.into_iter().map(|manifest| Tool::wasm(manifest, &component)));
-        }
-        let mut loaded = HashMap::new();
-        for setting in settings {
-            let failed =
-                |why| Error::Config(format!("{}: tool {}: {why}", setting.place, quoted(&setting.name)));
-            configure(&mut tools, setting, &mut loaded, sandbox).map_err(|error| match error {
-                Error::Sandbox(_) => error,
-                error => failed(error),
-            })?;
-        }
+        let mut tools = Self::configured(settings, sandbox)?;
         for Function { manifest, body } in functions {
-            let name = quoted(&manifest.name);
-            let added = add(&mut tools, Tool::new(manifest, Code::Function(body)));
+            let (name, tool) = (quoted(&manifest.name), Tool::new(manifest, Code::Function(body)));
+            let added = tool.compile_schemas().and_then(|()| tools.add(tool));
             added.map_err(|why| Error::Config(format!("function {name}: {why}")))?;
         }
-        Ok(Self(tools))
+        Ok(tools)
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&Tool> {
@@ -101,62 +93,136 @@ impl Tools {
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Tool> {
         self.0.iter()
     }
-}
 
-type Loaded = HashMap<PathBuf, (Arc<Component>, Vec<Manifest>)>;
+    fn built_in() -> Result<Self, Error> {
+        let mut tools = Vec::new();
+        for (bytes, digest, manifests) in BUILT_IN {
+            let component = Arc::new(Component { wasm: Wasm::built_in(bytes, digest), way: Way::Tool });
+            for manifest in manifest::parse(manifests).map_err(Error::Config)? {
+                let tool = Tool::wasm(manifest, Arc::clone(&component));
+                tools.push(Tool { input: Schema::built_in(), output: Schema::built_in(), ..tool });
+            }
+        }
+        Ok(Self(tools))
+    }
 
-fn configure(
-    tools: &mut Vec<Tool>,
-    setting: &ToolSetting,
-    loaded: &mut Loaded,
-    sandbox: &Arc<Sandbox>,
-) -> Result<(), Error> {
-    let Some(file) = &setting.wasm else {
-        let names = tools.iter().map(|tool| tool.manifest.name.as_str());
+    fn configured(settings: &[ToolSetting], sandbox: &Sandbox) -> Result<Self, Error> {
+        let (mut tools, mut opened) = (Self::built_in()?, HashMap::new());
+        for setting in settings {
+            match &setting.wasm {
+                Some(file) => open(file, setting, &mut opened, sandbox)
+                    .and_then(|tool| tools.add(tool).map_err(Error::Config)),
+                None => tools.adjust(setting).map_err(Error::Config),
+            }
+            .map_err(within(setting))?;
+        }
+        tools.check_schemas_once(settings, sandbox)?;
+        Ok(tools)
+    }
+
+    fn adjust(&mut self, setting: &ToolSetting) -> Result<(), String> {
+        if let Some(tool) = self.0.iter_mut().find(|tool| tool.manifest.name == setting.name) {
+            tool.apply(setting);
+            return tool.manifest.check();
+        }
+        let names = self.iter().map(|tool| tool.manifest.name.as_str());
         let hint = paperclip_guardrails::nearest(&setting.name, names)
             .map(|name| format!("; did you mean `{name}`?"));
-        let unknown = || {
-            Error::Config(format!("it is not built in, and has no `wasm` file{}", hint.unwrap_or_default()))
-        };
-        let tool = tools.iter_mut().find(|tool| tool.manifest.name == setting.name).ok_or_else(unknown)?;
-        tool.apply(setting);
-        return tool.manifest.check().map_err(Error::Config);
-    };
-    let (component, manifests) = match loaded.entry(file.clone()) {
-        Entry::Occupied(entry) => entry.into_mut(),
-        Entry::Vacant(entry) => {
-            let bytes = config::read_file(file, LARGEST_COMPONENT).map_err(Error::io("read", file))?;
-            let component = Arc::new(Component { digest: digest::sha256(&bytes), bytes: bytes.into() });
-            let manifests = manifest::parse(&sandbox.describe(&component)?).map_err(Error::Config)?;
-            entry.insert((component, manifests))
+        Err(format!("it is not built in, and has no `wasm` file{}", hint.unwrap_or_default()))
+    }
+
+    fn add(&mut self, tool: Tool) -> Result<(), String> {
+        if tool.manifest.name == WAIT_TOOL || self.get(&tool.manifest.name).is_some() {
+            return Err("another tool has that name; choose a different one".into());
         }
-    };
-    let manifest = match manifests.as_slice() {
-        [only] => only,
-        all => all.iter().find(|manifest| manifest.name == setting.name).ok_or_else(|| {
-            let names: Vec<_> = all.iter().map(|manifest| quoted(&manifest.name)).collect();
-            Error::Config(format!("{} has no tool of that name, only {}", file.display(), names.join(", ")))
-        })?,
-    };
-    let mut tool = Tool::wasm(manifest.clone(), component);
-    tool.apply(setting);
-    add(tools, tool).map_err(Error::Config)
+        tool.manifest.check()?;
+        self.0.push(tool);
+        Ok(())
+    }
+
+    /// A faulty schema must show at the start. Once these have passed, later starts leave them to the first call.
+    fn check_schemas_once(&self, settings: &[ToolSetting], sandbox: &Sandbox) -> Result<(), Error> {
+        const EXTENSION: &str = "schemas";
+        let is_foreign =
+            |it: &&ToolSetting| it.wasm.is_some() || it.input_schema.is_some() || it.output_schema.is_some();
+        let foreign: Vec<_> =
+            settings.iter().filter(is_foreign).filter_map(|it| Some((it, self.get(&it.name)?))).collect();
+        if foreign.is_empty() {
+            return Ok(());
+        }
+        let sources = foreign
+            .iter()
+            .map(|(it, tool)| json!([tool.digest(), it.name, it.export, it.input_schema, it.output_schema]));
+        let key = digest::sha256(format!("{VERSION}{}", sources.collect::<Value>()).as_bytes());
+        if !sandbox.cache.file(&key, EXTENSION).exists() {
+            for (setting, tool) in foreign {
+                tool.compile_schemas().map_err(Error::Config).map_err(within(setting))?;
+            }
+            sandbox.cache.store(&key, EXTENSION, &[]);
+        }
+        Ok(())
+    }
 }
 
-fn add(tools: &mut Vec<Tool>, tool: Tool) -> Result<(), String> {
-    if tool.manifest.name == WAIT_TOOL || tools.iter().any(|other| other.manifest.name == tool.manifest.name)
-    {
-        return Err("another tool has that name; choose a different one".into());
+/// For `map_err`: says which entry is at fault.
+fn within(setting: &ToolSetting) -> impl FnOnce(Error) -> Error {
+    move |error| match error {
+        Error::Sandbox(_) => error,
+        why => Error::Config(format!("{}: tool {}: {why}", setting.place, quoted(&setting.name))),
     }
-    tool.manifest.check()?;
-    tool.input
-        .compile(&tool.manifest.input_schema)
-        .map_err(|why| format!("its input schema is not valid: {why}"))?;
-    if let Some(schema) = &tool.manifest.output_schema {
-        tool.output.compile(schema).map_err(|why| format!("its output schema is not valid: {why}"))?;
+}
+
+fn open<'a>(
+    file: &'a Path,
+    setting: &ToolSetting,
+    opened: &mut HashMap<&'a Path, (Wasm, Offer)>,
+    sandbox: &Sandbox,
+) -> Result<Tool, Error> {
+    let known = opened.get(file).map(|(wasm, _)| wasm.clone());
+    let wasm = known.map_or_else(|| Wasm::open(file, &sandbox.cache), Ok)?;
+    if setting.sha256.as_ref().is_some_and(|pin| *pin != wasm.digest) {
+        return Err(Error::Config(format!(
+            "{} has changed since it was pinned, and its SHA-256 is now {}; if you meant that, \
+             look at it with `paperclip tool inspect` and pin it again with `paperclip tool add`",
+            file.display(),
+            wasm.digest
+        )));
     }
-    tools.push(tool);
-    Ok(())
+    let (_, offer) = match opened.entry(file) {
+        Entry::Occupied(entry) => entry.into_mut(),
+        Entry::Vacant(entry) => entry.insert((wasm.clone(), offer_of(&wasm, sandbox)?)),
+    };
+    let manifest = offer.pick(&setting.name, setting.export.as_deref()).map_err(Error::Config)?;
+    let way = match (offer.kind, &setting.args) {
+        (ComponentKind::Command | ComponentKind::Preview1Command, args) => {
+            Way::Command { argv: [&setting.name].into_iter().chain(args.iter().flatten()).cloned().collect() }
+        }
+        (_, Some(_)) => {
+            return Err(Error::Config("it is not a command, so it takes no `args`; remove them".into()));
+        }
+        (ComponentKind::Tool, None) => Way::Tool,
+        (ComponentKind::Functions, None) => Way::Function(manifest.name.clone()),
+    };
+    let mut tool = Tool::wasm(manifest.clone(), Arc::new(Component { wasm, way }));
+    tool.apply(setting);
+    Ok(tool)
+}
+
+/// Kept in the cache by digest, with the version of Paperclip that worked it out.
+fn offer_of(wasm: &Wasm, sandbox: &Sandbox) -> Result<Offer, Error> {
+    const EXTENSION: &str = "manifest";
+    let cached = std::fs::read(sandbox.cache.file(&wasm.digest, EXTENSION)).unwrap_or_default();
+    if let Ok((VERSION, offer)) = serde_json::from_slice(&cached) {
+        return Ok(offer);
+    }
+    let survey = sandbox.survey(&wasm.bytes()?)?;
+    survey.check_imports().map_err(Error::Config)?;
+    let mut offer = survey.offer;
+    if offer.kind == ComponentKind::Tool {
+        offer.tools = manifest::parse(&sandbox.describe(wasm)?).map_err(Error::Config)?;
+    }
+    sandbox.cache.store(&wasm.digest, EXTENSION, json!([VERSION, offer]).to_string().as_bytes());
+    Ok(offer)
 }
 
 impl Tool {
@@ -164,14 +230,32 @@ impl Tool {
         Self { manifest, code, input: Schema::default(), output: Schema::default() }
     }
 
-    fn wasm(manifest: Manifest, component: &Arc<Component>) -> Self {
-        let (component, export) = (Arc::clone(component), manifest.name.clone());
+    fn wasm(manifest: Manifest, component: Arc<Component>) -> Self {
+        let export = manifest.name.clone();
         Self::new(manifest, Code::Wasm(WasmTool { component, export, limits: Limits::default() }))
     }
 
+    fn compile_schemas(&self) -> Result<(), String> {
+        let Manifest { input_schema, output_schema, .. } = &self.manifest;
+        self.input.compile(input_schema).map_err(|why| format!("its input schema is not valid: {why}"))?;
+        let output = output_schema.iter().try_for_each(|schema| self.output.compile(schema).map(drop));
+        output.map_err(|why| format!("its output schema is not valid: {why}"))
+    }
+
     fn apply(&mut self, setting: &ToolSetting) {
-        self.manifest.name.clone_from(&setting.name);
-        self.manifest.paths = setting.paths.clone().or(self.manifest.paths.take());
+        let manifest = &mut self.manifest;
+        manifest.name.clone_from(&setting.name);
+        manifest.paths = setting.paths.clone().or(manifest.paths.take());
+        manifest.read_only = setting.read_only.unwrap_or(manifest.read_only);
+        if let Some(description) = &setting.description {
+            manifest.description.clone_from(description);
+        }
+        if let Some(schema) = &setting.input_schema {
+            (manifest.input_schema, self.input) = (schema.clone(), Schema::default());
+        }
+        if let Some(schema) = &setting.output_schema {
+            (manifest.output_schema, self.output) = (Some(schema.clone()), Schema::default());
+        }
         if let Code::Wasm(wasm) = &mut self.code {
             wasm.limits = setting.limits;
         }
@@ -179,7 +263,7 @@ impl Tool {
 
     pub(crate) fn digest(&self) -> Option<&str> {
         match &self.code {
-            Code::Wasm(wasm) => Some(&wasm.component.digest),
+            Code::Wasm(wasm) => Some(&wasm.component.wasm.digest),
             Code::Function(_) => None,
         }
     }

@@ -2,9 +2,12 @@
 
 pub(crate) mod bindings;
 mod confine;
+mod entry;
 mod escapes;
 mod files;
 mod instance;
+mod survey;
+mod values;
 mod wasi_filesystem;
 mod wasi_streams;
 
@@ -12,6 +15,7 @@ use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_bytes::ByteBuf;
+pub(crate) use survey::imports::reach_files;
 
 use crate::sandbox::channel::Channel;
 use crate::sandbox::protocol::{FromWorker, Job, Start, VERSION, WORKER_ARGUMENT};
@@ -48,18 +52,28 @@ fn work() -> wasmtime::Result<()> {
         return Ok(channel.send(&FromWorker::Unconfined(why))?);
     }
     match job {
+        Job::Survey { wasm } => {
+            channel.send(&FromWorker::Ready)?;
+            let json = survey::survey(wasm).map(|survey| serde_json::json!(survey).to_string());
+            Ok(channel.send(&json.map_or_else(FromWorker::Unloadable, FromWorker::Surveyed))?)
+        }
         Job::Compile { wasm } => {
             channel.send(&FromWorker::Ready)?;
-            let compiled = engine.precompile_component(wasm).map(ByteBuf::from);
-            Ok(channel.send(&compiled.map_or_else(unloadable, FromWorker::Compiled))?)
+            let compiled = survey::as_component(wasm).and_then(|component| {
+                let compiled = engine.precompile_component(&component);
+                compiled.map(ByteBuf::from).map_err(|why| format!("it cannot be compiled: {why:#}"))
+            });
+            Ok(channel.send(&compiled.map_or_else(FromWorker::Unloadable, FromWorker::Compiled))?)
         }
-        Job::Serve { compiled, folders } => {
+        Job::Serve { compiled, way, folders } => {
             let loaded =
-                trusted_code::load(&engine, compiled).and_then(|component| instance::link(&component));
+                trusted_code::load(&engine, compiled).and_then(|component| instance::link(&component, way));
             drop(first);
             match loaded {
                 Ok(tool) => timer.block_on(instance::serve(&tool, channel, limits, folders)),
-                Err(error) => Ok(channel.send(&unloadable(error))?),
+                Err(error) => {
+                    Ok(channel.send(&FromWorker::Unloadable(format!("it cannot be linked: {error:#}")))?)
+                }
             }
         }
         Job::Probe { file, socket, process } => {
@@ -75,8 +89,4 @@ fn confine_for(version: &str, layers: Layers, memory: u64) -> Result<(), String>
         return Err(format!("it is version {VERSION}, and the supervisor is {version}"));
     }
     confine::confine(layers, memory).map_err(|error: io::Error| error.to_string())
-}
-
-fn unloadable(error: wasmtime::Error) -> FromWorker {
-    FromWorker::Unloadable(format!("{error:#}"))
 }

@@ -7,18 +7,73 @@ use serde_json::json;
 use crate::harness::{self, ALLOW_ALL, Output, Project, repository};
 
 #[test]
-fn a_file_that_is_not_a_tool_is_a_load_error_that_names_its_place() {
+fn a_file_that_is_no_tool_is_refused_with_its_cause_before_any_compiling() {
     let hostile = fs::read(repository().join("tests/components/hostile.wasm")).unwrap();
-    let (core_module, empty_component) = (b"\0asm\x01\0\0\0", b"\0asm\x0d\0\x01\0");
-    for bytes in [b"".as_slice(), b"#!/bin/sh\n", core_module, empty_component, &hostile[..hostile.len() / 2]]
-    {
-        let project = Project::new(ALLOW_ALL).with_hostile(&[("counter", "")]);
+    let wat = |text: &str| wat::parse_str(text).unwrap();
+    let importing =
+        |name: &str| wat(&format!(r#"(component (import "{name}" (instance (export "f" (func)))))"#));
+    let other_world = r#"(component
+        (core module $m (memory (export "m") 1) (func (export "f") (result i32) i32.const 0))
+        (core instance $i (instantiate $m))
+        (func $f (result string) (canon lift (core func $i "f") (memory (core memory $i "m"))))
+        (export "describe" (func $f)) (export "call" (func $f)))"#;
+    let cases = [
+        (Vec::new(), "the file is empty"),
+        (b"#!/bin/sh\n".to_vec(), "not a binary WebAssembly file"),
+        (hostile[..hostile.len() / 2].to_vec(), "cut off"),
+        (hostile[..6].to_vec(), "cut off"),
+        (wat("(module (func (result i32)))"), "not valid WebAssembly"),
+        (wat("(module)"), "core module with no `_start`"),
+        (wat(r#"(module (func (export "_start")))"#), "does not fit WASI preview 1"),
+        (wat(r#"(module (import "env" "log" (func)) (func (export "_start")))"#), "`env#log`"),
+        (wat("(component)"), "exports no function"),
+        (wat(other_world), "another version of the world"),
+        (
+            importing("paperclip:tool/files@0.9.0"),
+            "`paperclip:tool/files@0.9.0` (Paperclip offers version 0.1.x)",
+        ),
+        (importing("wasi:cli/stdout@0.3.0"), "offers version 0.2.x"),
+        (importing("wasi:http/outgoing-handler@0.2.0"), "HTTP is not offered yet"),
+        (importing("acme:db/query"), "`acme:db/query` (Paperclip does not offer it)"),
+    ];
+    let project = Project::new(ALLOW_ALL).with_hostile(&[("counter", "")]);
+    let cache = project.root.join("cache");
+    let assert_refused = |cause: &str| {
+        let mut command = project.command(&["policy", "lint", "--json"]);
+        let output = Output::of(command.env("PAPERCLIP_CACHE", &cache), "");
+        assert!(
+            output.code == 2 && output.stdout.contains("paperclip.yaml:5: tool `counter`: "),
+            "{output:?}"
+        );
+        assert!(output.stdout.contains(cause), "{cause}: {output:?}");
+    };
+    for (bytes, cause) in cases {
         project.write("hostile.wasm", bytes);
-        let (code, report) = project.run(&json!({"tool": "counter", "args": {}}));
-        assert_eq!((code, &report["error"]["code"]), (2, &json!("invalid_configuration")), "{report}");
-        let expected =
-            "paperclip.yaml:5: tool `counter`: it is not a component of the world `paperclip:tool/tool`";
-        assert!(report["error"]["message"].as_str().unwrap().contains(expected), "{report}");
+        assert_refused(cause);
+    }
+    fs::File::create(project.path("hostile.wasm")).unwrap().set_len(1 << 30).unwrap();
+    assert_refused("larger than 64");
+    assert!(fs::read_dir(cache).unwrap().all(|entry| entry.unwrap().path().extension().unwrap() != "tool"));
+}
+
+#[test]
+fn a_mistake_in_a_tools_settings_names_its_place() {
+    for (settings, expected) in [
+        ("sha256: abc", "paperclip.yaml:5:42: a SHA-256 is 64"),
+        ("input_schema: { type: string }", "paperclip.yaml:5:48: a tool's arguments"),
+        (
+            "output_schema: { type: object, required: 3 }",
+            "paperclip.yaml:5: tool `counter`: its output schema",
+        ),
+        ("args: [-v]", "paperclip.yaml:5: tool `counter`: it is not a command"),
+        ("export: nothing", "no tool `nothing`; set `export` to one of"),
+        ("paths: { file: read }", "`file`, which is not among"),
+    ] {
+        let project = Project::new(ALLOW_ALL).with_hostile(&[("counter", settings)]);
+        for _ in 0..2 {
+            let (code, report) = project.run(&json!([]));
+            assert!(code == 2 && report["error"]["message"].as_str().unwrap().contains(expected), "{report}");
+        }
     }
 }
 

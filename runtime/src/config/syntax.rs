@@ -1,6 +1,7 @@
 //! `paperclip.yaml`. The doc comments on what is read are what editors show, through the JSON Schema.
 
 mod log;
+mod tool;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -16,20 +17,18 @@ use serde::de::{self, Deserializer, Visitor};
 use serde_json::Value;
 
 use self::log::{Audit, Keys, Origin};
+use self::tool::Tool;
+pub(crate) use self::tool::ToolSetting;
 use super::Folder;
 use crate::error::Error;
-use crate::limits::Limits;
 use crate::state::{AuditSettings, KeySettings};
 use crate::store::UndoLimits;
-use crate::tools::PathAccess;
 
 pub(super) const DEFAULT_POLICY: &str = "policy.yaml";
 pub(super) const DEFAULT_UNDO: UndoLimits =
     UndoLimits { age: Duration::from_secs(7 * 24 * 60 * 60), bytes: 256 << 20 };
 const VERSION: u32 = 1;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-/// A message to or from a worker has a 32-bit length, and a guest a 32-bit address space.
-const LARGEST_SIZE: u64 = 3 << 30;
 /// A size has a unit, or is a number of bytes.
 const SIZE: [&str; 2] = ["string", "integer"];
 
@@ -57,16 +56,6 @@ impl Default for ApprovalSettings {
     fn default() -> Self {
         Self { lifetime: Duration::from_secs(60 * 60), through_client: None }
     }
-}
-
-/// A tool to add, or settings for a built-in one.
-pub(crate) struct ToolSetting {
-    pub(crate) name: String,
-    pub(crate) wasm: Option<PathBuf>,
-    pub(crate) paths: Option<BTreeMap<String, PathAccess>>,
-    pub(crate) limits: Limits,
-    /// Such as `paperclip.yaml:7`.
-    pub(crate) place: String,
 }
 
 /// One project's settings. Paths are relative to this file, and `~/` is the home folder.
@@ -109,37 +98,6 @@ struct File {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Tool {
-    /// The component to load. Leave it out to change a built-in tool's settings.
-    wasm: Field<String>,
-    /// Which arguments are paths, in place of what its manifest says. A call is narrowed to those.
-    paths: Field<BTreeMap<String, PathAccess>>,
-    /// What one call may use.
-    limits: Field<ToolLimits>,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-struct ToolLimits {
-    /// The time from the tool's start to its result, such as 30s.
-    wall_time: Field<String>,
-    /// About one unit for each Wasm instruction.
-    fuel: Field<u64>,
-    /// All of its memories and tables, such as 512MiB.
-    #[schemars(extend("type" = SIZE))]
-    memory: Field<String>,
-    /// The size of its result, such as 32MiB.
-    #[schemars(extend("type" = SIZE))]
-    output: Field<String>,
-    /// How many files it may have open.
-    open_files: Field<u32>,
-    /// How much it may write, such as 128MiB.
-    #[schemars(extend("type" = SIZE))]
-    bytes_written: Field<String>,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
 struct Approvals {
     /// How long a held call waits for its answer, such as 15m. By default, 1h.
     expire_after: Field<String>,
@@ -174,24 +132,12 @@ pub(super) fn parse(source: &Source, folder: &Path) -> Result<Settings, Error> {
         return Err(LoadError::at(source, &file.version, message).into());
     }
     let path = |given: &str| path_from(folder, given);
-    let given = |field: Field<String>| field.0.map(|given| path(&given.value));
     let paths =
         |field: Field<OneOrMore>| field.0.map(|all| all.value.0.iter().map(|one| path(one)).collect());
     let workspace = match &file.workspace.0 {
         Some(given) => Folder::open(&path(&given.value))
             .map_err(|error| LoadError::at(source, given, error.to_string()).into()),
         None => Folder::open(folder),
-    };
-    let tool = |(name, tool): (String, Spanned<Tool>)| {
-        let place = format!("{}:{}", source.name, tool.referenced.line());
-        let Tool { wasm, paths, limits } = tool.value;
-        Ok(ToolSetting {
-            name,
-            wasm: given(wasm),
-            paths: paths.0.map(|paths| paths.value),
-            limits: or_default(limits).parse(source)?,
-            place,
-        })
     };
     let (approvals, undo) = (or_default(file.approvals), or_default(file.undo));
     let real_workspace = workspace.as_ref().map_or(folder, |workspace| &workspace.real).to_owned();
@@ -209,26 +155,14 @@ pub(super) fn parse(source: &Source, folder: &Path) -> Result<Settings, Error> {
             age: time(source, undo.keep_for, 3650)?.unwrap_or(DEFAULT_UNDO.age),
             bytes: size(source, undo.keep_at_most, 0..=1 << 40)?.unwrap_or(DEFAULT_UNDO.bytes),
         },
-        tools: or_default(file.tools).into_iter().map(tool).collect::<Result<_, LoadError>>()?,
+        tools: or_default(file.tools)
+            .into_iter()
+            .map(|(name, tool)| tool::parse(source, folder, name, tool))
+            .collect::<Result<_, LoadError>>()?,
         keys: origin.keys(or_default(file.keys))?,
         audit: origin.audit(or_default(file.audit))?,
         without_landlock: file.unsafe_run_without_landlock,
     })
-}
-
-impl ToolLimits {
-    fn parse(self, source: &Source) -> Result<Limits, LoadError> {
-        let size = |given, default| Ok(size(source, given, 0..=LARGEST_SIZE)?.unwrap_or(default));
-        let default = Limits::default();
-        Ok(Limits {
-            wall_time: time(source, self.wall_time, 1)?.unwrap_or(default.wall_time),
-            fuel: self.fuel.0.map_or(default.fuel, |fuel| fuel.value),
-            memory: size(self.memory, default.memory)?,
-            output: size(self.output, default.output)?,
-            open_files: self.open_files.0.map_or(default.open_files, |files| files.value),
-            bytes_written: size(self.bytes_written, default.bytes_written)?,
-        })
-    }
 }
 
 fn or_default<T: Default>(field: Field<T>) -> T {

@@ -17,6 +17,12 @@ impl Config {
         Ok(digest)
     }
 
+    /// Whether [`trust`](Self::trust) has pinned the configuration and its policy as they are now.
+    pub fn is_pinned(&self) -> Result<bool, Error> {
+        let state = State::locate(&self.project, self.state_folder.clone())?;
+        Ok(state.pinned()? == Some(self.digest(&self.policy_sources()?)))
+    }
+
     /// Says whether the configuration is trusted, and fails if it is not but needs to be.
     pub(crate) fn check_trust(&self, state: &State, policy: &[Source]) -> Result<bool, Error> {
         let Some(file) = self.file.as_ref().filter(|file| file.only_found) else { return Ok(true) };

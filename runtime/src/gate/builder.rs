@@ -24,7 +24,7 @@ use crate::sandbox::threads::Keeper;
 use crate::state::State;
 use crate::tokens::call::CallTokens;
 use crate::tokens::session::SessionTokens;
-use crate::tools::{Function, Tools};
+use crate::tools::{Examiner, Function, Tools};
 use crate::validator::Validator;
 
 /// The settings of a gate that are not in its [`Config`].
@@ -92,13 +92,18 @@ impl Builder {
     pub fn inspect(self) -> Result<Inspection, Error> {
         let Self { config, functions, worker_program, cache_folder, .. } = self;
         config.check_trust(&config.state()?, &config.policy_sources().unwrap_or_default())?;
-        let pool = Arc::<Pool>::default();
-        let launcher = launcher(&config, worker_program, &pool)?;
-        let cache = open_cache(cache_folder, &Validator::engine()?)?;
-        let sandbox =
-            Arc::new(Sandbox { launcher, pool, cache, folders: Mutex::default(), spare: Mutex::default() });
+        let sandbox = bare_sandbox(&config, worker_program, cache_folder)?;
         let tools = Tools::load(&config.tools, functions, &sandbox)?;
         Ok(Inspection::new(config, tools.iter().map(|tool| tool.manifest.clone()).collect()))
+    }
+
+    /// For looking at tools' files one by one. It loads none yet, and nothing is logged.
+    pub fn examiner(self) -> Result<Examiner, Error> {
+        let Self { config, worker_program, cache_folder, .. } = self;
+        if config.without_landlock {
+            config.check_trust(&config.state()?, &config.policy_sources().unwrap_or_default())?;
+        }
+        Ok(Examiner { sandbox: bare_sandbox(&config, worker_program, cache_folder)?, config })
     }
 
     /// See [`Gate::open`].
@@ -162,6 +167,14 @@ impl Builder {
         recover::before_a_call(&core)?;
         Ok(Gate(core))
     }
+}
+
+/// One whose workers are given no folders.
+fn bare_sandbox(config: &Config, program: Option<PathBuf>, cache: Option<PathBuf>) -> Result<Sandbox, Error> {
+    let pool = Arc::<Pool>::default();
+    let launcher = launcher(config, program, &pool)?;
+    let cache = open_cache(cache, &Validator::engine()?)?;
+    Ok(Sandbox { launcher, pool, cache, folders: Mutex::default(), spare: Mutex::default() })
 }
 
 fn open_cache(folder: Option<PathBuf>, engine: &wasmtime::Engine) -> Result<Cache, Error> {

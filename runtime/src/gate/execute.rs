@@ -77,8 +77,12 @@ pub(super) fn broker<'g>(
 ) -> Result<Broker<'g>, Problem> {
     let Passage { context, record, judgement, touched, .. } = passage;
     let core = &context.core;
-    let subject =
-        Subject { call: record.id(), session: record.session(), tool_digest: &wasm.component.digest, args };
+    let subject = Subject {
+        call: record.id(),
+        session: record.session(),
+        tool_digest: &wasm.component.wasm.digest,
+        args,
+    };
     let token = core.call_tokens.mint(permit, subject, wasm.limits.wall_time)?;
     Ok(Broker::new(
         context.project(),

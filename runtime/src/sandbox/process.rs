@@ -80,8 +80,8 @@ impl Launcher {
 }
 
 pub(super) fn unloadable(why: &str) -> Error {
-    let why: String = why.chars().filter(|character| !character.is_control()).take(500).collect();
-    Error::Config(format!("it is not a component of the world `paperclip:tool/tool`: {why}"))
+    let spaced = why.chars().map(|character| if character.is_control() { ' ' } else { character });
+    Error::Config(spaced.take(500).collect())
 }
 
 fn spawn(program: &Path) -> io::Result<Worker> {

@@ -25,6 +25,11 @@ pub(crate) struct Start<'a> {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Job<'a> {
+    /// Say what the file is, and compile nothing.
+    Survey {
+        #[serde(with = "serde_bytes")]
+        wasm: &'a [u8],
+    },
     Compile {
         #[serde(with = "serde_bytes")]
         wasm: &'a [u8],
@@ -32,6 +37,7 @@ pub(crate) enum Job<'a> {
     Serve {
         #[serde(with = "serde_bytes")]
         compiled: &'a [u8],
+        way: Way,
         /// The folders that `wasi:filesystem` starts from. The first is the workspace.
         folders: Vec<String>,
     },
@@ -39,6 +45,18 @@ pub(crate) enum Job<'a> {
     Probe { file: PathBuf, socket: PathBuf, process: i32 },
     /// Be the process that a probe aims at.
     StandBy,
+}
+
+/// How a component is called.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Way {
+    /// Through the `tool` world.
+    Tool,
+    Command {
+        argv: Vec<String>,
+    },
+    /// `FUNCTION` or `INTERFACE#FUNCTION`.
+    Function(String),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,6 +80,8 @@ pub(crate) enum FromWorker {
     Unconfined(String),
     /// The component is not valid, or not a tool.
     Unloadable(String),
+    /// A `Survey`, as JSON.
+    Surveyed(String),
     Compiled(ByteBuf),
     Probed {
         escape: Escape,

@@ -120,7 +120,10 @@ impl Manifest {
         let arguments = self.input_schema.get("properties");
         let unknown = |name: &&String| arguments.and_then(|arguments| arguments.get(name)).is_none();
         match self.paths.iter().flat_map(BTreeMap::keys).find(unknown) {
-            Some(name) => Err(format!("`paths` names {}, which is not one of its arguments", quoted(name))),
+            Some(name) => Err(format!(
+                "`paths` names {}, which is not among the `properties` of its `input_schema`",
+                quoted(name)
+            )),
             None => Ok(()),
         }
     }

@@ -8,20 +8,31 @@ use serde_json::Value;
 const MOST_ERRORS_TOLD: usize = 3;
 const LONGEST_ERROR: usize = 300;
 
-/// A built-in tool's is compiled on first use, since a process seldom uses them all.
+/// Compiled on first use, since a process seldom uses them all.
 #[derive(Default)]
-pub(super) struct Schema(OnceLock<Result<Validator, String>>);
+pub(super) struct Schema {
+    compiled: OnceLock<Result<Validator, String>>,
+    is_built_in: bool,
+}
 
 impl Schema {
-    /// For a schema from outside, whose faults must show when it is loaded.
-    pub(super) fn compile(&self, schema: &Value) -> Result<(), String> {
-        self.0.get_or_init(|| build(jsonschema::options(), schema)).as_ref().map(drop).map_err(String::clone)
+    pub(super) fn built_in() -> Self {
+        Self { is_built_in: true, ..Self::default() }
+    }
+
+    pub(super) fn compile(&self, schema: &Value) -> Result<&Validator, String> {
+        let compile = || {
+            if self.is_built_in {
+                // These mean the same in every draft, and this one is the quickest to start up.
+                return build(jsonschema::options().with_draft(Draft::Draft7), schema);
+            }
+            build(jsonschema::options(), schema)
+        };
+        self.compiled.get_or_init(compile).as_ref().map_err(String::clone)
     }
 
     pub(super) fn check(&self, schema: &Value, value: &Value) -> Result<(), String> {
-        // The built-in schemas mean the same in every draft, and this one is the quickest to start up.
-        let built_in = || build(jsonschema::options().with_draft(Draft::Draft7), schema);
-        let validator = self.0.get_or_init(built_in).as_ref().map_err(String::clone)?;
+        let validator = self.compile(schema)?;
         if validator.is_valid(value) {
             return Ok(());
         }

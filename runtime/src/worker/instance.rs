@@ -3,20 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use wasmtime::component::{Component, HasSelf, Linker, ResourceTable, ResourceTableError};
+use wasmtime::component::{Component, HasSelf, InstancePre, Linker, ResourceTable, ResourceTableError};
 use wasmtime::{Store, Trap};
 use wasmtime_wasi::p2::pipe::MemoryOutputPipe;
-use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi::{WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView};
 
-use super::bindings::{self, Tool, ToolPre, paperclip::tool::files};
+use super::bindings::paperclip::tool::files;
+use super::entry::Entry;
 use super::files::Files;
 use super::wasi_filesystem;
 use crate::limits::{Limits, Overrun};
 use crate::sandbox::channel::{Channel, STAY_AWAKE};
 use crate::sandbox::engine::MemoryBudget;
-use crate::sandbox::protocol::{Failure, FromWorker, Order, Output};
+use crate::sandbox::protocol::{Failure, FromWorker, Order, Way};
 
-/// What a guest may print. Only the end of it is ever used, to explain a trap.
+/// What a guest may print. Only the end of it is ever used, to explain a failure.
 const MOST_PRINTED: usize = 1 << 20;
 const PRINTED_IN_A_TRAP: usize = 2 << 10;
 const MOST_RANDOM_BYTES: u64 = 1 << 20;
@@ -37,7 +38,12 @@ pub(super) struct Guest {
     wasi: Option<(WasiCtx, MemoryOutputPipe)>,
 }
 
-pub(super) fn link(component: &Component) -> wasmtime::Result<ToolPre<Guest>> {
+pub(super) struct Linked {
+    component: InstancePre<Guest>,
+    entry: Entry,
+}
+
+pub(super) fn link(component: &Component, way: Way) -> wasmtime::Result<Linked> {
     let engine = component.engine();
     let mut linker = Linker::new(engine);
     files::add_to_linker::<_, HasSelf<Files>>(&mut linker, |guest: &mut Guest| &mut guest.files)?;
@@ -45,12 +51,13 @@ pub(super) fn link(component: &Component) -> wasmtime::Result<ToolPre<Guest>> {
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
         wasi_filesystem::replace_in(&mut linker)?;
     }
-    ToolPre::new(linker.instantiate_pre(component)?)
+    let component = linker.instantiate_pre(component)?;
+    Ok(Linked { entry: Entry::find(&component, way)?, component })
 }
 
 /// Serves orders until the supervisor hangs up.
 pub(super) async fn serve(
-    tool: &ToolPre<Guest>,
+    tool: &Linked,
     channel: Channel,
     limits: Limits,
     folders: Vec<String>,
@@ -60,7 +67,8 @@ pub(super) async fn serve(
     loop {
         // The instance is made while the supervisor is still busy with the last result.
         let mut store = new_store(tool, files.clone(), Arc::clone(&folders), &limits)?;
-        let instance = tool.instantiate_async(&mut store).await;
+        let instance = tool.component.instantiate_async(&mut store).await;
+        let instance = instance.and_then(|instance| tool.entry.enter(&mut store, &instance));
         let (call, stay_awake) = match files.channel().receive()? {
             Order::Describe => (None, STAY_AWAKE),
             Order::Call { tool, args, files: sent, may_ask } => {
@@ -73,7 +81,7 @@ pub(super) async fn serve(
         };
         files.channel().stay_awake = stay_awake;
         let result = match instance {
-            Ok(instance) => run(&instance, &mut store, call).await,
+            Ok(instance) => instance.run(&mut store, call, &limits).await,
             Err(error) => Err(error),
         };
         files.set_call(Vec::new(), false);
@@ -83,7 +91,7 @@ pub(super) async fn serve(
 }
 
 fn new_store(
-    tool: &ToolPre<Guest>,
+    tool: &Linked,
     files: Files,
     folders: Arc<[String]>,
     limits: &Limits,
@@ -92,34 +100,18 @@ fn new_store(
     table.set_max_capacity(limits.open_files as usize * HANDLES_PER_FILE + OTHER_HANDLES);
     let memory = MemoryBudget(limits.memory);
     let guest = Guest { files, table, folders, files_left: limits.open_files, memory, wasi: None };
-    let mut store = Store::new(tool.engine(), guest);
+    let mut store = Store::new(tool.component.engine(), guest);
     store.limiter(|guest| &mut guest.memory);
     store.set_fuel(limits.fuel)?;
     store.set_hostcall_fuel(limits.largest_message());
     Ok(store)
 }
 
-async fn run(
-    instance: &Tool,
-    store: &mut Store<Guest>,
-    call: Option<(String, String)>,
-) -> wasmtime::Result<Result<Output, Failure>> {
-    let Some((tool, args)) = call else {
-        return Ok(Ok(Output::Json(instance.call_describe(store).await?)));
-    };
-    Ok(match instance.call_call(store, &tool, &args).await? {
-        Ok(bindings::Output::Text(text)) => Ok(Output::Text(text)),
-        Ok(bindings::Output::Json(json)) => Ok(Output::Json(json)),
-        Err(message) => Err(Failure::Error(message)),
-    })
-}
-
 fn explain(error: &wasmtime::Error, guest: &Guest) -> Failure {
-    let printed = guest.wasi.as_ref().map(|(_, printed)| printed.contents()).unwrap_or_default();
     let cause = error.root_cause().to_string();
     if let Some(overrun) = error.downcast_ref::<Overrun>() {
         Failure::Overrun(*overrun)
-    } else if printed.len() >= MOST_PRINTED || cause.contains("MemoryOutputPipe") {
+    } else if guest.printed().len() >= MOST_PRINTED || cause.contains("MemoryOutputPipe") {
         Failure::Trap(format!("it printed more than {}", bytesize::ByteSize(MOST_PRINTED as u64)))
     } else if error.downcast_ref() == Some(&Trap::OutOfFuel) {
         Failure::Overrun(Overrun::Fuel)
@@ -129,21 +121,39 @@ fn explain(error: &wasmtime::Error, guest: &Guest) -> Failure {
         // wasmtime has no public type for a value that is too large to copy out of the guest.
         Failure::Overrun(Overrun::Output)
     } else {
-        let last = printed.slice(printed.len().saturating_sub(PRINTED_IN_A_TRAP)..);
-        Failure::Trap(format!("{cause}\n{}", String::from_utf8_lossy(&last)).trim_end().to_owned())
+        Failure::Trap(format!("{cause}\n{}", guest.last_printed()).trim_end().to_owned())
+    }
+}
+
+impl Guest {
+    /// Gives a command its input and output.
+    pub(super) fn start_wasi(&mut self, adjust: impl FnOnce(&mut WasiCtxBuilder)) {
+        self.wasi = Some(wasi(adjust));
+    }
+
+    pub(super) fn last_printed(&self) -> String {
+        let printed = self.printed();
+        String::from_utf8_lossy(&printed.slice(printed.len().saturating_sub(PRINTED_IN_A_TRAP)..)).into()
+    }
+
+    fn printed(&self) -> bytes::Bytes {
+        self.wasi.as_ref().map(|(_, printed)| printed.contents()).unwrap_or_default()
     }
 }
 
 impl WasiView for Guest {
-    /// No environment, arguments, input or network.
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        let (ctx, _) = self.wasi.get_or_insert_with(|| {
-            let printed = MemoryOutputPipe::new(MOST_PRINTED);
-            let mut wasi = WasiCtx::builder();
-            wasi.stdout(printed.clone()).stderr(printed.clone()).max_random_size(MOST_RANDOM_BYTES);
-            wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
-            (wasi.build(), printed)
-        });
+        let (ctx, _) = self.wasi.get_or_insert_with(|| wasi(|_| {}));
         WasiCtxView { ctx, table: &mut self.table }
     }
+}
+
+/// No environment, arguments, input or network, and what it prints.
+fn wasi(adjust: impl FnOnce(&mut WasiCtxBuilder)) -> (WasiCtx, MemoryOutputPipe) {
+    let printed = MemoryOutputPipe::new(MOST_PRINTED);
+    let mut wasi = WasiCtx::builder();
+    wasi.stdout(printed.clone()).stderr(printed.clone()).max_random_size(MOST_RANDOM_BYTES);
+    wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
+    adjust(&mut wasi);
+    (wasi.build(), printed)
 }
