@@ -19,7 +19,7 @@ pub use function::Function;
 pub use manifest::{Manifest, PathAccess};
 pub use offer::{ComponentKind, Import, Omission};
 pub(crate) use offer::{Offer, Survey};
-use schema::Schema;
+use schema::{Author, Schema};
 use serde_json::{Value, json};
 
 use crate::config::ToolSetting;
@@ -79,7 +79,8 @@ impl Tools {
     ) -> Result<Self, Error> {
         let mut tools = Self::configured(settings, sandbox)?;
         for Function { manifest, body } in functions {
-            let (name, tool) = (quoted(&manifest.name), Tool::new(manifest, Code::Function(body)));
+            let (name, tool) =
+                (quoted(&manifest.name), Tool::new(manifest, Code::Function(body), Author::Embedder));
             let added = tool.compile_schemas().and_then(|()| tools.add(tool));
             added.map_err(|why| Error::Config(format!("function {name}: {why}")))?;
         }
@@ -99,8 +100,7 @@ impl Tools {
         for (bytes, digest, manifests) in BUILT_IN {
             let component = Arc::new(Component { wasm: Wasm::built_in(bytes, digest), way: Way::Tool });
             for manifest in manifest::parse(manifests).map_err(Error::Config)? {
-                let tool = Tool::wasm(manifest, Arc::clone(&component));
-                tools.push(Tool { input: Schema::built_in(), output: Schema::built_in(), ..tool });
+                tools.push(Tool::wasm(manifest, Arc::clone(&component), Author::Paperclip));
             }
         }
         Ok(Self(tools))
@@ -203,7 +203,7 @@ fn open<'a>(
         (ComponentKind::Tool, None) => Way::Tool,
         (ComponentKind::Functions, None) => Way::Function(manifest.name.clone()),
     };
-    let mut tool = Tool::wasm(manifest.clone(), Arc::new(Component { wasm, way }));
+    let mut tool = Tool::wasm(manifest.clone(), Arc::new(Component { wasm, way }), Author::Stranger);
     tool.apply(setting);
     Ok(tool)
 }
@@ -226,13 +226,13 @@ fn offer_of(wasm: &Wasm, sandbox: &Sandbox) -> Result<Offer, Error> {
 }
 
 impl Tool {
-    fn new(manifest: Manifest, code: Code) -> Self {
-        Self { manifest, code, input: Schema::default(), output: Schema::default() }
+    fn new(manifest: Manifest, code: Code, author: Author) -> Self {
+        Self { manifest, code, input: Schema::by(author), output: Schema::by(author) }
     }
 
-    fn wasm(manifest: Manifest, component: Arc<Component>) -> Self {
+    fn wasm(manifest: Manifest, component: Arc<Component>, author: Author) -> Self {
         let export = manifest.name.clone();
-        Self::new(manifest, Code::Wasm(WasmTool { component, export, limits: Limits::default() }))
+        Self::new(manifest, Code::Wasm(WasmTool { component, export, limits: Limits::default() }), author)
     }
 
     fn compile_schemas(&self) -> Result<(), String> {
@@ -271,8 +271,7 @@ impl Tool {
     /// Fills in the schema's defaults, so that the policy judges what the tool will really do, and checks the result.
     pub(crate) fn complete_args(&self, args: &mut Value) -> Result<(), Problem> {
         let _step = tracing::trace_span!("schema").entered();
-        schema::fill_defaults(&self.manifest.input_schema, args);
-        self.input.check(&self.manifest.input_schema, args).map_err(|why| {
+        self.input.complete(&self.manifest.input_schema, args).map_err(|why| {
             Problem::new(
                 "invalid_arguments",
                 format!("The arguments do not fit `{}`: {why}.", self.manifest.name),

@@ -142,3 +142,31 @@ fn the_operators_paths_and_read_only_narrow_a_command() {
         );
     }
 }
+
+#[test]
+fn a_schema_that_is_built_to_be_slow_is_not_evaluated() {
+    let doubling = |n: usize| {
+        let next = json!({"$ref": format!("#/$defs/{}", n + 1)});
+        (n.to_string(), if n < 60 { json!({"allOf": [next, next]}) } else { json!({"minProperties": 0}) })
+    };
+    let levels: serde_json::Map<_, _> = (0..=60).map(doubling).collect();
+    let slow = json!({"type": "object", "$ref": "#/$defs/0", "$defs": levels});
+    let twice = json!({"properties": {"a": {"$ref": "#"}}});
+    let recursive = json!({"type": "object", "allOf": [twice, twice]});
+    let nested = |depth| (0..depth).fold(json!({}), |inner, _| json!({ "a": inner }));
+    for (setting, schema, args) in
+        [("input", &slow, json!({})), ("output", &slow, json!({})), ("input", &recursive, nested(50))]
+    {
+        let call = project(ECHO, &format!("{setting}_schema: {schema}")).call("it", args);
+        assert!(call["error"]["message"].as_str().unwrap().contains("would take too long"), "{call}");
+    }
+    assert_eq!(project(ECHO, &format!("input_schema: {recursive}")).call("it", nested(5))["status"], "done");
+
+    let list = json!({"items": {"properties": {"text": {"default": "x".repeat(20_000)}}}});
+    let swelling = format!("input_schema: {}", json!({"type": "object", "properties": {"list": list}}));
+    let call = project(ECHO, &swelling).call("it", json!({"list": vec![json!({}); 1000]}));
+    assert!(call["error"]["message"].as_str().unwrap().contains("too large"), "{}", call["status"]);
+
+    let (code, report) = project(ECHO, "input_schema: { type: object, $dynamicRef: '#a' }").run(&json!([]));
+    assert!(code == 2 && report.to_string().contains("`$dynamicRef` cannot be"), "{report}");
+}

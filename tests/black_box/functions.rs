@@ -42,6 +42,7 @@ const COMPONENT: &str = r#"(component
   (instance $sums (export "add" (func $add)))
   (export "acme:math/sums@1.0.0" (instance $sums))
   (export "acme:math/totals@1.0.0" (instance $sums))
+  (instance $python (export "init" (func $add))) (export "exports" (instance $python))
   (@custom "package-docs" "\01{\"worlds\": {\"math\": {\"funcs\": {\"root\": \"Roots.\\u001b[2J\"}}},"
     "\"interfaces\": {\"sums\": {\"funcs\": {\"add\": {\"docs\": \"Adds up.\"}}}}}"))"#;
 
@@ -137,6 +138,7 @@ fn inspect_needs_no_project_and_shows_comments_as_text() {
         (&json!("functions"), &json!("close")),
         "{file}"
     );
+    assert_eq!(file["tools"].as_array().unwrap().len(), 5, "componentize-py's `init` is no tool: {file}");
     let add = &file["tools"][0];
     assert_eq!((&add["description"], &add["read_only"]), (&json!("Adds up."), &json!(true)));
     assert_eq!(

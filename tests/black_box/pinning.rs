@@ -30,7 +30,7 @@ fn adding_keeps_every_other_byte_of_the_configuration() {
     for text in [
         "# Café\nversion: 1 # one«\ntools:\n  echo:\n    wasm: tools/echo.wasm\n    sha256: PIN\n»",
         "version: 1\ntools:\n    # Slow\n    grep:\n        limits: {fuel: 9} # few«\n    echo:\n        wasm: tools/echo.wasm\n        sha256: PIN»\n\n# Rules\npolicy: policy.yaml\n",
-        "\u{feff}# é\r\nversion: 1\r\ntools:\r\n  echo:\r\n    wasm: 'tools/echo.wasm' # mine«\r\n    sha256: PIN»\r\n  grep: {}\r\n",
+        "\u{feff}# é\r\nversion: 1\r\ntools:\r\n  echo:\r\n    wasm: './tools/echo.wasm' # mine«\r\n    sha256: PIN»\r\n  grep: {}\r\n",
         "version: 1\ntools:\n  echo: { wasm: \"tools/echo.wasm\"«, sha256: PIN», read_only: true } # mine\n",
         "version: 1\ntools: {« echo: { wasm: tools/echo.wasm, sha256: PIN } »}\n",
         "version: 1\ntools: {« echo: { wasm: tools/echo.wasm, sha256: PIN },» grep: {} }\n",

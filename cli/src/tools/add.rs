@@ -48,7 +48,7 @@ impl Add {
         for admission in admissions {
             let (name, rule) = (admission.tool.name.clone(), rule(&admission));
             let fields = [
-                ("wasm", Some(&wasm)),
+                ("wasm", Some(&wasm).filter(|_| !admission.has_file)),
                 ("export", admission.export.as_ref()),
                 ("sha256", Some(&admission.sha256)),
             ];

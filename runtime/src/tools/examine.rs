@@ -44,6 +44,8 @@ pub struct ToolFile {
 pub struct Admission {
     /// The tool as planners would see it. Its name is the entry's.
     pub tool: Manifest,
+    /// Whether the entry already names this file, however it spells that.
+    pub has_file: bool,
     /// The entry's `export`, if it needs one.
     pub export: Option<String>,
     /// The file's digest.
@@ -97,7 +99,8 @@ impl Examiner {
         }
         let admit = |chosen: String| {
             let old = self.config.tools.iter().find(|setting| setting.name == chosen);
-            if name.is_none() && old.is_some_and(|old| !has_file(&old)) {
+            let has_file = old.as_ref().is_some_and(has_file);
+            if name.is_none() && old.is_some() && !has_file {
                 let taken = format!("there is already a tool {}; choose a name with --name", quoted(&chosen));
                 return Err(Error::Config(taken));
             }
@@ -110,20 +113,26 @@ impl Examiner {
                 place: path.display().to_string(),
                 ..old
             };
-            self.try_out(setting, &report)
+            let (tool, uses_files) = (self.try_out(&setting)?, crate::worker::reach_files(&report.imports));
+            Ok(Admission {
+                tool,
+                has_file,
+                export: setting.export,
+                sha256: report.sha256.clone(),
+                uses_files,
+            })
         };
         names.into_iter().map(admit).collect()
     }
 
-    fn try_out(&self, setting: ToolSetting, report: &ToolFile) -> Result<Admission, Error> {
+    fn try_out(&self, setting: &ToolSetting) -> Result<Manifest, Error> {
         let Some(Tool { manifest, code: Code::Wasm(tool), .. }) =
-            Tools::configured(std::slice::from_ref(&setting), &self.sandbox)?.0.pop()
+            Tools::configured(std::slice::from_ref(setting), &self.sandbox)?.0.pop()
         else {
             return Err(Error::Config("it has no tool".into()));
         };
-        self.sandbox.start(&tool.component, tool.limits).map_err(super::within(&setting))?;
-        let uses_files = crate::worker::reach_files(&report.imports);
-        Ok(Admission { tool: manifest, export: setting.export, sha256: report.sha256.clone(), uses_files })
+        self.sandbox.start(&tool.component, tool.limits).map_err(super::within(setting))?;
+        Ok(manifest)
     }
 
     fn report(&self, wasm: &Wasm, file: Option<&Path>) -> Result<ToolFile, Error> {

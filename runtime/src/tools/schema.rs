@@ -1,5 +1,7 @@
 //! JSON Schema checks of arguments and results.
 
+mod cost;
+
 use std::sync::OnceLock;
 
 use jsonschema::{Draft, PatternOptions, ValidationError, ValidationOptions, Validator};
@@ -12,32 +14,55 @@ const LONGEST_ERROR: usize = 300;
 #[derive(Default)]
 pub(super) struct Schema {
     compiled: OnceLock<Result<Validator, String>>,
-    is_built_in: bool,
+    author: Author,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Author {
+    Paperclip,
+    Embedder,
+    /// A component, or a configuration that may have come with a repository.
+    #[default]
+    Stranger,
 }
 
 impl Schema {
-    pub(super) fn built_in() -> Self {
-        Self { is_built_in: true, ..Self::default() }
+    pub(super) fn by(author: Author) -> Self {
+        Self { author, ..Self::default() }
     }
 
     pub(super) fn compile(&self, schema: &Value) -> Result<&Validator, String> {
-        let compile = || {
-            if self.is_built_in {
-                // These mean the same in every draft, and this one is the quickest to start up.
-                return build(jsonschema::options().with_draft(Draft::Draft7), schema);
+        let compile = || match self.author {
+            // These mean the same in every draft, and this one is the quickest to start up.
+            Author::Paperclip => build(jsonschema::options().with_draft(Draft::Draft7), schema),
+            Author::Embedder => build(jsonschema::options(), schema),
+            Author::Stranger => {
+                cost::check_references(schema).and_then(|()| build(jsonschema::options(), schema))
             }
-            build(jsonschema::options(), schema)
         };
         self.compiled.get_or_init(compile).as_ref().map_err(String::clone)
     }
 
+    /// Fills in the defaults, and checks the result.
+    pub(super) fn complete(&self, schema: &Value, value: &mut Value) -> Result<(), String> {
+        self.check_cost(schema, value)?;
+        let mut room = cost::FREE_STEPS;
+        fill_defaults(schema, value, &mut room).ok_or("the schema's defaults would make it too large")?;
+        self.check(schema, value)
+    }
+
     pub(super) fn check(&self, schema: &Value, value: &Value) -> Result<(), String> {
         let validator = self.compile(schema)?;
+        self.check_cost(schema, value)?;
         if validator.is_valid(value) {
             return Ok(());
         }
         let errors = validator.iter_errors(value).take(MOST_ERRORS_TOLD).map(|error| describe(&error));
         Err(errors.collect::<Vec<_>>().join("; "))
+    }
+
+    fn check_cost(&self, schema: &Value, value: &Value) -> Result<(), String> {
+        if self.author == Author::Stranger { cost::check(schema, value) } else { Ok(()) }
     }
 }
 
@@ -60,24 +85,28 @@ fn describe(error: &ValidationError) -> String {
 }
 
 /// Gives each absent property its default, in nested objects too.
-pub(super) fn fill_defaults(schema: &Value, value: &mut Value) {
+fn fill_defaults(schema: &Value, value: &mut Value, room: &mut usize) -> Option<()> {
     match value {
         Value::Array(items) => {
             if let Some(schema) = schema.get("items") {
-                items.iter_mut().for_each(|item| fill_defaults(schema, item));
+                items.iter_mut().try_for_each(|item| fill_defaults(schema, item, room))?;
             }
         }
         Value::Object(object) => {
             for (name, property) in schema.get("properties").and_then(Value::as_object).into_iter().flatten()
             {
                 match (object.get_mut(name), property.get("default")) {
-                    (Some(given), _) => fill_defaults(property, given),
+                    (Some(given), _) => fill_defaults(property, given, room)?,
                     // Generated schemas often give an optional string the default `null`, which it does not admit.
                     (None, None | Some(Value::Null)) => {}
-                    (None, Some(default)) => drop(object.insert(name.clone(), default.clone())),
+                    (None, Some(default)) => {
+                        *room = room.checked_sub(cost::size(default) + name.len())?;
+                        object.insert(name.clone(), default.clone());
+                    }
                 }
             }
         }
         _ => {}
     }
+    Some(())
 }

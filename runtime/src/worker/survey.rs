@@ -20,6 +20,8 @@ use crate::tools::{ComponentKind, Import, Manifest, Offer, Omission, Survey};
 /// The start of the name of the interface that makes a component a command.
 pub(super) const RUN_INTERFACE: &str = "wasi:cli/run@0.2.";
 const MOST_FUNCTIONS: usize = 256;
+/// componentize-py leaves this in every component, from when it took the snapshot of the interpreter.
+const PYTHON_SETUP: &str = "exports#init";
 const DOCS_SECTION: &str = "package-docs";
 
 /// The names at a file's outermost level.
@@ -199,6 +201,9 @@ fn functions(types: &Types, outline: &Outline, reaches_files: bool) -> Result<Of
                 return Err(format!("it exports more than {MOST_FUNCTIONS} functions"));
             }
             let name = interface.map_or_else(|| short.to_owned(), |interface| format!("{interface}#{short}"));
+            if name == PYTHON_SETUP {
+                continue;
+            }
             match signature::schemas(types, function) {
                 Ok((input, output)) => {
                     let comment = outline.comment_on(interface, short).map(str::to_owned);

@@ -1,0 +1,133 @@
+//! Bounds the work of checking a value against a hostile schema, which `$ref` can make exponential.
+//!
+//! The validator cannot be stopped, so the steps that it could take are counted first, as if every branch were tried.
+
+use serde_json::{Map, Value};
+
+use crate::error::quoted;
+
+pub(super) const FREE_STEPS: usize = 1 << 20;
+const STEPS_PER_PART: usize = 64;
+/// How many bytes of text, or words of a keyword's list, count as one step.
+const PER_STEP: usize = 16;
+const DEEPEST: usize = 400;
+
+/// Refuses references that the count could not follow as the validator does.
+pub(super) fn check_references(root: &Value) -> Result<(), String> {
+    let mut pending = vec![root];
+    while let Some(schema) = pending.pop() {
+        pending.extend(parts(schema));
+        for (keyword, value) in schema.as_object().into_iter().flatten() {
+            let Some(text) = value.as_str() else { continue };
+            let is_plain = match keyword.as_str() {
+                "$ref" => target(root, text).is_some(),
+                "$id" => std::ptr::eq(schema, root),
+                // There, `id` is what `$id` is now.
+                "$schema" => !text.contains("draft-04"),
+                "$dynamicRef" | "$recursiveRef" => false,
+                _ => true,
+            };
+            if !is_plain {
+                return Err(format!(
+                    "`{keyword}` cannot be {} here; use draft 6 or later, and only references like `#/$defs/name`",
+                    quoted(text)
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a check whose work is out of proportion to the value.
+pub(super) fn check(root: &Value, value: &Value) -> Result<(), String> {
+    let fits = |steps| Count { root, steps, depth: 0 }.visit(root, value).is_some();
+    if fits(FREE_STEPS) || fits(FREE_STEPS + STEPS_PER_PART * size(value)) {
+        return Ok(());
+    }
+    Err("checking it against the schema would take too long".into())
+}
+
+struct Count<'a> {
+    root: &'a Value,
+    steps: usize,
+    depth: usize,
+}
+
+impl Count<'_> {
+    /// `schema` may also be a list of schemas, which all apply to the value.
+    fn visit(&mut self, schema: &Value, value: &Value) -> Option<()> {
+        self.spend(1)?;
+        self.depth = Some(self.depth + 1).filter(|depth| *depth < DEEPEST)?;
+        match schema {
+            Value::Array(all) => all.iter().try_for_each(|schema| self.visit(schema, value))?,
+            Value::Object(keywords) => {
+                self.keywords(keywords, value)?;
+                // To learn what the others have evaluated, these evaluate them again.
+                if keywords.keys().any(|keyword| keyword.starts_with("unevaluated")) {
+                    self.keywords(keywords, value)?;
+                }
+            }
+            _ => {}
+        }
+        self.depth -= 1;
+        Some(())
+    }
+
+    fn keywords(&mut self, keywords: &Map<String, Value>, value: &Value) -> Option<()> {
+        self.spend(keywords.len() / PER_STEP)?;
+        keywords.iter().try_for_each(|(keyword, inner)| match (keyword.as_str(), value) {
+            ("$ref", _) => {
+                let reference = inner.as_str()?;
+                self.spend(reference.len() / PER_STEP)?;
+                self.visit(target(self.root, reference)?, value)
+            }
+            ("allOf" | "anyOf" | "oneOf" | "not" | "if" | "then" | "else", _) => self.visit(inner, value),
+            ("dependentSchemas" | "dependencies", _) => parts(inner).try_for_each(|it| self.visit(it, value)),
+            ("properties", Value::Object(fields)) => {
+                self.spend(fields.len() + parts(inner).count() / PER_STEP)?;
+                fields.iter().try_for_each(|(name, field)| {
+                    inner.get(name).map_or(Some(()), |it| self.visit(it, field))
+                })
+            }
+            ("patternProperties", Value::Object(fields)) => parts(inner).try_for_each(|schema| {
+                self.spend(1 + fields.keys().map(String::len).sum::<usize>() / PER_STEP)?;
+                fields.values().try_for_each(|field| self.visit(schema, field))
+            }),
+            ("propertyNames", Value::Object(fields)) => {
+                fields.keys().try_for_each(|name| self.visit(inner, &name.as_str().into()))
+            }
+            ("prefixItems" | "items", Value::Array(items)) if inner.is_array() => {
+                parts(inner).zip(items).try_for_each(|(schema, item)| self.visit(schema, item))
+            }
+            ("additionalProperties" | "unevaluatedProperties", Value::Object(_))
+            | ("items" | "additionalItems" | "unevaluatedItems" | "contains", Value::Array(_)) => {
+                parts(value).try_for_each(|part| self.visit(inner, part))
+            }
+            ("enum" | "const" | "required" | "dependentRequired", _) => self.spend(size(inner) / PER_STEP),
+            ("uniqueItems", Value::Array(_))
+            | (
+                "pattern" | "format" | "minLength" | "maxLength" | "contentEncoding" | "contentMediaType",
+                Value::String(_),
+            ) => self.spend(size(value)),
+            _ => Some(()),
+        })
+    }
+
+    fn spend(&mut self, steps: usize) -> Option<()> {
+        self.steps = self.steps.checked_sub(steps)?;
+        Some(())
+    }
+}
+
+fn target<'a>(root: &'a Value, reference: &str) -> Option<&'a Value> {
+    root.pointer(reference.strip_prefix('#').filter(|pointer| !pointer.contains('%'))?)
+}
+
+fn parts(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values))
+}
+
+/// One for each of its parts, and more for long text.
+pub(super) fn size(value: &Value) -> usize {
+    1 + value.as_str().map_or(0, str::len) / PER_STEP + parts(value).map(size).sum::<usize>()
+}
