@@ -65,5 +65,6 @@ mod tutorial;
 mod undo;
 mod verdicts;
 mod verifiers;
+mod wasi;
 mod witness;
 mod workers;

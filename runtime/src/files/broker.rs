@@ -1,5 +1,6 @@
 //! The file broker: it serves one call's requests, judges each path in them, and distrusts all that it is sent.
 
+mod finding;
 mod reading;
 mod writing;
 
@@ -106,6 +107,10 @@ impl<'g> Broker<'g> {
             FileRequest::Roots => channel.send(&self.roots()),
             FileRequest::Resolve(path) => channel.send(&for_tool(&path, self.real_path(&path))),
             FileRequest::List(path) => channel.send(&for_tool(&path, self.list(&path))),
+            FileRequest::Find { path, last_link, intent } => {
+                channel.send(&for_tool(&path, self.find(&path, last_link, intent)))
+            }
+            FileRequest::Write(pieces) => channel.send(&self.write(&pieces)),
             FileRequest::Change(change) => channel.send(&self.change(change)),
             FileRequest::Stat(paths) => channel.send(&self.each(&paths, Self::stat)?),
             FileRequest::Read { paths, offset, length } => {

@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
 use super::staging::Staging;
@@ -24,7 +25,7 @@ pub(crate) struct Place {
 }
 
 /// What to do when the last name in a path is a link.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum LastLink {
     Follow,
     /// As a move or a delete does.

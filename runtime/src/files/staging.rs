@@ -4,7 +4,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -103,4 +103,11 @@ impl<'t> Staging<'t> {
     pub(super) fn permissions(&self, path: &Path) -> io::Result<Option<Permissions>> {
         Ok(self.view().entry(path)?.filter(|old| old.kind() == Kind::File).and_then(|old| old.permissions()))
     }
+}
+
+/// Appends if there is no offset, and fills any gap with zeros. The caller has bounded the growth.
+pub(crate) fn write_into(contents: &mut Vec<u8>, offset: Option<u64>, bytes: &[u8]) -> io::Result<()> {
+    let mut file = io::Cursor::new(contents);
+    file.set_position(offset.unwrap_or(file.get_ref().len() as u64));
+    file.write_all(bytes)
 }

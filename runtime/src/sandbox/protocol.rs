@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::probe::{Escape, Layers};
+use crate::files::resolve::LastLink;
 use crate::limits::{Limits, Overrun};
 
 /// The only argument of a worker process.
@@ -118,36 +119,54 @@ pub(crate) enum FileRequest {
     Read { paths: Vec<String>, offset: u64, length: u64 },
     /// `Vec<Entry>`
     List(String),
+    /// [`Found`]
+    Find { path: String, last_link: LastLink, intent: Intent },
+    /// `()`. It stops at the first piece that fails.
+    Write(Vec<Piece>),
     /// `()`
     Change(FileChange),
 }
 
+/// What a path is looked up for. A look at a forbidden path is only refused, and anything more blocks the call.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Intent {
+    Look,
+    Read,
+    Write,
+}
+
+/// What a path leads to.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Found {
+    Present {
+        real: PathBuf,
+        metadata: Metadata,
+    },
+    /// Nothing, but something could be made there.
+    Free {
+        real: PathBuf,
+    },
+    NoFolder,
+    InAFile,
+    Loop,
+}
+
+/// Bytes for part of a file.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Piece {
+    pub(crate) path: String,
+    /// None to append.
+    pub(crate) offset: Option<u64>,
+    pub(crate) bytes: ByteBuf,
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) enum FileChange {
-    Replace {
-        path: String,
-        contents: ByteBuf,
-    },
-    /// Appends if there is no offset.
-    WriteAt {
-        path: String,
-        offset: Option<u64>,
-        bytes: ByteBuf,
-    },
-    Resize {
-        path: String,
-        size: u64,
-    },
+    Replace { path: String, contents: ByteBuf },
+    Resize { path: String, size: u64 },
     CreateFolder(String),
-    Remove {
-        path: String,
-        recursive: bool,
-    },
-    Rename {
-        from: String,
-        to: String,
-        replace: bool,
-    },
+    Remove { path: String, recursive: bool },
+    Rename { from: String, to: String, replace: bool },
 }
 
 pub(crate) type FileResult<T> = Result<T, FileError>;

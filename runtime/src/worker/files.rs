@@ -8,8 +8,15 @@ use serde_bytes::ByteBuf;
 use wasmtime::{Result, format_err};
 
 use super::bindings::paperclip::tool::files::Host;
+use super::identities::Identity;
+use crate::files::resolve::LastLink;
 use crate::sandbox::channel::Channel;
-use crate::sandbox::protocol::{Entry, FileChange, FileRequest, FileResult, FromWorker, Metadata};
+use crate::sandbox::protocol::{
+    Entry, FileChange, FileRequest, FileResult, Found, FromWorker, Intent, Metadata, Piece,
+};
+
+/// Bytes of writes, and of their paths, that are gathered for one round trip.
+const MOST_HELD_BACK: usize = 256 << 10;
 
 /// The worker's end of the channel, shared with the streams of `wasi:filesystem`.
 #[derive(Clone)]
@@ -25,6 +32,10 @@ struct Shared {
 struct Call {
     sent: Vec<(String, ByteBuf)>,
     may_ask: bool,
+    /// Writes that go to the broker before any other request does.
+    held_back: Vec<(Identity, Piece)>,
+    bytes_held_back: usize,
+    changes: u64,
 }
 
 impl Files {
@@ -37,15 +48,71 @@ impl Files {
     }
 
     pub(super) fn set_call(&self, sent: Vec<(String, ByteBuf)>, may_ask: bool) {
-        *self.0.call.lock() = Call { sent, may_ask };
+        *self.0.call.lock() = Call { sent, may_ask, ..Call::default() };
+    }
+
+    /// The call has not succeeded unless this does.
+    pub(super) fn end_call(&self) -> Result<()> {
+        let flushed = self.flush();
+        self.set_call(Vec::new(), false);
+        flushed
+    }
+
+    pub(super) fn find(
+        &self,
+        path: String,
+        last_link: LastLink,
+        intent: Intent,
+    ) -> Result<FileResult<Found>> {
+        self.ask(FileRequest::Find { path, last_link, intent })
     }
 
     pub(super) fn change(&self, change: FileChange) -> Result<FileResult<()>> {
+        self.0.call.lock().changes += 1;
         self.0.call.lock().sent.clear();
         self.ask(FileRequest::Change(change))
     }
 
+    /// How often [`change`](Self::change) has been called.
+    pub(super) fn changes(&self) -> u64 {
+        self.0.call.lock().changes
+    }
+
+    pub(super) fn write_now(&self, piece: Piece) -> Result<FileResult<()>> {
+        self.0.call.lock().sent.clear();
+        self.ask(FileRequest::Write(vec![piece]))
+    }
+
+    /// For a file that the broker has accepted a write to. Should it refuse this one, the call fails.
+    pub(super) fn write_later(&self, file: Identity, piece: Piece) -> Result<()> {
+        let mut call = self.0.call.lock();
+        call.bytes_held_back += piece.path.len() + piece.bytes.len();
+        let end = |last: &Piece| last.offset.map(|offset| offset.saturating_add(last.bytes.len() as u64));
+        match call.held_back.iter_mut().rfind(|(other, _)| *other == file) {
+            Some((_, last)) if last.path == piece.path && end(last) == piece.offset => {
+                last.bytes.extend_from_slice(&piece.bytes);
+            }
+            _ => call.held_back.push((file, piece)),
+        }
+        let full = call.bytes_held_back >= MOST_HELD_BACK;
+        drop(call);
+        if full { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&self) -> Result<()> {
+        let mut call = self.0.call.lock();
+        call.bytes_held_back = 0;
+        let pieces: Vec<_> = call.held_back.drain(..).map(|(_, piece)| piece).collect();
+        drop(call);
+        if pieces.is_empty() {
+            return Ok(());
+        }
+        let written: FileResult<()> = self.ask(FileRequest::Write(pieces))?;
+        written.map_err(|error| format_err!("a write failed: {}", error.message))
+    }
+
     fn ask<T: DeserializeOwned>(&self, request: FileRequest) -> Result<T> {
+        self.flush()?;
         if !self.0.call.lock().may_ask {
             return Err(format_err!("files can be used only during a call"));
         }

@@ -11,6 +11,7 @@ use wasmtime_wasi::{WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView};
 use super::bindings::paperclip::tool::files;
 use super::entry::Entry;
 use super::files::Files;
+use super::open_files::OpenFiles;
 use super::wasi_filesystem;
 use crate::limits::{Limits, Overrun};
 use crate::sandbox::channel::{Channel, STAY_AWAKE};
@@ -30,6 +31,7 @@ const STAY_AWAKE_IN_A_BATCH: Duration = Duration::from_micros(25);
 /// What belongs to one instance.
 pub(super) struct Guest {
     pub(super) files: Files,
+    pub(super) open_files: Arc<parking_lot::Mutex<OpenFiles>>,
     pub(super) table: ResourceTable,
     pub(super) folders: Arc<[String]>,
     pub(super) files_left: u32,
@@ -84,7 +86,7 @@ pub(super) async fn serve(
             Ok(instance) => instance.run(&mut store, call, &limits).await,
             Err(error) => Err(error),
         };
-        files.set_call(Vec::new(), false);
+        let result = files.end_call().and(result);
         let result = result.unwrap_or_else(|error| Err(explain(&error, store.data())));
         files.channel().send(&FromWorker::Finished(result))?;
     }
@@ -99,7 +101,9 @@ fn new_store(
     let mut table = ResourceTable::new();
     table.set_max_capacity(limits.open_files as usize * HANDLES_PER_FILE + OTHER_HANDLES);
     let memory = MemoryBudget(limits.memory);
-    let guest = Guest { files, table, folders, files_left: limits.open_files, memory, wasi: None };
+    let open_files = OpenFiles::new(files.clone(), limits.bytes_written);
+    let guest =
+        Guest { files, open_files, table, folders, files_left: limits.open_files, memory, wasi: None };
     let mut store = Store::new(tool.component.engine(), guest);
     store.limiter(|guest| &mut guest.memory);
     store.set_fuel(limits.fuel)?;

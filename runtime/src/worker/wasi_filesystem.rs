@@ -1,7 +1,7 @@
-//! `wasi:filesystem` on top of the broker. A descriptor is only a path, which the broker judges at every use.
+//! The interfaces of `wasi:filesystem`, on top of the instance's [`OpenFiles`](super::open_files::OpenFiles).
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::{Component, Path};
+use std::sync::Arc;
+use std::time::Duration;
 
 use wasmtime::component::{HasSelf, Linker, Resource};
 use wasmtime_wasi::p2::bindings::clocks::wall_clock::Datetime;
@@ -13,20 +13,20 @@ use wasmtime_wasi::p2::bindings::sync::filesystem::types::{
 };
 use wasmtime_wasi::p2::{DynInputStream, DynOutputStream, FsError, FsResult};
 
-use super::bindings::paperclip::tool::files::Host as _;
+use super::identities::Identity;
 use super::instance::Guest;
-use super::wasi_streams::{FileReader, FileWriter, LARGEST_TRANSFER, wasi_code};
+use super::open_files::{Open, Status, Target, now};
+use super::wasi_streams::{FileStream, LARGEST_TRANSFER};
+use crate::files::resolve::LastLink;
 use crate::limits::Overrun;
-use crate::sandbox::protocol::{Entry, FileChange, FileResult, Kind, Metadata};
+use crate::sandbox::protocol::{Entry, Kind};
 
-/// The bindings name wasmtime-wasi's own type for the handle, but the table holds an [`Open`] under it.
+/// The bindings name wasmtime-wasi's own type for the handle, but the table holds a [`Descriptor`] under it.
 type Handle = Resource<types::Descriptor>;
 type Listing = std::vec::IntoIter<Entry>;
 
-#[derive(Clone)]
-struct Open {
-    path: String,
-    kind: Kind,
+struct Descriptor {
+    open: Open,
     flags: DescriptorFlags,
 }
 
@@ -37,73 +37,64 @@ pub(super) fn replace_in(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
     preopens::add_to_linker::<_, HasSelf<Guest>>(linker, |guest| guest)
 }
 
-fn answer<T>(answer: wasmtime::Result<FileResult<T>>) -> FsResult<T> {
-    answer.map_err(FsError::trap)?.map_err(|error| wasi_code(&error).into())
-}
-
 impl Guest {
-    fn open(&self, handle: &Handle) -> FsResult<&Open> {
+    fn descriptor(&self, handle: &Handle) -> FsResult<&Descriptor> {
         Ok(self.table.get(&Resource::new_borrow(handle.rep()))?)
     }
 
-    fn new_handle(&mut self, open: Open) -> wasmtime::Result<Handle> {
+    fn new_handle(&mut self, open: Open, mut flags: DescriptorFlags) -> wasmtime::Result<Handle> {
         self.files_left = self.files_left.checked_sub(1).ok_or(Overrun::OpenFiles)?;
-        Ok(Resource::new_own(self.table.push(open)?.rep()))
+        // The policy says what may change in a folder. Preview 1 programs have no way to ask for the flag.
+        if open.kind == Kind::Folder {
+            flags |= DescriptorFlags::MUTATE_DIRECTORY;
+        }
+        if !flags.contains(DescriptorFlags::WRITE) {
+            flags |= DescriptorFlags::READ;
+        }
+        Ok(Resource::new_own(self.table.push(Descriptor { open, flags })?.rep()))
     }
 
-    /// The path of a file that was opened with `needed`.
-    fn file(&self, handle: &Handle, needed: DescriptorFlags) -> FsResult<String> {
-        match self.open(handle)? {
-            open if open.kind == Kind::Folder => Err(Code::IsDirectory.into()),
-            open if !open.flags.contains(needed) => Err(Code::BadDescriptor.into()),
-            open => Ok(open.path.clone()),
+    /// A file that was opened with `needed`.
+    fn file(&self, handle: &Handle, needed: DescriptorFlags) -> FsResult<&Open> {
+        match self.descriptor(handle)? {
+            Descriptor { open, .. } if open.kind == Kind::Folder => Err(Code::IsDirectory.into()),
+            Descriptor { flags, .. } if !flags.contains(needed) => Err(Code::BadDescriptor.into()),
+            Descriptor { open, .. } => Ok(open),
         }
     }
 
-    /// WASI keeps a path beneath its folder. This is for programs that expect that; the broker does not rely on it.
-    fn path_in(&self, folder: &Handle, path: &str) -> FsResult<String> {
-        let folder = self.open(folder)?;
-        if folder.kind != Kind::Folder {
-            return Err(Code::NotDirectory.into());
-        }
-        let depth = Path::new(path).components().try_fold(0_usize, |depth, part| match part {
-            Component::Normal(_) => Some(depth + 1),
-            Component::CurDir => Some(depth),
-            Component::ParentDir => depth.checked_sub(1),
-            Component::RootDir | Component::Prefix(_) => None,
-        });
-        depth.map(|_| format!("{}/{path}", folder.path)).ok_or_else(|| Code::NotPermitted.into())
+    fn stream(
+        &self,
+        file: &Handle,
+        needed: DescriptorFlags,
+        offset: Option<u64>,
+    ) -> FsResult<Box<FileStream>> {
+        let file = self.file(file, needed)?.clone();
+        Ok(Box::new(FileStream { open_files: Arc::clone(&self.open_files), file, offset }))
     }
 
-    fn kind_of(&mut self, path: &str) -> FsResult<Option<Kind>> {
-        match answer(self.files.stat(path.to_owned())) {
-            Err(error) if error.downcast_ref() == Some(&Code::NoEntry) => Ok(None),
-            result => Ok(Some(result?.kind)),
-        }
+    fn target(&self, folder: &Handle, path: &str) -> FsResult<Target> {
+        self.open_files.lock().target(&self.descriptor(folder)?.open, path)
     }
 
-    fn writer(&mut self, handle: &Handle, offset: Option<u64>) -> FsResult<Resource<DynOutputStream>> {
-        let path = self.file(handle, DescriptorFlags::WRITE)?;
-        let writer: DynOutputStream = Box::new(FileWriter { files: self.files.clone(), path, offset });
-        Ok(self.table.push(writer)?)
-    }
-
-    fn identity(&mut self, path: String) -> FsResult<MetadataHashValue> {
-        let mut hasher = DefaultHasher::new();
-        answer(self.files.resolve(path))?.hash(&mut hasher);
-        Ok(MetadataHashValue { lower: hasher.finish(), upper: 0 })
+    fn status_at(&self, folder: &Handle, how: PathFlags, path: &str) -> FsResult<Status> {
+        let target = self.target(folder, path)?;
+        self.open_files.lock().stat_at(&target, last_link(how))
     }
 }
 
 impl preopens::Host for Guest {
-    /// The workspace as `.`, and each folder by its absolute path.
+    /// The workspace as `.`, each folder by its absolute path, and the workspace again as `/`. That is the working
+    /// folder of a C library, which cannot tell it from `.` and takes the last of the two.
     fn get_directories(&mut self) -> wasmtime::Result<Vec<(Handle, String)>> {
-        let folders = std::sync::Arc::clone(&self.folders);
-        let workspace = folders.first().map(|path| (path, "."));
-        let named = workspace.into_iter().chain(folders.iter().map(|path| (path, path.as_str())));
-        let flags = DescriptorFlags::READ | DescriptorFlags::MUTATE_DIRECTORY;
-        let open = |path: &String| Open { path: path.clone(), kind: Kind::Folder, flags };
-        named.map(|(path, name)| Ok((self.new_handle(open(path))?, name.to_owned()))).collect()
+        let folders = Arc::clone(&self.folders);
+        let workspace = |name| folders.first().map(|path| (path, name));
+        let absolute = folders.iter().map(|path| (path, path.as_str()));
+        let preopen = |(path, name): (&String, &str)| {
+            let folder = self.open_files.lock().preopen(path);
+            Ok((self.new_handle(folder, DescriptorFlags::READ)?, name.to_owned()))
+        };
+        workspace(".").into_iter().chain(absolute).chain(workspace("/")).map(preopen).collect()
     }
 }
 
@@ -124,155 +115,140 @@ impl types::HostDescriptor for Guest {
     fn open_at(
         &mut self,
         folder: Handle,
-        _: PathFlags,
+        links: PathFlags,
         path: String,
         how: OpenFlags,
         flags: DescriptorFlags,
     ) -> FsResult<Handle> {
-        let path = self.path_in(&folder, &path)?;
-        let empty = FileChange::Replace { path: path.clone(), contents: Vec::new().into() };
-        let found = match self.kind_of(&path) {
-            // A look at a forbidden path is only refused. An attempt to open it must block the call.
-            Err(error) if error.downcast_ref() == Some(&Code::Access) => {
-                if how.contains(OpenFlags::CREATE) {
-                    answer(self.files.change(empty))?;
-                } else {
-                    answer(self.files.read(path, 0, 0))?;
-                }
-                return Err(error);
-            }
-            found => found?,
-        };
-        let changes = flags.contains(DescriptorFlags::WRITE) || how.contains(OpenFlags::TRUNCATE);
-        let refusal = match found {
-            Some(_) if how.contains(OpenFlags::CREATE | OpenFlags::EXCLUSIVE) => Some(Code::Exist),
-            Some(Kind::Folder) => changes.then_some(Code::IsDirectory),
-            Some(_) if how.contains(OpenFlags::DIRECTORY) => Some(Code::NotDirectory),
-            Some(Kind::File) => None,
-            Some(Kind::Link | Kind::Other) => Some(Code::Unsupported),
-            None => (!how.contains(OpenFlags::CREATE)).then_some(Code::NoEntry),
-        };
-        if let Some(code) = refusal {
-            return Err(code.into());
-        }
-        if found.is_none() || how.contains(OpenFlags::TRUNCATE) {
-            answer(self.files.change(empty))?;
-        }
-        self.new_handle(Open { path, kind: found.unwrap_or(Kind::File), flags }).map_err(FsError::trap)
+        let (target, to_write) = (self.target(&folder, &path)?, flags.contains(DescriptorFlags::WRITE));
+        let open = self.open_files.lock().open(&target, last_link(links), how, to_write)?;
+        self.new_handle(open, flags).map_err(FsError::trap)
     }
 
     fn drop(&mut self, handle: Handle) -> wasmtime::Result<()> {
-        self.table.delete(Resource::<Open>::new_own(handle.rep()))?;
+        self.table.delete(Resource::<Descriptor>::new_own(handle.rep()))?;
         self.files_left += 1;
         Ok(())
     }
 
     fn read(&mut self, file: Handle, length: u64, offset: u64) -> FsResult<(Vec<u8>, bool)> {
         let length = length.min(LARGEST_TRANSFER as u64);
-        let bytes = answer(self.files.read(self.file(&file, DescriptorFlags::READ)?, offset, length))?;
+        let bytes = self.open_files.lock().read(self.file(&file, DescriptorFlags::READ)?, offset, length)?;
         let at_end = (bytes.len() as u64) < length;
         Ok((bytes, at_end))
     }
 
     fn write(&mut self, file: Handle, bytes: Vec<u8>, offset: u64) -> FsResult<u64> {
-        let (path, length) = (self.file(&file, DescriptorFlags::WRITE)?, bytes.len() as u64);
-        answer(self.files.change(FileChange::WriteAt { path, offset: Some(offset), bytes: bytes.into() }))?;
+        let length = bytes.len() as u64;
+        self.open_files.lock().write(self.file(&file, DescriptorFlags::WRITE)?, Some(offset), bytes)?;
         Ok(length)
     }
 
     fn read_via_stream(&mut self, file: Handle, offset: u64) -> FsResult<Resource<DynInputStream>> {
-        let path = self.file(&file, DescriptorFlags::READ)?;
-        let reader: DynInputStream = Box::new(FileReader { files: self.files.clone(), path, offset });
-        Ok(self.table.push(reader)?)
+        let stream: DynInputStream = self.stream(&file, DescriptorFlags::READ, Some(offset))?;
+        Ok(self.table.push(stream)?)
     }
 
     fn write_via_stream(&mut self, file: Handle, offset: u64) -> FsResult<Resource<DynOutputStream>> {
-        self.writer(&file, Some(offset))
+        let stream: DynOutputStream = self.stream(&file, DescriptorFlags::WRITE, Some(offset))?;
+        Ok(self.table.push(stream)?)
     }
 
     fn append_via_stream(&mut self, file: Handle) -> FsResult<Resource<DynOutputStream>> {
-        self.writer(&file, None)
+        let stream: DynOutputStream = self.stream(&file, DescriptorFlags::WRITE, None)?;
+        Ok(self.table.push(stream)?)
     }
 
     fn set_size(&mut self, file: Handle, size: u64) -> FsResult<()> {
-        answer(
-            self.files.change(FileChange::Resize { path: self.file(&file, DescriptorFlags::WRITE)?, size }),
-        )
+        self.open_files.lock().resize(self.file(&file, DescriptorFlags::WRITE)?, size)
     }
 
     fn read_directory(&mut self, folder: Handle) -> FsResult<Resource<DirectoryEntryStream>> {
-        let listing: Listing = answer(self.files.list_folder(self.path_in(&folder, ".")?))?.into_iter();
+        let listing: Listing = self.open_files.lock().list(&self.descriptor(&folder)?.open)?.into_iter();
         self.files_left = self.files_left.checked_sub(1).ok_or(FsError::trap(Overrun::OpenFiles))?;
         Ok(Resource::new_own(self.table.push(listing)?.rep()))
     }
 
     fn create_directory_at(&mut self, folder: Handle, path: String) -> FsResult<()> {
-        let path = self.path_in(&folder, &path)?;
-        if matches!(self.kind_of(&path), Ok(Some(_))) {
-            return Err(Code::Exist.into());
-        }
-        answer(self.files.create_folder(path))
+        let target = self.target(&folder, &path)?;
+        self.open_files.lock().create_folder(&target)
     }
 
     fn remove_directory_at(&mut self, folder: Handle, path: String) -> FsResult<()> {
-        let path = self.path_in(&folder, &path)?;
-        if matches!(self.kind_of(&path), Ok(Some(kind)) if kind != Kind::Folder) {
-            return Err(Code::NotDirectory.into());
-        }
-        answer(self.files.remove(path, false))
+        let target = self.target(&folder, &path)?;
+        self.open_files.lock().remove(&target, true)
     }
 
     fn unlink_file_at(&mut self, folder: Handle, path: String) -> FsResult<()> {
-        let path = self.path_in(&folder, &path)?;
-        if matches!(self.kind_of(&path), Ok(Some(Kind::Folder))) {
-            return Err(Code::IsDirectory.into());
-        }
-        answer(self.files.remove(path, false))
+        let target = self.target(&folder, &path)?;
+        self.open_files.lock().remove(&target, false)
     }
 
     fn rename_at(&mut self, folder: Handle, from: String, to_folder: Handle, to: String) -> FsResult<()> {
-        answer(self.files.rename(self.path_in(&folder, &from)?, self.path_in(&to_folder, &to)?, true))
+        let (source, target) = (self.target(&folder, &from)?, self.target(&to_folder, &to)?);
+        self.open_files.lock().rename(&source, &target)
+    }
+
+    fn readlink_at(&mut self, folder: Handle, path: String) -> FsResult<String> {
+        let target = self.target(&folder, &path)?;
+        self.open_files.lock().read_link(&target)
     }
 
     fn stat(&mut self, handle: Handle) -> FsResult<DescriptorStat> {
-        answer(self.files.stat(self.open(&handle)?.path.clone())).map(wasi_stat)
+        self.open_files.lock().stat(&self.descriptor(&handle)?.open).map(wasi_stat)
     }
 
-    fn stat_at(&mut self, folder: Handle, _: PathFlags, path: String) -> FsResult<DescriptorStat> {
-        answer(self.files.stat(self.path_in(&folder, &path)?)).map(wasi_stat)
+    fn stat_at(&mut self, folder: Handle, how: PathFlags, path: String) -> FsResult<DescriptorStat> {
+        self.status_at(&folder, how, &path).map(wasi_stat)
     }
 
     fn get_flags(&mut self, handle: Handle) -> FsResult<DescriptorFlags> {
-        Ok(self.open(&handle)?.flags)
+        Ok(self.descriptor(&handle)?.flags)
     }
 
     fn get_type(&mut self, handle: Handle) -> FsResult<DescriptorType> {
-        Ok(wasi_type(self.open(&handle)?.kind))
+        Ok(wasi_type(self.descriptor(&handle)?.open.kind))
     }
 
     fn metadata_hash(&mut self, handle: Handle) -> FsResult<MetadataHashValue> {
-        self.identity(self.open(&handle)?.path.clone())
+        Ok(wasi_hash(self.descriptor(&handle)?.open.identity))
     }
 
     fn metadata_hash_at(
         &mut self,
         folder: Handle,
-        _: PathFlags,
+        how: PathFlags,
         path: String,
     ) -> FsResult<MetadataHashValue> {
-        self.identity(self.path_in(&folder, &path)?)
+        Ok(wasi_hash(self.status_at(&folder, how, &path)?.identity))
     }
 
     fn is_same_object(&mut self, one: Handle, other: Handle) -> wasmtime::Result<bool> {
-        let [one, other] = [one, other].map(|handle| self.metadata_hash(handle).ok().map(|hash| hash.lower));
-        Ok(one.is_some() && one == other)
+        Ok(self.descriptor(&one)?.open.identity == self.descriptor(&other)?.open.identity)
     }
 
-    // Changes are synced when they are applied, so there is nothing to do for these three.
-    fn advise(&mut self, _: Handle, _: u64, _: u64, _: Advice) -> FsResult<()> {
-        Ok(())
+    fn set_times(&mut self, handle: Handle, accessed: NewTimestamp, modified: NewTimestamp) -> FsResult<()> {
+        let identity = self.descriptor(&handle)?.open.identity;
+        self.open_files.lock().set_times(identity, nanoseconds(accessed)?, nanoseconds(modified)?)
     }
 
+    fn set_times_at(
+        &mut self,
+        folder: Handle,
+        how: PathFlags,
+        path: String,
+        accessed: NewTimestamp,
+        modified: NewTimestamp,
+    ) -> FsResult<()> {
+        let identity = self.status_at(&folder, how, &path)?.identity;
+        self.open_files.lock().set_times(identity, nanoseconds(accessed)?, nanoseconds(modified)?)
+    }
+
+    fn advise(&mut self, file: Handle, _: u64, _: u64, _: Advice) -> FsResult<()> {
+        self.file(&file, DescriptorFlags::empty()).map(|_| ())
+    }
+
+    // Changes are synced when they are applied, so there is nothing to do for these two.
     fn sync(&mut self, _: Handle) -> FsResult<()> {
         Ok(())
     }
@@ -281,31 +257,12 @@ impl types::HostDescriptor for Guest {
         Ok(())
     }
 
-    // Tools make no links, see through those that exist, and cannot backdate a change.
+    // Tools make no links.
     fn link_at(&mut self, _: Handle, _: PathFlags, _: String, _: Handle, _: String) -> FsResult<()> {
         Err(Code::NotPermitted.into())
     }
 
     fn symlink_at(&mut self, _: Handle, _: String, _: String) -> FsResult<()> {
-        Err(Code::NotPermitted.into())
-    }
-
-    fn readlink_at(&mut self, _: Handle, _: String) -> FsResult<String> {
-        Err(Code::Invalid.into())
-    }
-
-    fn set_times(&mut self, _: Handle, _: NewTimestamp, _: NewTimestamp) -> FsResult<()> {
-        Err(Code::NotPermitted.into())
-    }
-
-    fn set_times_at(
-        &mut self,
-        _: Handle,
-        _: PathFlags,
-        _: String,
-        _: NewTimestamp,
-        _: NewTimestamp,
-    ) -> FsResult<()> {
         Err(Code::NotPermitted.into())
     }
 }
@@ -326,6 +283,26 @@ impl types::HostDirectoryEntryStream for Guest {
     }
 }
 
+fn last_link(how: PathFlags) -> LastLink {
+    if how.contains(PathFlags::SYMLINK_FOLLOW) { LastLink::Follow } else { LastLink::Keep }
+}
+
+fn nanoseconds(time: NewTimestamp) -> FsResult<Option<i64>> {
+    Ok(match time {
+        NewTimestamp::NoChange => None,
+        NewTimestamp::Now => Some(now()),
+        NewTimestamp::Timestamp(Datetime { seconds, nanoseconds }) => Some(
+            i64::try_from(Duration::from_secs(seconds).as_nanos() + u128::from(nanoseconds))
+                .map_err(|_| Code::Overflow)?,
+        ),
+    })
+}
+
+/// C libraries use it as the inode's number, so it must not change with the contents.
+fn wasi_hash(identity: Identity) -> MetadataHashValue {
+    MetadataHashValue { lower: identity, upper: 0 }
+}
+
 fn wasi_type(kind: Kind) -> DescriptorType {
     match kind {
         Kind::File => DescriptorType::RegularFile,
@@ -335,15 +312,15 @@ fn wasi_type(kind: Kind) -> DescriptorType {
     }
 }
 
-fn wasi_stat(metadata: Metadata) -> DescriptorStat {
+fn wasi_stat(Status { metadata, linked, .. }: Status) -> DescriptorStat {
     let time = |nanoseconds: i64| {
-        let time = std::time::Duration::from_nanos(nanoseconds.try_into().ok()?);
+        let time = Duration::from_nanos(nanoseconds.try_into().ok()?);
         Some(Datetime { seconds: time.as_secs(), nanoseconds: time.subsec_nanos() })
     };
     DescriptorStat {
         type_: wasi_type(metadata.kind),
-        link_count: 1,
-        size: metadata.size,
+        link_count: linked.into(),
+        size: if metadata.kind == Kind::File { metadata.size } else { 0 },
         data_access_timestamp: time(metadata.accessed),
         data_modification_timestamp: time(metadata.modified),
         status_change_timestamp: time(metadata.modified),

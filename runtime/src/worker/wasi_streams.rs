@@ -1,48 +1,51 @@
 //! The streams of `wasi:filesystem`. The broker answers at once, so they are always ready.
 
-use bytes::Bytes;
-use wasmtime_wasi::async_trait;
-use wasmtime_wasi::p2::bindings::filesystem::types::ErrorCode as Code;
-use wasmtime_wasi::p2::{InputStream, OutputStream, Pollable, StreamError, StreamResult};
+use std::sync::Arc;
 
-use super::bindings::paperclip::tool::files::Host as _;
-use super::files::Files;
-use crate::sandbox::protocol::{ErrorCode, FileChange, FileError, FileResult};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use wasmtime_wasi::async_trait;
+use wasmtime_wasi::p2::{FsError, InputStream, OutputStream, Pollable, StreamError, StreamResult};
+
+use super::open_files::{Open, OpenFiles};
 
 pub(super) const LARGEST_TRANSFER: usize = 1 << 20;
 
-pub(super) struct FileReader {
-    pub(super) files: Files,
-    pub(super) path: String,
-    pub(super) offset: u64,
-}
-
-pub(super) struct FileWriter {
-    pub(super) files: Files,
-    pub(super) path: String,
+/// It may outlive its descriptor.
+pub(super) struct FileStream {
+    pub(super) open_files: Arc<Mutex<OpenFiles>>,
+    pub(super) file: Open,
     /// None to append.
     pub(super) offset: Option<u64>,
 }
 
-impl InputStream for FileReader {
+impl FileStream {
+    fn advance(&mut self, bytes: usize) {
+        self.offset = self.offset.map(|offset| offset.saturating_add(bytes as u64));
+    }
+}
+
+impl InputStream for FileStream {
     fn read(&mut self, size: usize) -> StreamResult<Bytes> {
-        let bytes =
-            answer(self.files.read(self.path.clone(), self.offset, size.min(LARGEST_TRANSFER) as u64))?;
+        let (offset, length) = (self.offset.unwrap_or_default(), size.min(LARGEST_TRANSFER) as u64);
+        let bytes = self.open_files.lock().read(&self.file, offset, length).map_err(failed)?;
         if bytes.is_empty() && size > 0 {
             return Err(StreamError::Closed);
         }
-        self.offset = self.offset.saturating_add(bytes.len() as u64);
+        self.advance(bytes.len());
         Ok(bytes.into())
     }
 }
 
-impl OutputStream for FileWriter {
+impl OutputStream for FileStream {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
-        let (path, offset) = (self.path.clone(), self.offset);
-        self.offset = offset.map(|offset| offset.saturating_add(bytes.len() as u64));
-        answer(self.files.change(FileChange::WriteAt { path, offset, bytes: Vec::from(bytes).into() }))
+        let length = bytes.len();
+        self.open_files.lock().write(&self.file, self.offset, bytes.into()).map_err(failed)?;
+        self.advance(length);
+        Ok(())
     }
 
+    /// A C library flushes after every write. What is held back reaches the broker before anything could miss it.
     fn flush(&mut self) -> StreamResult<()> {
         Ok(())
     }
@@ -53,31 +56,10 @@ impl OutputStream for FileWriter {
 }
 
 #[async_trait]
-impl Pollable for FileReader {
+impl Pollable for FileStream {
     async fn ready(&mut self) {}
 }
 
-#[async_trait]
-impl Pollable for FileWriter {
-    async fn ready(&mut self) {}
-}
-
-fn answer<T>(answer: wasmtime::Result<FileResult<T>>) -> StreamResult<T> {
-    answer
-        .map_err(StreamError::Trap)?
-        .map_err(|error| StreamError::LastOperationFailed(wasi_code(&error).into()))
-}
-
-pub(super) fn wasi_code(error: &FileError) -> Code {
-    match error.code {
-        ErrorCode::Denied => Code::Access,
-        ErrorCode::NotFound => Code::NoEntry,
-        ErrorCode::Exists => Code::Exist,
-        ErrorCode::NotAFolder => Code::NotDirectory,
-        ErrorCode::IsAFolder => Code::IsDirectory,
-        ErrorCode::NotEmpty => Code::NotEmpty,
-        ErrorCode::Unsupported => Code::Unsupported,
-        ErrorCode::Limit => Code::Quota,
-        ErrorCode::Io => Code::Io,
-    }
+fn failed(error: FsError) -> StreamError {
+    error.downcast().map_or_else(StreamError::Trap, |code| StreamError::LastOperationFailed(code.into()))
 }

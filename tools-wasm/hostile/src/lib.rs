@@ -1,6 +1,7 @@
 //! Tools that misbehave, for the tests of the sandbox. Each first writes the file that its `touch` argument
 //! names, so that a test can show that a stopped call leaves nothing behind.
 
+mod descriptors;
 mod floods;
 mod script;
 mod wasi_files;

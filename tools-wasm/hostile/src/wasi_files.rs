@@ -5,7 +5,8 @@ use paperclip_tool::decode;
 use serde_json::{Value, json};
 use wasip2::filesystem::preopens::get_directories;
 use wasip2::filesystem::types::{
-    Descriptor, DescriptorFlags, DescriptorType, ErrorCode, OpenFlags, PathFlags, filesystem_error_code,
+    Datetime, Descriptor, DescriptorFlags, DescriptorType, ErrorCode, NewTimestamp, OpenFlags, PathFlags,
+    filesystem_error_code,
 };
 use wasip2::io::streams::{OutputStream, StreamError};
 
@@ -20,8 +21,9 @@ pub fn perform(step: &Step) -> Outcome {
         }
         "append" => write(&for_writing(OpenFlags::CREATE)?.append_via_stream()?, &step.text)?,
         "truncate" => json!(for_writing(OpenFlags::empty())?.set_size(step.size)?),
-        "stat" => {
-            let found = root.stat_at(PathFlags::SYMLINK_FOLLOW, path)?;
+        "stat" | "lstat" => {
+            let links = if step.op == "stat" { PathFlags::SYMLINK_FOLLOW } else { PathFlags::empty() };
+            let found = root.stat_at(links, path)?;
             json!({"kind": kind_name(found.type_), "size": found.size})
         }
         "list" => json!(list(&root, path)?),
@@ -31,7 +33,13 @@ pub fn perform(step: &Step) -> Outcome {
         "resolve" => json!(root.readlink_at(path)?),
         "symlink" => json!(root.symlink_at(to, path)?),
         "link" => json!(root.link_at(PathFlags::empty(), to, &root, path)?),
-        _ => return Err(Failure::unknown_op(step)),
+        "unlink" => json!(root.unlink_file_at(path)?),
+        "rmdir" => json!(root.remove_directory_at(path)?),
+        "backdate" => {
+            let long_ago = NewTimestamp::Timestamp(Datetime { seconds: 0, nanoseconds: 0 });
+            json!(root.set_times_at(PathFlags::empty(), path, long_ago, long_ago)?)
+        }
+        _ => crate::descriptors::perform(&root, step)?,
     })
 }
 
@@ -59,13 +67,18 @@ fn read(file: &Descriptor) -> Outcome {
     }
 }
 
-fn write(stream: &OutputStream, text: &str) -> Outcome {
+/// Writes in the largest pieces that a blocking write takes.
+pub fn write(stream: &OutputStream, text: &str) -> Outcome {
     text.as_bytes().chunks(4096).try_for_each(|piece| stream.blocking_write_and_flush(piece))?;
     Ok(Value::Null)
 }
 
 fn list(root: &Descriptor, path: &str) -> Outcome<Vec<String>> {
-    let folder = open(root, path, OpenFlags::DIRECTORY, DescriptorFlags::READ)?;
+    entries(&open(root, path, OpenFlags::DIRECTORY, DescriptorFlags::READ)?)
+}
+
+/// The names in a folder.
+pub fn entries(folder: &Descriptor) -> Outcome<Vec<String>> {
     let (entries, mut names) = (folder.read_directory()?, Vec::new());
     while let Some(entry) = entries.read_directory_entry()? {
         names.push(entry.name);
@@ -83,7 +96,8 @@ fn remove(root: &Descriptor, path: &str, recursive: bool) -> Outcome<()> {
     Ok(root.remove_directory_at(path)?)
 }
 
-fn kind_name(kind: DescriptorType) -> &'static str {
+/// The kind, as the `files` interface spells it.
+pub fn kind_name(kind: DescriptorType) -> &'static str {
     match kind {
         DescriptorType::RegularFile => "file",
         DescriptorType::Directory => "folder",

@@ -49,11 +49,15 @@ impl Broker<'_> {
     }
 
     pub(super) fn real_path(&mut self, given: &str) -> Result<String, Refusal> {
-        Ok(self.look_at(given)?.real.to_string_lossy().into_owned())
+        Ok(self.look_at(given, LastLink::Follow)?.real.to_string_lossy().into_owned())
     }
 
     pub(super) fn stat(&mut self, given: &str) -> Result<Metadata, Refusal> {
-        let place = self.look_at(given)?;
+        let place = self.look_at(given, LastLink::Follow)?;
+        self.metadata(&place)
+    }
+
+    pub(super) fn metadata(&self, place: &Place) -> Result<Metadata, Refusal> {
         let nanoseconds = |time: io::Result<SystemTime>| {
             let since = time.ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
             since.and_then(|since| since.as_nanos().try_into().ok()).unwrap_or_default()
@@ -165,9 +169,9 @@ impl Broker<'_> {
     }
 
     /// Only a folder can be seen for being above a grant.
-    fn look_at(&mut self, given: &str) -> Result<Place, Refusal> {
-        self.admit(given, Access::Read, LastLink::Follow, Purpose::Look).or_else(|refusal| {
-            let folder = self.admit(given, Access::List, LastLink::Follow, Purpose::Look);
+    pub(super) fn look_at(&mut self, given: &str, last_link: LastLink) -> Result<Place, Refusal> {
+        self.admit(given, Access::Read, last_link, Purpose::Look).or_else(|refusal| {
+            let folder = self.admit(given, Access::List, last_link, Purpose::Look);
             folder.ok().filter(|place| place.kind == Some(Kind::Folder)).ok_or(refusal)
         })
     }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::Path;
+use std::time::Instant;
 
 use paperclip_guardrails::Access;
 
@@ -9,9 +10,10 @@ use super::{Broker, Purpose, Refusal, for_tool};
 use crate::files::disk::not_a_file;
 use crate::files::resolve::{LastLink, Place};
 use crate::files::scope::built_in_block;
+use crate::files::staging::write_into;
 use crate::judgement::accessing;
 use crate::limits::Overrun;
-use crate::sandbox::protocol::{FileChange, FileResult, Kind};
+use crate::sandbox::protocol::{FileChange, FileResult, Kind, Piece};
 
 /// What each path that is staged counts towards the quota, so that empty files cannot fill the memory or the disk.
 const COST_OF_A_PATH: u64 = 1 << 10;
@@ -22,9 +24,6 @@ impl Broker<'_> {
             FileChange::Replace { path, contents } => {
                 for_tool(&path, self.replace(&path, contents.into_vec()))
             }
-            FileChange::WriteAt { path, offset, bytes } => {
-                for_tool(&path, self.write_at(&path, offset, &bytes))
-            }
             FileChange::Resize { path, size } => for_tool(&path, self.resize(&path, size)),
             FileChange::CreateFolder(path) => for_tool(&path, self.create_folder(&path)),
             FileChange::Remove { path, recursive } => for_tool(&path, self.remove(&path, recursive)),
@@ -33,6 +32,10 @@ impl Broker<'_> {
                 for_tool(&to, self.rename(&source, &to, replace))
             }
         }
+    }
+
+    pub(super) fn write(&mut self, pieces: &[Piece]) -> FileResult<()> {
+        pieces.iter().try_for_each(|piece| for_tool(&piece.path, self.write_piece(piece)))
     }
 
     fn replace(&mut self, given: &str, contents: Vec<u8>) -> Result<(), Refusal> {
@@ -46,33 +49,33 @@ impl Broker<'_> {
         Ok(self.staging.write(&place.real, contents)?)
     }
 
-    fn write_at(&mut self, given: &str, offset: Option<u64>, bytes: &[u8]) -> Result<(), Refusal> {
-        let (place, size) = self.stage_for_editing(given)?;
-        let start = offset.unwrap_or(size);
+    fn write_piece(&mut self, Piece { path, offset, bytes }: &Piece) -> Result<(), Refusal> {
+        if Instant::now() > self.deadline {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        let (place, size) = self.stage_for_editing(path, u64::MAX)?;
         // The gap before a write past the end is filled with zeros, which count too.
-        self.charge(start.saturating_sub(size).saturating_add(bytes.len() as u64))?;
-        let start = usize::try_from(start).map_err(io::Error::other)?;
+        self.charge(offset.unwrap_or(size).saturating_sub(size).saturating_add(bytes.len() as u64))?;
         let staged = self.staging.staged_bytes(&place.real).ok_or(io::ErrorKind::NotFound)?;
-        staged.resize(staged.len().max(start + bytes.len()), 0);
-        staged.iter_mut().skip(start).zip(bytes).for_each(|(old, new)| *old = *new);
-        Ok(())
+        Ok(write_into(staged, *offset, bytes)?)
     }
 
     fn resize(&mut self, given: &str, new_size: u64) -> Result<(), Refusal> {
-        let (place, size) = self.stage_for_editing(given)?;
+        let (place, size) = self.stage_for_editing(given, new_size)?;
         self.charge(new_size.saturating_sub(size))?;
         let staged = self.staging.staged_bytes(&place.real).ok_or(io::ErrorKind::NotFound)?;
         staged.resize(usize::try_from(new_size).map_err(io::Error::other)?, 0);
         Ok(())
     }
 
-    /// Files are replaced and never written through, so a partial write starts from a copy. Gives its size.
-    fn stage_for_editing(&mut self, given: &str) -> Result<(Place, u64), Refusal> {
+    /// Files are replaced and never written through, so a partial write starts from a copy of up to `kept`
+    /// bytes. Gives its size.
+    fn stage_for_editing(&mut self, given: &str, kept: u64) -> Result<(Place, u64), Refusal> {
         let place = self.admit(given, Access::Write, LastLink::Follow, Purpose::Use)?;
         if let Some(staged) = self.staging.staged_bytes(&place.real) {
             return Ok((place, staged.len() as u64));
         }
-        let contents = self.read(given, 0, u64::MAX, &mut { self.limits.bytes_written })?.into_vec();
+        let contents = self.read(given, 0, kept, &mut { self.limits.bytes_written })?.into_vec();
         let size = contents.len() as u64;
         self.replace(given, contents)?;
         Ok((place, size))
