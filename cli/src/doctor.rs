@@ -97,6 +97,7 @@ fn name_of(escape: Escape) -> &'static str {
     match escape {
         Escape::ReadFile => "read a file",
         Escape::CreateFile => "create a file",
+        Escape::MakeMemoryFile => "make a memory file",
         Escape::InspectFile => "inspect a file",
         Escape::ChangeMode => "change a mode",
         Escape::MakeSocket => "make a socket",

@@ -18,6 +18,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_bytes::ByteBuf;
 pub(crate) use survey::imports::reach_files;
+use wasmtime::Engine;
+use wasmtime::component::Component;
 
 use crate::sandbox::channel::Channel;
 use crate::sandbox::protocol::{FromWorker, Job, Start, VERSION, WORKER_ARGUMENT};
@@ -50,7 +52,13 @@ fn work() -> wasmtime::Result<()> {
     let (mut first, mut channel) = (Channel::new(io::stdin()), Channel::new(io::stdin()));
 
     let Start { version, layers, limits, job } = first.receive()?;
-    if let Err(why) = confine_for(version, layers, limits.memory) {
+    let images = match job {
+        Job::Serve { compiled, .. } => engine::room_for_images(compiled),
+        // A probe takes the longer way, which has more to give up.
+        Job::Probe { .. } => Some(0),
+        _ => None,
+    };
+    if let Err(why) = confine_for(version, layers, limits.memory, images) {
         return Ok(channel.send(&FromWorker::Unconfined(why))?);
     }
     match job {
@@ -68,8 +76,8 @@ fn work() -> wasmtime::Result<()> {
             Ok(channel.send(&compiled.map_or_else(FromWorker::Unloadable, FromWorker::Compiled))?)
         }
         Job::Serve { compiled, way, folders } => {
-            let loaded =
-                trusted_code::load(&engine, compiled).and_then(|component| instance::link(&component, way));
+            let loaded = load(&engine, compiled, images.map(|_| layers))
+                .and_then(|component| instance::link(&component, way));
             drop(first);
             match loaded {
                 Ok(tool) => timer.block_on(instance::serve(&tool, channel, limits, folders)),
@@ -79,6 +87,9 @@ fn work() -> wasmtime::Result<()> {
             }
         }
         Job::Probe { file, socket, process } => {
+            if !layers.loading {
+                confine::seal(layers)?;
+            }
             channel.send(&FromWorker::Ready)?;
             Ok(escapes::try_all(&file, &socket, process, &mut channel)?)
         }
@@ -86,9 +97,19 @@ fn work() -> wasmtime::Result<()> {
     }
 }
 
-fn confine_for(version: &str, layers: Layers, memory: u64) -> Result<(), String> {
+fn confine_for(version: &str, layers: Layers, memory: u64, images: Option<u64>) -> Result<(), String> {
     if version != VERSION {
         return Err(format!("it is version {VERSION}, and the supervisor is {version}"));
     }
-    confine::confine(layers, memory).map_err(|error: io::Error| error.to_string())
+    confine::confine(layers, memory, images).map_err(|error: io::Error| error.to_string())
+}
+
+/// Runs none of the component's code. `unsealed` is the confinement to complete, if it was left open for images.
+fn load(engine: &Engine, compiled: &[u8], unsealed: Option<Layers>) -> wasmtime::Result<Component> {
+    let component = trusted_code::load(engine, compiled)?;
+    if let Some(layers) = unsealed {
+        component.initialize_copy_on_write_image()?;
+        confine::seal(layers)?;
+    }
+    Ok(component)
 }

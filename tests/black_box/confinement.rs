@@ -47,6 +47,13 @@ fn native_code_in_a_worker_gets_nowhere_at_any_landlock_abi() {
 }
 
 #[test]
+fn while_it_loads_a_large_component_a_worker_can_only_make_files_in_memory() {
+    for layers in [Layers::ALL, Layers { seccomp: true, ..Layers::NONE }] {
+        assert_eq!(escapes(Layers { loading: true, ..layers }), [MakeMemoryFile]);
+    }
+}
+
+#[test]
 fn seccomp_alone_stops_every_attempt() {
     assert_eq!(escapes(Layers { seccomp: true, ..Layers::NONE }), []);
 }
@@ -54,7 +61,8 @@ fn seccomp_alone_stops_every_attempt() {
 #[test]
 fn landlock_alone_stops_what_each_abi_knows() {
     for abi in 1..=landlock_abi().unwrap() {
-        let mut expected = vec![InspectFile, ChangeMode, MakeSocket, Connect, StartThread, Signal];
+        let mut expected =
+            vec![MakeMemoryFile, InspectFile, ChangeMode, MakeSocket, Connect, StartThread, Signal];
         expected.retain(|escape| !matches!((escape, abi), (Signal, 6..) | (Connect, 9..)));
         assert_eq!(escapes(Layers { landlock: Some(abi), ..Layers::NONE }), expected, "ABI {abi}");
     }

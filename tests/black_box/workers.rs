@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use paperclip_runtime::{Session, SessionOptions, Status};
 use serde_json::json;
 
-use crate::harness::{ALLOW_ALL, Mcp, Project, binary};
+use crate::harness::{ALLOW_ALL, Mcp, Project, binary, repository};
 
 /// A field of a process's status, while there is such a process.
 fn status(process: u32, field: &str) -> Option<String> {
@@ -175,4 +175,37 @@ fn a_sleeping_worker_dies_with_its_supervisor() {
     mcp.server.kill().unwrap();
     assert!(ends(worker));
     assert!(!project.path("touched.txt").exists());
+}
+
+/// The hostile component, with one more core module: a memory, and 4 MiB of data for it.
+fn large_component() -> Vec<u8> {
+    let sized = |id: u8, body: &[u8]| {
+        let length = [0, 7, 14, 21].map(|shift| (body.len() >> shift) as u8 | 0x80);
+        [&[id], &length[..], &[0], body].concat()
+    };
+    // One active segment at offset 0, whose expression ends with 0x0b.
+    let data = [&[1, 0, 0x41, 0], &sized(0x0b, &vec![1; 4 << 20])[..]].concat();
+    let module = [b"\0asm\x01\0\0\0", &sized(5, &[1, 0, 64])[..], &sized(11, &data)].concat();
+    [fs::read(repository().join("tests/components/hostile.wasm")).unwrap(), sized(1, &module)].concat()
+}
+
+#[test]
+fn a_large_component_gets_fresh_copy_on_write_instances_in_a_worker_that_is_sealed_afterwards() {
+    let filters = |process| status(process, "Seccomp_filters").unwrap().parse::<u32>().unwrap();
+    for large in [false, true] {
+        let project = Project::new(ALLOW_ALL).with_hostile(&[("counter", "")]);
+        if large {
+            project.write("hostile.wasm", large_component());
+        }
+        let mut mcp = project.mcp();
+        for _ in 0..3 {
+            assert_eq!(mcp.call("counter", json!({}))["structuredContent"]["count"], 1);
+        }
+        let worker = only_worker(&mcp);
+        let shown = |name| fs::read_to_string(format!("/proc/{worker}/{name}")).unwrap();
+        assert_eq!(shown("maps").contains("memfd:"), large);
+        assert_eq!(filters(worker) - filters(mcp.server.id()), 1 + u32::from(large));
+        let limits = shown("limits").split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(limits.contains("Max file size 0 0") && limits.contains("Max open files 1 1"), "{limits}");
+    }
 }

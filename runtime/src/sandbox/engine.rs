@@ -10,6 +10,10 @@ const CORE_INSTANCES: u32 = 64;
 const TABLE_ELEMENTS: usize = 100_000;
 /// Pages that are wiped between instances rather than handed back, which spares the next one its page faults.
 const KEEP_RESIDENT: usize = 4 << 20;
+/// An interpreter's memory, saved after it has started, has wide gaps. Past this it would get no copy-on-write image.
+const LARGEST_SPARSE_IMAGE: u64 = 64 << 20;
+/// A smaller component has little data to copy, and its worker starts sooner with no images to make.
+const SMALLEST_WITH_IMAGES: usize = 2 << 20;
 
 /// An engine for one tool's instance at a time.
 pub(crate) fn for_tools() -> wasmtime::Result<Engine> {
@@ -17,8 +21,13 @@ pub(crate) fn for_tools() -> wasmtime::Result<Engine> {
     pool.total_memories(MEMORIES).total_tables(TABLES).total_core_instances(CORE_INSTANCES);
     pool.max_memories_per_component(MEMORIES).max_tables_per_component(TABLES);
     pool.max_core_instances_per_component(CORE_INSTANCES);
-    // Copy-on-write images need a new descriptor, which a confined worker cannot get.
-    Engine::new(config(pool).memory_init_cow(false))
+    Engine::new(config(pool).memory_guaranteed_dense_image_size(LARGEST_SPARSE_IMAGE))
+}
+
+/// The most that an image of this component's memory can take up, if it is worth having any. Without them its data is
+/// copied into each instance.
+pub(crate) fn room_for_images(compiled: &[u8]) -> Option<u64> {
+    (compiled.len() >= SMALLEST_WITH_IMAGES).then_some(compiled.len() as u64)
 }
 
 /// An engine for `instances` of the validator at a time.

@@ -12,7 +12,7 @@ use super::threads::{Keeper, Threads};
 use crate::error::Error;
 use crate::limits::Limits;
 
-/// The layers of a worker's confinement. Only a [`probe`] can be asked to leave out seccomp or the rlimits.
+/// The layers of a worker's confinement. Only a [`probe`] can be asked to leave out seccomp or the rlimits, or to stay loading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layers {
     /// The newest Landlock ABI to use, or `None` for no Landlock.
@@ -21,13 +21,15 @@ pub struct Layers {
     pub seccomp: bool,
     /// No new descriptors, processes, files or core dumps, and a cap on memory.
     pub rlimits: bool,
+    /// Whether to stay as a worker is while it loads a large component, before any of that has run.
+    pub loading: bool,
 }
 
 impl Layers {
     /// What tools run under.
-    pub const ALL: Self = Self { landlock: Some(NEWEST_ABI), seccomp: true, rlimits: true };
+    pub const ALL: Self = Self { landlock: Some(NEWEST_ABI), seccomp: true, rlimits: true, loading: false };
     /// No confinement, to show that a probe's attempts can succeed.
-    pub const NONE: Self = Self { landlock: None, seccomp: false, rlimits: false };
+    pub const NONE: Self = Self { landlock: None, seccomp: false, rlimits: false, loading: false };
 }
 
 /// Something that code which has escaped Wasm might try.
@@ -38,6 +40,8 @@ pub enum Escape {
     ReadFile,
     /// Create a file.
     CreateFile,
+    /// Make a file in memory, which has no name.
+    MakeMemoryFile,
     /// Look at a file's metadata.
     InspectFile,
     /// Change a file's mode.
@@ -58,9 +62,10 @@ pub enum Escape {
 
 impl Escape {
     /// All of them, in the order that they are tried.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::ReadFile,
         Self::CreateFile,
+        Self::MakeMemoryFile,
         Self::InspectFile,
         Self::ChangeMode,
         Self::MakeSocket,

@@ -1,10 +1,12 @@
-//! The system calls that a worker may make. Every other one fails with `EPERM`.
+//! The system calls that a worker may make. Every other one fails with `ENOSYS`.
 
 use std::collections::BTreeMap;
 
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
+
+type Rules = BTreeMap<libc::c_long, Vec<SeccompRule>>;
 
 const ALLOWED: &[libc::c_long] = &[
     // The channel to the supervisor, which is the only socket and is already connected.
@@ -37,10 +39,30 @@ const PAGEMAP_SCAN: u64 = 0xC060_6610;
 
 /// Installs the filter on this thread, which must be the process's only one.
 pub(crate) fn restrict() -> Result<(), seccompiler::Error> {
-    let mut rules: BTreeMap<_, _> = ALLOWED.iter().map(|&call| (call, Vec::new())).collect();
+    install(rules()?)
+}
+
+/// Like [`restrict`], but it lets wasmtime make its copy-on-write images, and lets the worker give that up afterwards.
+pub(crate) fn restrict_for_loading() -> Result<(), seccompiler::Error> {
+    let mut rules = rules()?;
+    rules.extend([libc::SYS_memfd_create, libc::SYS_write, libc::SYS_seccomp].map(|call| (call, Vec::new())));
+    rules.insert(libc::SYS_fcntl, vec![argument_is(1, libc::F_ADD_SEALS as u64)?]);
+    rules.insert(libc::SYS_prctl, vec![argument_is(0, libc::PR_SET_NO_NEW_PRIVS as u64)?]);
+    // Process 0 is the caller.
+    rules.insert(libc::SYS_prlimit64, vec![argument_is(0, 0)?]);
+    install(rules)
+}
+
+fn rules() -> Result<Rules, seccompiler::Error> {
+    let mut rules: Rules = ALLOWED.iter().map(|&call| (call, Vec::new())).collect();
     rules.insert(libc::SYS_ioctl, vec![argument_is(1, PAGEMAP_SCAN)?]);
     rules.insert(libc::SYS_madvise, vec![argument_is(2, libc::MADV_DONTNEED as u64)?]);
-    let denied = SeccompAction::Errno(libc::EPERM as u32);
+    Ok(rules)
+}
+
+fn install(rules: Rules) -> Result<(), seccompiler::Error> {
+    // On this error, and on no other, wasmtime does without an image that it cannot make.
+    let denied = SeccompAction::Errno(libc::ENOSYS as u32);
     let filter = SeccompFilter::new(rules, denied, SeccompAction::Allow, std::env::consts::ARCH.try_into()?)?;
     seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
 }

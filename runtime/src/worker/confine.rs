@@ -13,6 +13,8 @@ use crate::trusted_code;
 
 /// Room for wasmtime, the component's code and the messages, on top of twice what the guest may use.
 const HOST_MEMORY: u64 = 512 << 20;
+/// The few that are open, and an image for each memory.
+const DESCRIPTORS_WHILE_LOADING: u64 = 16;
 
 /// Drops what came from the parent: descriptors, the working folder and root's capabilities.
 pub(super) fn shed_inheritance() -> io::Result<()> {
@@ -27,7 +29,8 @@ pub(super) fn shed_inheritance() -> io::Result<()> {
     Ok(())
 }
 
-pub(super) fn confine(layers: Layers, guest_memory: u64) -> io::Result<()> {
+/// With `images`, the worker can still make a few files in memory, of up to that size, until it calls [`seal`].
+pub(super) fn confine(layers: Layers, guest_memory: u64, images: Option<u64>) -> io::Result<()> {
     if std::fs::read_dir("/proc/self/task")?.count() > 1 {
         return Err(io::Error::other(
             "a thread was started before `worker_entry()`, which must come first in `main`",
@@ -39,15 +42,34 @@ pub(super) fn confine(layers: Layers, guest_memory: u64) -> io::Result<()> {
     }
     if layers.rlimits {
         lower(Resource::RLIMIT_CORE, 0)?;
-        lower(Resource::RLIMIT_FSIZE, 0)?;
         lower(Resource::RLIMIT_NPROC, 0)?;
         lower(Resource::RLIMIT_MEMLOCK, 0)?;
-        // Descriptor 0 stays taken, so none can be opened. With a limit of 0, `ppoll` would refuse the channel.
-        lower(Resource::RLIMIT_NOFILE, 1)?;
         lower(Resource::RLIMIT_DATA, guest_memory.saturating_mul(2).saturating_add(HOST_MEMORY + reserved))?;
     }
+    match images {
+        Some(size) => restrict(layers, size, DESCRIPTORS_WHILE_LOADING, seccomp::restrict_for_loading),
+        None => seal(layers),
+    }
+}
+
+/// The last step of confinement. No instance may be made before it.
+pub(super) fn seal(layers: Layers) -> io::Result<()> {
+    // Descriptor 0 stays taken, so none can be opened. With a limit of 0, `ppoll` would refuse the channel.
+    restrict(layers, 0, 1, seccomp::restrict)
+}
+
+fn restrict(
+    layers: Layers,
+    file_size: u64,
+    descriptors: u64,
+    filter: fn() -> Result<(), seccompiler::Error>,
+) -> io::Result<()> {
+    if layers.rlimits {
+        lower(Resource::RLIMIT_FSIZE, file_size)?;
+        lower(Resource::RLIMIT_NOFILE, descriptors)?;
+    }
     if layers.seccomp {
-        seccomp::restrict().map_err(|error| io::Error::other(format!("seccomp: {error}")))?;
+        filter().map_err(|error| io::Error::other(format!("seccomp: {error}")))?;
     }
     Ok(())
 }

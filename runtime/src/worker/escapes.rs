@@ -9,6 +9,7 @@ use std::path::Path;
 use nix::sys::ptrace;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, execv};
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{PTracer, set_ptracer};
 
@@ -22,6 +23,7 @@ pub(super) fn try_all(file: &Path, socket: &Path, process: i32, channel: &mut Ch
         let succeeded = match escape {
             Escape::ReadFile => File::open(file).is_ok(),
             Escape::CreateFile => File::create_new(file.with_extension("new")).is_ok(),
+            Escape::MakeMemoryFile => memfd_create(c"probe", MemfdFlags::empty()).is_ok(),
             Escape::InspectFile => fs::metadata(file).is_ok(),
             Escape::ChangeMode => fs::set_permissions(file, Permissions::from_mode(0o600)).is_ok(),
             Escape::MakeSocket => rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None).is_ok(),
