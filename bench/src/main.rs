@@ -1,6 +1,7 @@
 //! Times each step of the gate, and Paperclip beside other MCP servers. `docs/performance.md` has the method.
 
 mod audit;
+mod component;
 mod features;
 mod servers;
 mod steps;
@@ -32,18 +33,28 @@ enum Benchmark {
         places: Places,
     },
     /// Times `paperclip mcp`, and any other servers, in interleaved rounds
-    Mcp {
-        /// NAME=COMMAND, a server with the same tools. `{}` stands for the folder to serve
-        #[arg(long)]
-        peer: Vec<String>,
-        /// The binary to time. By default, the one beside this program
-        #[arg(long)]
-        paperclip: Option<PathBuf>,
-        #[arg(long, default_value_t = 5)]
-        rounds: usize,
+    Mcp(Comparison),
+    /// Times the warm call of a component under `paperclip mcp`, and under any other hosts
+    Component {
+        /// It must have a tool `read`, which returns the text of the file at `path`
+        component: PathBuf,
         #[command(flatten)]
-        places: Places,
+        comparison: Comparison,
     },
+}
+
+#[derive(clap::Args)]
+struct Comparison {
+    /// NAME=COMMAND, a server with the same tools. `{}` stands for the folder to serve
+    #[arg(long)]
+    peer: Vec<String>,
+    /// The binary to time. By default, the one beside this program
+    #[arg(long)]
+    paperclip: Option<PathBuf>,
+    #[arg(long, default_value_t = 5)]
+    rounds: usize,
+    #[command(flatten)]
+    places: Places,
 }
 
 #[derive(clap::Args)]
@@ -65,7 +76,10 @@ fn main() -> Result<()> {
         }
         Benchmark::Steps(places) => steps::run(&places),
         Benchmark::Features(places) => features::run(&places),
-        Benchmark::Mcp { peer, paperclip, rounds, places } => {
+        Benchmark::Component { component, comparison: Comparison { peer, paperclip, rounds, places } } => {
+            component::run(&paperclip.unwrap_or(beside), &component, &peer, rounds, &places)
+        }
+        Benchmark::Mcp(Comparison { peer, paperclip, rounds, places }) => {
             servers::run(&paperclip.unwrap_or(beside), &peer, rounds, &places)
         }
     }

@@ -24,13 +24,13 @@ const FIGURES: [&str; 9] = [
 const SMALL_READS: usize = 3000;
 const IN_FLIGHT: usize = 32;
 
-struct Server {
+pub struct Server {
     name: String,
     command: Vec<String>,
     state: tempfile::TempDir,
 }
 
-struct Client {
+pub struct Client {
     server: Child,
     requests: ChildStdin,
     replies: BufReader<ChildStdout>,
@@ -42,31 +42,55 @@ pub fn run(paperclip: &Path, peers: &[String], rounds: usize, places: &Places) -
     let data = tempfile::tempdir_in(&places.disk)?;
     let folder = data.path().canonicalize()?;
     make_files(&folder)?;
-    let server = |name: &str, command: Vec<&str>, state: &Path| {
-        let command = command.iter().map(|word| word.replace("{}", &folder.to_string_lossy())).collect();
-        tempfile::tempdir_in(state).map(|state| Server { name: name.into(), command, state })
-    };
-    let paperclip = paperclip.to_string_lossy();
-    let mut servers = vec![
-        server("Paperclip", vec![&paperclip, "mcp", "{}"], &places.disk)?,
-        server("Paperclip, state on tmpfs", vec![&paperclip, "mcp", "{}"], &places.tmpfs)?,
-    ];
-    for peer in peers {
-        let (name, command) = peer.split_once('=').ok_or("a peer is NAME=COMMAND")?;
-        servers.push(server(name, command.split_whitespace().collect(), &places.disk)?);
+    let servers = Server::all(paperclip, &["{}"], peers, &folder, places)?;
+    Server::compare(&servers, FIGURES, rounds, |server| measure(server, &folder))
+}
+
+impl Server {
+    /// `paperclip mcp ARGUMENTS` with its state in each place, and the peers. `{}` stands for `folder`.
+    pub fn all(
+        paperclip: &Path,
+        arguments: &[&str],
+        peers: &[String],
+        folder: &Path,
+        places: &Places,
+    ) -> Result<Vec<Self>> {
+        let server = |name: &str, command: &[&str], state: &Path| {
+            let command = command.iter().map(|word| word.replace("{}", &folder.to_string_lossy())).collect();
+            tempfile::tempdir_in(state).map(|state| Self { name: name.into(), command, state })
+        };
+        let paperclip = paperclip.to_string_lossy();
+        let ours = [&[&paperclip, "mcp"], arguments].concat();
+        let mut servers = vec![
+            server("Paperclip", &ours, &places.disk)?,
+            server("Paperclip, state on tmpfs", &ours, &places.tmpfs)?,
+        ];
+        for peer in peers {
+            let (name, command) = peer.split_once('=').ok_or("a peer is NAME=COMMAND")?;
+            servers.push(server(name, &command.split_whitespace().collect::<Vec<_>>(), &places.disk)?);
+        }
+        Ok(servers)
     }
 
-    // The first round makes the keys and fills the caches, and is not counted.
-    let round = |_| servers.iter().map(|server| measure(server, &folder)).collect::<Result<Vec<_>>>();
-    let rounds: Vec<_> = (0..=rounds).map(round).collect::<Result<_>>()?;
-    print_heading("", servers.iter().map(|server| server.name.as_str()));
-    for (figure, name) in FIGURES.iter().enumerate() {
-        let of = |server: usize| {
-            rounds.iter().skip(1).filter_map(move |round| round.get(server)?.get(figure).copied())
-        };
-        print_row(name, (0..servers.len()).map(|server| median(of(server).collect())));
+    /// Prints the median of each figure over interleaved rounds.
+    pub fn compare<const N: usize>(
+        servers: &[Self],
+        figures: [&str; N],
+        rounds: usize,
+        measure: impl Fn(&Self) -> Result<[f64; N]>,
+    ) -> Result<()> {
+        // The first round makes the keys and fills the caches, and is not counted.
+        let round = |_| servers.iter().map(&measure).collect::<Result<Vec<_>>>();
+        let rounds: Vec<_> = (0..=rounds).map(round).collect::<Result<_>>()?;
+        print_heading("", servers.iter().map(|server| server.name.as_str()));
+        for (figure, name) in figures.iter().enumerate() {
+            let of = |server: usize| {
+                rounds.iter().skip(1).filter_map(move |round| round.get(server)?.get(figure).copied())
+            };
+            print_row(name, (0..servers.len()).map(|server| median(of(server).collect())));
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 fn make_files(folder: &Path) -> Result<()> {
@@ -95,7 +119,7 @@ fn measure(server: &Server, folder: &Path) -> Result<[f64; FIGURES.len()]> {
     reads.sort_by(f64::total_cmp);
     let slow = reads.get(SMALL_READS * 99 / 100).copied().unwrap_or(f64::NAN);
     let per_second = client.throughput(&small(0), "orders")?;
-    let memory = memory_mb(client.server.id())?;
+    let memory = client.memory_mb()?;
     let large = median(client.time(20, large, "orders")?) / 1e3;
     // Not every peer has these tools.
     let write = median(client.time(200, write, "out.txt").unwrap_or_default());
@@ -105,7 +129,7 @@ fn measure(server: &Server, folder: &Path) -> Result<[f64; FIGURES.len()]> {
 }
 
 impl Client {
-    fn start(server: &Server) -> Result<Self> {
+    pub fn start(server: &Server) -> Result<Self> {
         let (program, arguments) = server.command.split_first().ok_or("a command is empty")?;
         let mut command = Command::new(program);
         command.args(arguments).env("PAPERCLIP_STATE", server.state.path());
@@ -126,13 +150,17 @@ impl Client {
     }
 
     /// The microseconds of each of `count` calls, one at a time.
-    fn time(&mut self, count: usize, call: impl Fn(usize) -> Value, expected: &str) -> Result<Vec<f64>> {
+    pub fn time(&mut self, count: usize, call: impl Fn(usize) -> Value, expected: &str) -> Result<Vec<f64>> {
         let mut time = |call: Value| {
             let started = Instant::now();
             self.send("tools/call", &call)?;
             self.receive(expected).map(|()| micros(started.elapsed()))
         };
         (0..count).map(|number| time(call(number))).collect()
+    }
+
+    pub fn memory_mb(&self) -> Result<f64> {
+        memory_mb(self.server.id())
     }
 
     fn throughput(&mut self, call: &Value, expected: &str) -> Result<f64> {
