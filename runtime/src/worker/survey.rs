@@ -177,12 +177,10 @@ fn is_of_our_world(types: &Types) -> Result<bool, String> {
     }
 }
 
-#[expect(clippy::indexing_slicing, reason = "the validator gave out the id")]
 fn function(types: &Types, item: ComponentEntityType) -> Option<&ComponentFuncType> {
     if let ComponentEntityType::Func(id) = item { Some(&types[id]) } else { None }
 }
 
-#[expect(clippy::indexing_slicing, reason = "the validator gave out the id")]
 fn members(types: &Types, item: ComponentEntityType) -> Option<Vec<(&str, ComponentEntityType)>> {
     let ComponentEntityType::Instance(id) = item else { return None };
     Some(types[id].exports.iter().map(|(name, member)| (name.as_str(), member.ty)).collect())

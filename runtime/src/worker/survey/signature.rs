@@ -52,7 +52,6 @@ pub(super) fn are_ours(types: &Types, describe: &ComponentFuncType, call: &Compo
 }
 
 /// A compound type, or else a primitive one.
-#[expect(clippy::indexing_slicing, reason = "the validator gave out the id")]
 fn resolve(types: &Types, ty: ComponentValType) -> Result<&Defined, Primitive> {
     match ty {
         ComponentValType::Primitive(primitive) => Err(primitive),
