@@ -6,6 +6,7 @@ mod features;
 mod servers;
 mod steps;
 mod stopwatch;
+mod tools;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -26,6 +27,14 @@ enum Benchmark {
         /// Millions of records
         #[arg(long, default_values_t = [1, 10])]
         millions: Vec<u64>,
+        /// The binary to time. By default, the one beside this program
+        #[arg(long)]
+        paperclip: Option<PathBuf>,
+        #[command(flatten)]
+        places: Places,
+    },
+    /// Times a start with fifty configured tools, five of them of 20 MB, and a call of a user's component
+    Tools {
         /// The binary to time. By default, the one beside this program
         #[arg(long)]
         paperclip: Option<PathBuf>,
@@ -74,6 +83,7 @@ fn main() -> Result<()> {
         Benchmark::Audit { millions, paperclip, places } => {
             audit::run(&paperclip.unwrap_or(beside), &millions, &places)
         }
+        Benchmark::Tools { paperclip, places } => tools::run(&paperclip.unwrap_or(beside), &places),
         Benchmark::Steps(places) => steps::run(&places),
         Benchmark::Features(places) => features::run(&places),
         Benchmark::Component { component, comparison: Comparison { peer, paperclip, rounds, places } } => {

@@ -25,9 +25,9 @@ const SMALL_READS: usize = 3000;
 const IN_FLIGHT: usize = 32;
 
 pub struct Server {
-    name: String,
-    command: Vec<String>,
-    state: tempfile::TempDir,
+    pub name: String,
+    pub command: Vec<String>,
+    pub state: tempfile::TempDir,
 }
 
 pub struct Client {
