@@ -30,6 +30,11 @@ from_conda_forge() {
   micromamba create --quiet --yes --channel conda-forge --prefix "$own/$1" "${@:2}"
 }
 
+install_rustup() {
+  have curl || from_system curl ca-certificates
+  curl --proto '=https' --silent --show-error --fail https://sh.rustup.rs | sh -s -- -y --no-modify-path "$@"
+}
+
 need_rust() {
   have cc || from_system build-essential
   at_least "$rust_version" cargo --version && return
@@ -39,8 +44,7 @@ need_rust() {
   elif have micromamba; then
     from_conda_forge rust --no-deps rust=1.96.0 "rust-std-$(uname -m)-unknown-linux-gnu=1.96.0"
   else
-    have curl || from_system curl ca-certificates
-    curl --proto '=https' --silent --show-error --fail https://sh.rustup.rs | sh -s -- -y --no-modify-path
+    install_rustup
     PATH=$HOME/.cargo/bin:$PATH
   fi
   hash -r
@@ -110,6 +114,24 @@ need_go() {
   else
     from_system golang-golang-x-mod-dev
   fi
+}
+
+# What the projects of `paperclip tool new` build with, at the versions that their templates pin.
+need_tool_toolchains() {
+  local templates=cli/templates version
+  version=$(sed -n 's/^channel = "\(.*\)"/\1/p' $templates/rust/toolchain.toml)
+  have rustup || install_rustup --default-toolchain none
+  rustup target list --installed --toolchain "$version" 2>/dev/null | grep -x wasm32-wasip2 >/dev/null ||
+    rustup toolchain install "$version" --profile minimal --target wasm32-wasip2 --no-self-update
+
+  # The tests install from these two caches.
+  from_pypi tools --requirement $templates/python/requirements.txt
+  "$own/tools/bin/pip" download --quiet --disable-pip-version-check --dest "$own/wheels" \
+    --requirement $templates/python/requirements.txt
+  cmp -s $templates/js/package.json "$own/npm/package.json" && return
+  rm -rf "$own/npm" && mkdir -p "$own/npm/primer" && cp $templates/js/package.json "$own/npm/primer"
+  npm install --prefix "$own/npm/primer" --cache "$own/npm/cache" --no-audit --no-fund
+  mv "$own/npm/primer/package.json" "$own/npm" && rm -rf "$own/npm/primer"
 }
 
 need_openssl() {

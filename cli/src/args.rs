@@ -280,6 +280,9 @@ pub enum ToolCommand {
         #[command(flatten)]
         caller: Caller,
     },
+    /// Start a tool of your own, as a project that builds
+    #[command(after_help = "Example:\n  paperclip tool new shout --lang python")]
+    New(crate::tools::New),
 }
 
 const TOKEN_EXAMPLE: &str = "Example:\n  paperclip token issue --subject ci --scope 'tool:read_*' --ttl 1h";

@@ -3,9 +3,11 @@
 mod add;
 mod entry;
 mod inspect;
+mod new;
 
 pub use add::Add;
 pub use inspect::Inspect;
+pub use new::New;
 use serde_json::json;
 
 use crate::args::ToolCommand;
@@ -20,6 +22,7 @@ pub fn dispatch(command: ToolCommand, project: &Project, out: &mut Output) -> Re
         ToolCommand::List { format, caller } => (format, caller),
         ToolCommand::Inspect(inspect) => return inspect.run(project, out),
         ToolCommand::Add(add) => return add.run(project, out),
+        ToolCommand::New(new) => return new.run(out),
     };
     let session = caller.enter(&open_gate(project.config()?)?)?;
     if let Some(format) = format {

@@ -4,8 +4,6 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use serde_json::json;
-
 use crate::harness::{Output, Project, binary, cache, repository};
 
 pub fn pages() -> Vec<(PathBuf, String)> {
@@ -48,7 +46,7 @@ fn every_whole_policy_and_configuration_loads() {
     let mut loaded = 0;
     let is_whole = |yaml: &&str| yaml.starts_with("version:") && !yaml.contains("\ntests:");
     for (path, page) in pages() {
-        // One that names its file is part of a transcript, which `tutorial.rs` follows.
+        // One that names its file is part of a transcript, which `reader.rs` follows.
         let unnamed = fenced(&page).filter(|block| (block.0, block.1) == ("yaml", "")).map(|block| block.2);
         for yaml in unnamed.filter(is_whole) {
             let project = initialised();
@@ -90,24 +88,6 @@ fn the_example_tests_pass() {
         let output = project.cli(&["policy", "test"], "");
         assert_eq!(output.code, 0, "{output:?}");
     }
-}
-
-#[test]
-fn the_example_tool_is_the_one_that_is_built_and_it_counts_words() {
-    let read = |path: &str| fs::read_to_string(repository().join(path)).unwrap();
-    let page = read("docs/tools.md");
-    assert!(read("tools-wasm/wordcount/src/lib.rs").ends_with(blocks(&page, "rust")[0]));
-    assert_eq!(read("tools-wasm/wordcount/manifest.json"), blocks(&page, "json")[0]);
-
-    let yaml = blocks(&page, "yaml");
-    let project = Project::new(&format!("version: 1\nrules:\n{}", yaml[1]));
-    project.write("paperclip.yaml", format!("version: 1\n{}", yaml[0]));
-    project.write(
-        "tools/wordcount.wasm",
-        fs::read(repository().join("tests/components/wordcount.wasm")).unwrap(),
-    );
-    project.write("docs/a.txt", "one two\nthree");
-    assert_eq!(project.call("wordcount", json!({"path": "docs/a.txt"}))["output"], json!({"content": "3"}));
 }
 
 #[test]

@@ -1,44 +1,38 @@
 //! Write Paperclip tools in Rust.
 //!
-//! A component is a `cdylib` with a manifest, which lists its tools, and one function that runs them:
+//! A component is a `cdylib`. With the `derive` feature, its manifest follows from its functions:
 //!
 //! ```no_run
-//! use paperclip_tool::{Output, Result, files, parse_args};
+//! use paperclip_tool::{ReadPath, Result, export_tools, files, tool};
 //!
-//! const MANIFEST: &str = r#"{"version": 1, "tools": [{
-//!     "name": "wordcount",
-//!     "description": "Counts the words in a file.",
-//!     "input_schema": {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]},
-//!     "paths": {"path": "read"},
-//!     "read_only": true
-//! }]}"#;
-//!
-//! #[derive(serde::Deserialize)]
-//! struct Args {
-//!     path: String,
+//! /// Counts the words in a file.
+//! #[tool]
+//! fn wordcount(path: ReadPath) -> Result<usize> {
+//!     Ok(files::read_text(&path)?.split_whitespace().count())
 //! }
 //!
-//! fn call(_name: &str, args: &str) -> Result<Output> {
-//!     let Args { path } = parse_args(args)?;
-//!     let words = files::read_text(&path)?.split_whitespace().count();
-//!     Ok(Output::Text(words.to_string()))
-//! }
-//!
-//! paperclip_tool::export!(MANIFEST, call);
+//! export_tools!(wordcount);
 //! ```
 //!
+//! [`export!`] takes a manifest that is written by hand instead.
 //! Every call runs in a fresh instance, so nothing carries over from one to the next.
 
 #![warn(missing_docs)]
 
 pub mod files;
 pub mod glob;
+#[cfg(feature = "derive")]
+mod manifest;
+#[cfg(feature = "derive")]
+mod paths;
+#[cfg(feature = "derive")]
+pub mod typed;
 pub mod walk;
 
 #[doc(hidden)]
 pub mod bindings {
     wit_bindgen::generate!({
-        path: "../../runtime/wit/tool",
+        path: "wit",
         world: "tool",
         pub_export_macro: true,
         export_macro_name: "export_world",
@@ -46,6 +40,12 @@ pub mod bindings {
 }
 
 pub use bindings::Output;
+#[cfg(feature = "derive")]
+pub use {
+    paperclip_tool_macros::tool,
+    paths::{ReadPath, ReadWritePath, WritePath},
+    schemars, serde,
+};
 
 /// Makes the crate a tool component, given its manifest as JSON and a `fn(name: &str, args: &str) -> Result<Output>`.
 #[macro_export]
@@ -108,15 +108,14 @@ impl Error {
     }
 }
 
-impl From<files::Error> for Error {
-    fn from(error: files::Error) -> Self {
-        Self(error.message)
-    }
-}
-
-impl From<&str> for Error {
-    fn from(message: &str) -> Self {
-        Self(message.to_owned())
+/// So `?` takes any error, and `.into()` any text.
+impl<E: std::fmt::Display + 'static> From<E> for Error {
+    fn from(error: E) -> Self {
+        // The generated `Display` of a file's error shows its fields, and not only its sentence.
+        match (&error as &dyn std::any::Any).downcast_ref::<files::Error>() {
+            Some(error) => Self(error.message.clone()),
+            None => Self(error.to_string()),
+        }
     }
 }
 
@@ -131,5 +130,12 @@ mod tests {
         let text = decode(bytes);
         assert_eq!((text.as_str(), text.as_ptr()), ("\u{feff}naïve", address));
         assert_eq!(decode(b"a\xffb\xe2\x82".to_vec()), "a\u{fffd}b\u{fffd}");
+    }
+
+    #[test]
+    fn any_error_becomes_its_sentence() {
+        let denied = files::Error { code: files::ErrorCode::Denied, message: "Not a.txt.".into() };
+        assert_eq!(Error::from(denied).0, "Not a.txt.");
+        assert_eq!(Error::from(std::io::Error::other("No disk.")).0, "No disk.");
     }
 }

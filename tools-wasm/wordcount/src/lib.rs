@@ -1,16 +1,11 @@
-//! The example in `docs/tools.md`.
+//! The example in `docs/writing-tools.md`.
 
-use paperclip_tool::{Output, Result, files, parse_args};
+use paperclip_tool::{ReadPath, Result, export_tools, files, tool};
 
-paperclip_tool::export!(include_str!("../manifest.json"), call);
-
-#[derive(serde::Deserialize)]
-struct Args {
-    path: String,
+/// Counts the words in a file.
+#[tool]
+fn wordcount(path: ReadPath) -> Result<String> {
+    Ok(files::read_text(&path)?.split_whitespace().count().to_string())
 }
 
-fn call(_name: &str, args: &str) -> Result<Output> {
-    let Args { path } = parse_args(args)?;
-    let words = files::read_text(&path)?.split_whitespace().count();
-    Ok(Output::Text(words.to_string()))
-}
+export_tools!(wordcount);

@@ -1,0 +1,28 @@
+// The call's view of the file system: the `files` interface of wit/tool.wit, and text on top of it.
+/* global TextDecoder, TextEncoder */
+
+import { read, write } from "paperclip:tool/files@0.1.0";
+
+export {
+  createFolder,
+  listFolder,
+  read,
+  readEach,
+  remove,
+  rename,
+  resolve,
+  roots,
+  stat,
+  statEach,
+  write,
+} from "paperclip:tool/files@0.1.0";
+
+/** Reads a whole file as text, with U+FFFD for whatever is not UTF-8. */
+export function readText(path) {
+  return new TextDecoder().decode(read(path, 0n, 2n ** 64n - 1n));
+}
+
+/** Creates or replaces a file, and creates the folders above it. */
+export function writeText(path, text) {
+  write(path, new TextEncoder().encode(text));
+}

@@ -1,0 +1,1 @@
+../../../tools-wasm/sdk/macros/src/lib.rs
