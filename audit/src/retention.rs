@@ -54,7 +54,8 @@ pub(crate) fn prune(
     let Expired { segments, total } =
         Expired::find(&snapshot, snapshot.closed(), older_than, &|done, of| progress(done, 3 * of))?;
     let Some(before) = segments.last().and_then(|last| snapshot.onwards(*last).get(1)) else {
-        return Ok(total);
+        let kept = snapshot.firsts.iter().find(|first| !segment::is_pruned(log, **first));
+        return tail::remove_before(log, kept.copied().unwrap_or_default()).map(|()| total);
     };
 
     // What does not verify is evidence.

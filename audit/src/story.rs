@@ -45,9 +45,9 @@ pub struct Story {
     pub first_time: String,
     /// The time that the last record states.
     pub last_time: String,
-    /// The first index of a pruned segment that no record allows.
+    /// What later records could still put right, so that it is a fault only if these are the whole log.
     #[serde(skip)]
-    pub(crate) unrecorded_pruning: Option<u64>,
+    pub(crate) unsettled: Option<Fault>,
 }
 
 /// How a record breaks the story.
@@ -107,11 +107,13 @@ pub(crate) fn check(snapshot: &Snapshot) -> Result<Story, Fault> {
         }
     }
     let unrecorded = last_pruned.filter(|(_, end)| *end > teller.may_prune_before);
-    teller.story.unrecorded_pruning = unrecorded.map(|(first, _)| first);
-    teller.finish().map_err(|index| {
+    let unrecorded = unrecorded
+        .map(|(first, _)| Fault::in_file(segment::pruned_name(first), FaultKind::UnrecordedPruning));
+    let overtaken = teller.count_unfinished().map(|index| {
         let first = snapshot.onwards(index).first().copied().unwrap_or_default();
         segment::fault_at(first, index, FaultKind::Story(Breach::NoOutcome))
-    })
+    });
+    Ok(Story { unsettled: unrecorded.or(overtaken), ..teller.story })
 }
 
 /// Its memory grows with the calls that have not ended, and by eight bytes for each token.
@@ -209,8 +211,8 @@ impl Teller {
         self.follows_pruning = true;
     }
 
-    /// Fails with the index of the first intent that should have an outcome by now.
-    fn finish(mut self) -> Result<Story, u64> {
+    /// Gives the index of the first intent that should have an outcome by now.
+    fn count_unfinished(&mut self) -> Option<u64> {
         let mut applying = Vec::new();
         for Call { session, stage, .. } in self.calls.values() {
             match stage {
@@ -222,9 +224,8 @@ impl Teller {
             }
         }
         applying.sort_unstable();
+        self.story.applying = applying.iter().map(|(intent, _)| *intent).collect();
         // Recovery comes before any other change to a workspace, and is recorded.
-        let unless_overtaken = |(intent, is_overtaken)| if is_overtaken { Err(intent) } else { Ok(intent) };
-        self.story.applying = applying.into_iter().map(unless_overtaken).collect::<Result<_, _>>()?;
-        Ok(self.story)
+        applying.into_iter().find_map(|(intent, is_overtaken)| is_overtaken.then_some(intent))
     }
 }

@@ -58,14 +58,11 @@ pub fn verify_with_progress(
     let _no_pruning = folder::lock_shared(folder, retention::LOCK)?;
     let mut snapshot = Snapshot::take(folder)?;
     snapshot.stray.take().map_or(Ok(()), Err)?;
-    let verified = check(&snapshot, key, since, progress)?;
-    match verified.story.unrecorded_pruning {
-        Some(first) => Err(Fault::in_file(segment::pruned_name(first), FaultKind::UnrecordedPruning)),
-        None => Ok(verified),
-    }
+    let mut verified = check(&snapshot, key, since, progress)?;
+    verified.story.unsettled.take().map_or(Ok(verified), Err)
 }
 
-/// All but whether pruning was recorded, which the start of a log does not show.
+/// All that the start of a log can show.
 pub(crate) fn check(
     snapshot: &Snapshot,
     key: &VerifierKey,

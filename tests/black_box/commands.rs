@@ -167,6 +167,26 @@ fn a_schema_that_is_built_to_be_slow_is_not_evaluated() {
     let call = project(ECHO, &swelling).call("it", json!({"list": vec![json!({}); 1000]}));
     assert!(call["error"]["message"].as_str().unwrap().contains("too large"), "{}", call["status"]);
 
+    let names: serde_json::Map<_, _> = (0..20).map(|n| (format!("{n:01000}"), json!(0))).collect();
+    let list = json!({"items": {"properties": {"text": {"default": names}}}});
+    let swelling = format!("input_schema: {}", json!({"type": "object", "properties": {"list": list}}));
+    let call = project(ECHO, &swelling).call("it", json!({"list": vec![json!({}); 1000]}));
+    assert!(call["error"]["message"].as_str().unwrap().contains("too large"), "{}", call["status"]);
+
+    let list = json!({"items": {"allOf": vec![json!({"type": "string"}); 20]}});
+    let strict =
+        project(ECHO, &format!("output_schema: {}", json!({"type": "object", "properties": {"list": list}})));
+    for (items, told) in [(10, "`list/0` is not of type"), (10_000, "too large to say where")] {
+        let call = strict.call("it", json!({"list": vec![0; items]}));
+        assert!(call["error"]["message"].as_str().unwrap().contains(told), "{}", call["error"]);
+    }
+
+    for (count, loads) in [(1, true), (100, false)] {
+        let patterns: Vec<_> = (0..count).map(|n| json!({"pattern": format!(r"\p{{L}}{{50}}{n}")})).collect();
+        let schema = json!({"type": "object", "allOf": patterns});
+        assert_eq!(project(ECHO, &format!("input_schema: {schema}")).run(&json!([])).0 != 2, loads);
+    }
+
     let (code, report) = project(ECHO, "input_schema: { type: object, $dynamicRef: '#a' }").run(&json!([]));
     assert!(code == 2 && report.to_string().contains("`$dynamicRef` cannot be"), "{report}");
 }

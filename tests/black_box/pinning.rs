@@ -106,6 +106,27 @@ fn what_cannot_be_added_leaves_the_configuration_alone() {
 }
 
 #[test]
+fn adding_under_a_new_name_leaves_no_stale_pin() {
+    let (project, digest) = with_echo(Project::new(ALLOW_ALL));
+    project.write(
+        "paperclip.yaml",
+        format!("version: 1\ntools:\n  old: {{ wasm: tools/echo.wasm, sha256: {} }}\n", sha256(b"old")),
+    );
+    assert_eq!(add(&project, &["--name", "new"]).code, 0);
+    assert_eq!(project.read("paperclip.yaml").matches(&digest).count(), 2);
+}
+
+#[test]
+fn a_found_configuration_that_links_elsewhere_is_not_edited() {
+    let (project, _) = with_echo(Project::empty());
+    project.write("policy.yaml", ALLOW_ALL);
+    project.write("../outside/paperclip.yaml", "version: 1\n");
+    std::os::unix::fs::symlink("../outside/paperclip.yaml", project.path("paperclip.yaml")).unwrap();
+    assert!(add(&project, &[]).stderr.contains("leads out of this folder"));
+    assert_eq!(project.read("../outside/paperclip.yaml"), "version: 1\n");
+}
+
+#[test]
 fn adding_trusts_nothing() {
     let (project, _) = with_echo(Project::new(ALLOW_ALL));
     project.cli(&["trust"], "");

@@ -120,6 +120,17 @@ fn a_broken_story_or_blob_is_kept_too_and_no_pruning_is_recorded() {
 }
 
 #[test]
+fn an_intent_whose_recovery_comes_after_the_cut_does_not_stop_the_pruning() {
+    let sample = Sample::empty();
+    let log = sample.open().unwrap();
+    tell(&log, "undo a; intent a; undo b; intent b; outcome b");
+    let time = cut(&log);
+    tell(&log, "recovery a");
+    assert_eq!(prune(&log, time).unwrap().segments, 1);
+    sample.verify().unwrap();
+}
+
+#[test]
 fn a_segment_cannot_escape_the_story_by_passing_for_pruned() {
     let sample = Sample::empty();
     let log = sample.open().unwrap();
@@ -165,10 +176,10 @@ fn an_interrupted_pruning_verifies_and_is_finished_and_an_archived_segment_can_c
 
     fs::write(&path, &archived).unwrap();
     assert_eq!(sample.verify().unwrap().records, 1);
-    let draft = sample.folder().join(".draft-a");
-    fs::write(&draft, "").unwrap();
+    let left = [".draft-a", "set-aside/00000000000000000002-a"].map(|name| sample.folder().join(name));
+    left.iter().for_each(|file| fs::write(file, "").unwrap());
     prune(&log, time).unwrap();
-    assert!(!path.exists() && !draft.exists());
+    assert!(!path.exists() && !left.iter().any(|file| file.exists()));
 
     // The next closing has every segment indexed that lacks it.
     cut(&log);

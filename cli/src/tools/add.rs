@@ -44,6 +44,13 @@ impl Add {
         let admissions = examiner.admit(&self.file, self.name.as_deref(), self.export.as_deref())?;
 
         let (path, wasm) = (project.file().unwrap_or(Path::new(CONFIG_FILE)), self.as_configured(project)?);
+        let leads_out = path.canonicalize().is_ok_and(|real| !real.starts_with(project.folder()));
+        if leads_out && project.named().is_none() && !was_trusted {
+            let remedy = "To edit that file, name it with --config";
+            return Err(Failure::Usage(format!(
+                "{CONFIG_FILE} is a link that leads out of this folder. {remedy}"
+            )));
+        }
         let (mut source, mut added) = (read_source(path, "read the configuration")?, Vec::new());
         for admission in admissions {
             let (name, rule) = (admission.tool.name.clone(), rule(&admission));

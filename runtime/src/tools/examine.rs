@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::offer::short_name;
+use super::schema::Schema;
 use super::{Code, ComponentKind, Import, Manifest, Omission, Survey, Tool, Tools, Wasm};
 use crate::config::{Config, ToolSetting};
 use crate::error::{Error, quoted};
@@ -94,10 +95,17 @@ impl Examiner {
         let has_file =
             |it: &&ToolSetting| it.wasm.as_ref().is_some_and(|file| file.canonicalize().ok() == real);
         let mut names: Vec<_> = self.config.tools.iter().filter(has_file).map(|it| it.name.clone()).collect();
+        let mut asked_for = None;
         if name.is_some() || export.is_some() || names.is_empty() {
-            names = vec![name.map_or_else(|| default_name(path, &report, export), |name| Ok(name.into()))?];
+            let chosen = name.map_or_else(|| default_name(path, &report, export), |name| Ok(name.into()))?;
+            // A pin that was left stale would keep Paperclip from starting.
+            let is_stale = |it: &&ToolSetting| it.sha256.as_ref().is_some_and(|pin| *pin != report.sha256);
+            let stale = self.config.tools.iter().filter(has_file).filter(is_stale).map(|it| it.name.clone());
+            names = [chosen.clone()].into_iter().chain(stale.filter(|other| *other != chosen)).collect();
+            asked_for = Some(chosen);
         }
         let admit = |chosen: String| {
+            let export = export.filter(|_| asked_for.as_ref() == Some(&chosen));
             let old = self.config.tools.iter().find(|setting| setting.name == chosen);
             let has_file = old.as_ref().is_some_and(has_file);
             if name.is_none() && old.is_some() && !has_file {
@@ -144,11 +152,17 @@ impl Examiner {
             offer = super::offer_of(wasm, &self.sandbox)?;
         }
         let has_none = || offer.pick("", None).err().filter(|_| offer.tools.is_empty());
+        let has_bad_schema = || {
+            let mut schemas =
+                offer.tools.iter().flat_map(|tool| tool.output_schema.iter().chain([&tool.input_schema]));
+            let why = schemas.find_map(|schema| Schema::default().compile(schema).err());
+            why.map(|why| format!("one of its schemas is not valid: {why}"))
+        };
         Ok(ToolFile {
             file: file.map(Into::into),
             sha256: wasm.digest.clone(),
             size: bytes.len() as u64,
-            problem: problem.or_else(has_none),
+            problem: problem.or_else(has_none).or_else(has_bad_schema),
             imports,
             kind: offer.kind,
             tools: offer.tools,

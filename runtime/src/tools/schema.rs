@@ -4,11 +4,13 @@ mod cost;
 
 use std::sync::OnceLock;
 
-use jsonschema::{Draft, PatternOptions, ValidationError, ValidationOptions, Validator};
+use jsonschema::{Draft, PatternOptions, Regex, ValidationError, ValidationOptions, Validator};
 use serde_json::Value;
 
 const MOST_ERRORS_TOLD: usize = 3;
 const LONGEST_ERROR: usize = 300;
+/// In the units of `cost::size`, each of which may take 128 bytes.
+const ROOM_FOR_DEFAULTS: usize = 1 << 17;
 
 /// Compiled on first use, since a process seldom uses them all.
 #[derive(Default)]
@@ -34,10 +36,18 @@ impl Schema {
     pub(super) fn compile(&self, schema: &Value) -> Result<&Validator, String> {
         let compile = || match self.author {
             // These mean the same in every draft, and this one is the quickest to start up.
-            Author::Paperclip => build(jsonschema::options().with_draft(Draft::Draft7), schema),
-            Author::Embedder => build(jsonschema::options(), schema),
+            Author::Paperclip => {
+                build(jsonschema::options().with_draft(Draft::Draft7), PatternOptions::regex(), schema)
+            }
+            Author::Embedder => build(jsonschema::options(), PatternOptions::regex(), schema),
             Author::Stranger => {
-                cost::check_references(schema).and_then(|()| build(jsonschema::options(), schema))
+                cost::check_references(schema)?;
+                let bytes = cost::bytes_per_pattern(schema)?;
+                build(
+                    jsonschema::options(),
+                    PatternOptions::regex().size_limit(bytes).dfa_size_limit(bytes),
+                    schema,
+                )
             }
         };
         self.compiled.get_or_init(compile).as_ref().map_err(String::clone)
@@ -46,33 +56,35 @@ impl Schema {
     /// Fills in the defaults, and checks the result.
     pub(super) fn complete(&self, schema: &Value, value: &mut Value) -> Result<(), String> {
         self.check_cost(schema, value)?;
-        let mut room = cost::FREE_STEPS;
+        let mut room = ROOM_FOR_DEFAULTS;
         fill_defaults(schema, value, &mut room).ok_or("the schema's defaults would make it too large")?;
         self.check(schema, value)
     }
 
     pub(super) fn check(&self, schema: &Value, value: &Value) -> Result<(), String> {
         let validator = self.compile(schema)?;
-        self.check_cost(schema, value)?;
+        let steps = self.check_cost(schema, value)?;
         if validator.is_valid(value) {
             return Ok(());
+        } else if !cost::may_list_errors(schema, value, steps) {
+            return Err("it is too large to say where".into());
         }
         let errors = validator.iter_errors(value).take(MOST_ERRORS_TOLD).map(|error| describe(&error));
         Err(errors.collect::<Vec<_>>().join("; "))
     }
 
-    fn check_cost(&self, schema: &Value, value: &Value) -> Result<(), String> {
-        if self.author == Author::Stranger { cost::check(schema, value) } else { Ok(()) }
+    fn check_cost(&self, schema: &Value, value: &Value) -> Result<usize, String> {
+        if self.author == Author::Stranger { cost::check(schema, value) } else { Ok(0) }
     }
 }
 
 /// No `$ref` is fetched, and no pattern can backtrack.
-fn build(options: ValidationOptions, schema: &Value) -> Result<Validator, String> {
-    options
-        .offline()
-        .with_pattern_options(PatternOptions::regex())
-        .build(schema)
-        .map_err(|error| describe(&error))
+fn build(
+    options: ValidationOptions,
+    patterns: PatternOptions<Regex>,
+    schema: &Value,
+) -> Result<Validator, String> {
+    options.offline().with_pattern_options(patterns).build(schema).map_err(|error| describe(&error))
 }
 
 /// Names the place and leaves the value out, as it may be huge.
@@ -100,7 +112,7 @@ fn fill_defaults(schema: &Value, value: &mut Value, room: &mut usize) -> Option<
                     // Generated schemas often give an optional string the default `null`, which it does not admit.
                     (None, None | Some(Value::Null)) => {}
                     (None, Some(default)) => {
-                        *room = room.checked_sub(cost::size(default) + name.len())?;
+                        *room = room.checked_sub(cost::size(default) + 1 + name.len() / 16)?;
                         object.insert(name.clone(), default.clone());
                     }
                 }

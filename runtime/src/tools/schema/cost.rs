@@ -6,11 +6,15 @@ use serde_json::{Map, Value};
 
 use crate::error::quoted;
 
-pub(super) const FREE_STEPS: usize = 1 << 20;
+const FREE_STEPS: usize = 1 << 20;
 const STEPS_PER_PART: usize = 64;
 /// How many bytes of text, or words of a keyword's list, count as one step.
 const PER_STEP: usize = 16;
 const DEEPEST: usize = 400;
+/// About 64 MiB of errors, each of which may hold a copy of the schema and a path as long as the value.
+const ROOM_FOR_ERRORS: usize = 1 << 22;
+const MOST_PATTERNS: usize = 1000;
+const BYTES_FOR_PATTERNS: usize = 32 << 20;
 
 /// Refuses references that the count could not follow as the validator does.
 pub(super) fn check_references(root: &Value) -> Result<(), String> {
@@ -38,13 +42,33 @@ pub(super) fn check_references(root: &Value) -> Result<(), String> {
     Ok(())
 }
 
-/// Refuses a check whose work is out of proportion to the value.
-pub(super) fn check(root: &Value, value: &Value) -> Result<(), String> {
-    let fits = |steps| Count { root, steps, depth: 0 }.visit(root, value).is_some();
-    if fits(FREE_STEPS) || fits(FREE_STEPS + STEPS_PER_PART * size(value)) {
-        return Ok(());
+/// How large each of a schema's patterns may compile, since a few bytes can stand for megabytes.
+pub(super) fn bytes_per_pattern(root: &Value) -> Result<usize, String> {
+    let (mut pending, mut patterns) = (vec![root], 0);
+    while let Some(schema) = pending.pop() {
+        pending.extend(parts(schema));
+        patterns += usize::from(schema.get("pattern").is_some_and(Value::is_string));
+        patterns += schema.get("patternProperties").map_or(0, |all| parts(all).count());
     }
-    Err("checking it against the schema would take too long".into())
+    match patterns {
+        ..=MOST_PATTERNS => Ok(BYTES_FOR_PATTERNS / patterns.max(4)),
+        _ => Err(format!("it has over {MOST_PATTERNS} patterns")),
+    }
+}
+
+/// Refuses a check whose work is out of proportion to the value, and otherwise gives its steps.
+pub(super) fn check(root: &Value, value: &Value) -> Result<usize, String> {
+    let within = |steps| {
+        let mut count = Count { root, steps, depth: 0 };
+        count.visit(root, value).map(|()| steps - count.steps)
+    };
+    let steps = within(FREE_STEPS).or_else(|| within(FREE_STEPS + STEPS_PER_PART * size(value)));
+    steps.ok_or_else(|| "checking it against the schema would take too long".into())
+}
+
+/// The validator makes every error before it gives the first, and each step may be one.
+pub(super) fn may_list_errors(root: &Value, value: &Value, steps: usize) -> bool {
+    steps.saturating_mul(size(root) + size(value) + PER_STEP) <= ROOM_FOR_ERRORS
 }
 
 struct Count<'a> {
@@ -127,7 +151,8 @@ fn parts(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values))
 }
 
-/// One for each of its parts, and more for long text.
+/// One for each of its parts, and more for long text and long names.
 pub(super) fn size(value: &Value) -> usize {
-    1 + value.as_str().map_or(0, str::len) / PER_STEP + parts(value).map(size).sum::<usize>()
+    let names = value.as_object().into_iter().flat_map(Map::keys).map(String::len).sum::<usize>();
+    1 + (value.as_str().map_or(0, str::len) + names) / PER_STEP + parts(value).map(size).sum::<usize>()
 }
