@@ -120,9 +120,13 @@ need_go() {
 need_tool_toolchains() {
   local templates=cli/templates version
   version=$(sed -n 's/^channel = "\(.*\)"/\1/p' $templates/rust/toolchain.toml)
-  have rustup || install_rustup --default-toolchain none
-  rustup target list --installed --toolchain "$version" 2>/dev/null | grep -x wasm32-wasip2 >/dev/null ||
-    rustup toolchain install "$version" --profile minimal --target wasm32-wasip2 --no-self-update
+  have rustup || have micromamba || install_rustup --default-toolchain none
+  # conda-forge has no WASI target, so with its Rust the test builds for plain Wasm, and does without `std::fs`.
+  [ -d "$own/guest-rust" ] ||
+    rustup target list --installed --toolchain "$version" 2>/dev/null | grep -x wasm32-wasip2 >/dev/null ||
+    rustup toolchain install "$version" --profile minimal --target wasm32-wasip2 --no-self-update ||
+    from_conda_forge guest-rust --no-deps "rust=$version" \
+      "rust-std-$(uname -m)-unknown-linux-gnu=$version" "rust-std-wasm32-unknown-unknown=$version"
 
   # The tests install from these two caches.
   from_pypi tools --requirement $templates/python/requirements.txt

@@ -1,7 +1,8 @@
 //! `tool new`, and the page that takes its projects to a run, followed with the real toolchains.
 
+use std::env::consts::ARCH;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::json;
@@ -10,6 +11,7 @@ use crate::harness::{ALLOW_ALL, Output, Project, binary, repository};
 use crate::prerequisites;
 use crate::reader::{Reader, page};
 
+const PLAIN_WASM: &str = "wasm32-unknown-unknown";
 const LANGUAGES: [&str; 3] = ["Rust", "Python", "JavaScript"];
 
 #[test]
@@ -91,7 +93,12 @@ fn follow(language: &str) {
     for cache in ["wheels", "npm/cache"] {
         assert!(prerequisites::folder().join(cache).is_dir(), "this test needs what scripts/test installs");
     }
-    let (page, mut reader) = (page("writing-tools"), Reader::new());
+    let (mut page, mut reader) = (page("writing-tools"), Reader::new());
+    if rust_without_wasi().is_some() {
+        page = page
+            .replace("wasm32-wasip2", PLAIN_WASM)
+            .replace("std::fs::read_to_string(", "files::read_text(&");
+    }
     assert!(page.contains(&format!("\n## {language}\n")));
     reader.shell = with_toolchains;
     let (steps, _) = page.split_once("\n## The manifest\n").unwrap();
@@ -110,6 +117,11 @@ fn follow(language: &str) {
     project.assert_log_verifies();
 }
 
+/// What scripts/test installs where rustup cannot get the WASI target.
+fn rust_without_wasi() -> Option<PathBuf> {
+    Some(prerequisites::folder().join("guest-rust")).filter(|folder| folder.is_dir())
+}
+
 /// The toolchains keep this user's settings, such as its registries, but none that were made for building Paperclip.
 fn with_toolchains(project: &Project, script: &str) -> Output {
     let mut shell = Command::new("bash");
@@ -123,8 +135,12 @@ fn with_toolchains(project: &Project, script: &str) -> Output {
     shell.env_remove("RUSTUP_TOOLCHAIN");
 
     let (own, inherited) = (prerequisites::folder(), std::env::var("PATH").unwrap());
-    let rustups = std::env::split_paths(&inherited).find(|folder| folder.join("rustup").exists());
-    let first = [binary().with_file_name(""), own.join("tools/bin"), own.join("node/bin"), rustups.unwrap()];
+    let mut first = vec![binary().with_file_name(""), own.join("tools/bin"), own.join("node/bin")];
+    if let Some(rust) = rust_without_wasi() {
+        first.extend([rust.join("bin"), rust.join(format!("lib/rustlib/{ARCH}-unknown-linux-gnu/bin"))]);
+        shell.env("CARGO_BUILD_TARGET", PLAIN_WASM).env("RUSTFLAGS", "-Clinker=wasm-component-ld");
+    }
+    first.extend(std::env::split_paths(&inherited).find(|folder| folder.join("rustup").exists()));
     shell.env(
         "PATH",
         std::env::join_paths(first.into_iter().chain(std::env::split_paths(&inherited))).unwrap(),
