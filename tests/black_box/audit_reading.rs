@@ -195,7 +195,10 @@ fn a_filter_picks_whole_calls() {
         listed(&project, &format!("--session {}", session.as_str().unwrap()))
             .ends_with(&moved.map(String::from))
     );
-    assert_eq!(expect(&project, "audit log --json --caller nobody", 0, &[]).json(), json!({"records": []}));
+    assert_eq!(
+        expect(&project, "audit log --json --caller no-such-caller", 0, &[]).json(),
+        json!({"records": []})
+    );
 }
 
 #[test]
@@ -457,7 +460,7 @@ fn every_export_has_each_record_with_its_index_and_leaf_hash() {
     let intent = ["tool", "verdict", "rule", "paths", "changes"].map(|name| &approved[5][column(name)]);
     assert_eq!(intent, ["write_file", "ask", "review", "src/b.rs", "create src/b.rs [review]"]);
     assert!(!approved[3][column("approver")].is_empty());
-    assert_eq!(sheet(&project, "--caller nobody", b','), approved[..1]);
+    assert_eq!(sheet(&project, "--caller no-such-caller", b','), approved[..1]);
 
     let decisions = |options: &str| {
         let events = rows(&project, &format!("--format ocsf {options}"));

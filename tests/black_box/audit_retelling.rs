@@ -195,7 +195,7 @@ fn an_approver_is_found_and_named_from_the_answer_on() {
 #[test]
 fn a_report_warns_of_the_paths_that_it_could_not_try() {
     let project = signed(&five_deletes());
-    assert_has(&page(&project, "--caller nobody", 0), &["No change matches the filters"]);
+    assert_has(&page(&project, "--caller no-such-caller", 0), &["No change matches the filters"]);
     assert_has(&page(&signed(&[]), "", 0), &["No file was changed"]);
 
     let project = Project::new(ALLOW_ALL);
@@ -317,7 +317,7 @@ fn a_grant_that_opens_nothing_gets_a_warning() {
         project.write(file, expect(owner, "audit grant --all", 0, &[]).stdout);
     }
     let show = format!("show {}", call_id(&project, "--tool list_directory"));
-    for command in ["log", "log --caller nobody", &show, "policy", "export", "report"] {
+    for command in ["log", "log --caller no-such-caller", &show, "policy", "export", "report"] {
         let warned =
             expect(&project, &format!("audit {command} --keys own --keys foreign --keys own"), 0, &[]).stderr;
         assert!(
