@@ -12,7 +12,8 @@ use crate::exit::Failure;
 use crate::output::note;
 use crate::policy::since;
 
-const VERDICTS: [&str; 4] = ["allow", "ask", "dry-run", "block"];
+/// In the order of the report's tables and counts.
+pub const VERDICTS: [&str; 4] = ["allow", "ask", "dry-run", "block"];
 const STATUSES: [&str; 9] =
     ["done", "previewed", "pending", "blocked", "failed", "skipped", "checked", "unfinished", "refusal"];
 /// As in a policy, `*` matches dotfiles and never `/`.

@@ -19,7 +19,7 @@ use crate::project::Project;
 use crate::visible::Line;
 
 /// As much of a digest as the list shows.
-const SHORT_DIGEST: usize = 16;
+pub const SHORT_DIGEST: usize = 16;
 
 #[derive(Args)]
 pub struct Policy {
@@ -128,14 +128,19 @@ fn each_policy(
     let may_load = |record: Glance| record.is("start") || record.is("reload");
     let _ =
         each_record(source, read(source.folder())?, Some(&may_load), &Progress::new("Reading"), |record| {
-            let loads = record.kind() == "start" || record.fields.get("loaded").is_some_and(|it| it == true);
-            match clear(&record, "policy") {
+            match policy_loaded_by(&record) {
                 _ if record.index >= before => ControlFlow::Break(()),
-                Some(digest) if loads => visit(&record, digest),
+                Some(digest) => visit(&record, digest),
                 _ => ControlFlow::Continue(()),
             }
         });
     Ok(())
+}
+
+/// The digest of the policy that a record put in force, if it did.
+pub fn policy_loaded_by(record: &Stored) -> Option<&str> {
+    let loads = record.kind() == "start" || record.fields.get("loaded").is_some_and(|it| it == true);
+    clear(record, "policy").filter(|_| loads)
 }
 
 /// A text that does not have its digest is a fault, and is never shown.

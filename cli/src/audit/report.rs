@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use self::findings::Findings;
-use super::filter::FilterArgs;
+use super::filter::{FilterArgs, VERDICTS};
 use super::reader::warn_of_untried;
 use super::source::{Source, SourceArgs};
 use super::trust::TrustArgs;
@@ -99,7 +99,7 @@ fn draft_of(file: &Path, source: &Source) -> Result<NamedTempFile, Failure> {
 
 fn summary(file: Option<&Path>, assessment: &Assessment, findings: &Findings) -> Value {
     let Findings { changes, decisions, .. } = findings;
-    let verdicts = chart::VERDICTS.into_iter().zip(findings.chart.totals());
+    let verdicts = VERDICTS.into_iter().zip(findings.chart.totals());
     json!({
         "ok": assessment.is_ok(),
         "error": assessment.as_ref().err().map(|it| json!({"code": "verification_failed", "message": it.to_string()})),

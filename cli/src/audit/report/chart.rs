@@ -8,9 +8,7 @@ use maud::{Markup, html};
 
 use super::bounded::Sign;
 use super::markup::{counted, number};
-
-/// In the order of every table and of [`Counts`].
-pub const VERDICTS: [&str; 4] = ["allow", "ask", "dry-run", "block"];
+use crate::audit::filter::VERDICTS;
 
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;

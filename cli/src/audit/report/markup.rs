@@ -7,6 +7,7 @@ use maud::{Markup, html};
 use paperclip_audit::Stored;
 
 use crate::audit::calls::Story;
+use crate::audit::policy::SHORT_DIGEST;
 use crate::audit::unseal::{Keyring, Part};
 use crate::visible::{Line, Quoted};
 
@@ -14,8 +15,6 @@ use crate::visible::{Line, Quoted};
 const LONGEST_TEXT: usize = 500;
 const LONGEST_EXCERPT: usize = 160;
 const LONGEST_LINE: usize = 2000;
-/// As much of a digest as `audit policy` takes.
-const SHORT_DIGEST: usize = 16;
 
 /// Quotes diffs or files, within a limit on each and a limit on all of them together.
 pub struct Quotations {

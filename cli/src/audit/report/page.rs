@@ -7,10 +7,11 @@ use jiff::Timestamp;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::bounded::ByName;
-use super::chart::{Counts, VERDICTS};
+use super::chart::Counts;
 use super::findings::Findings;
 use super::markup::{counted, name, number, tag, time};
 use super::preface;
+use crate::audit::filter::VERDICTS;
 use crate::audit::verify::Assessment;
 
 const STYLE: &str = include_str!("style.css");

@@ -9,8 +9,9 @@ use paperclip_audit::{PolicyFile, Stored, record_at};
 use super::bounded::{ByName, Sign};
 use super::markup::{Quotations, counted, name, short_digest, tag, time};
 use crate::audit::calls::Story;
+use crate::audit::policy::policy_loaded_by;
 use crate::audit::source::Source;
-use crate::audit::unseal::{Keyring, clear};
+use crate::audit::unseal::Keyring;
 use crate::visible::Quoted;
 
 const MOST_KNOWN: usize = 10_000;
@@ -48,8 +49,7 @@ impl Default for Policies {
 impl Policies {
     /// Takes every record, and says whether it put one policy in the place of another.
     pub fn notice(&mut self, record: &Stored, is_in_period: bool, keyring: &Keyring) -> bool {
-        let loads = record.kind() == "start" || record.fields.get("loaded").is_some_and(|it| it == true);
-        let digest = clear(record, "policy").filter(|digest| loads && digest.len() <= DIGEST_LENGTH);
+        let digest = policy_loaded_by(record).filter(|digest| digest.len() <= DIGEST_LENGTH);
         let Some(digest) = digest else { return false };
         if is_in_period {
             self.calls.entry(digest);
