@@ -13,7 +13,7 @@ use paperclip_guardrails::{INIT_POLICY, Source};
 
 pub(crate) use provenance::Provenance;
 pub use syntax::config_schema;
-pub(crate) use syntax::{ApprovalSettings, ToolSetting};
+pub(crate) use syntax::{ApprovalSettings, ToolKind, ToolSetting, WasmSetting};
 
 use crate::error::Error;
 use crate::state::{AuditSettings, KeySettings, State};
@@ -195,7 +195,11 @@ impl Config {
     /// Makes the paths that are read again later, and `also`, independent of the current folder.
     pub(crate) fn anchor<'a>(&'a mut self, also: impl Iterator<Item = &'a mut PathBuf>) -> Result<(), Error> {
         let policy = if let PolicySource::Paths(paths) = &mut self.policy { &mut paths[..] } else { &mut [] };
-        let components = self.tools.iter_mut().filter_map(|tool| tool.wasm.as_mut());
+        let components = self.tools.iter_mut().filter_map(|tool| match &mut tool.kind {
+            ToolKind::Wasm(wasm) => Some(&mut wasm.file),
+            // A launch's paths are absolute from the start.
+            _ => None,
+        });
         for path in policy
             .iter_mut()
             .chain(self.replaced.iter_mut().flatten())

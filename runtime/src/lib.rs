@@ -29,6 +29,7 @@ mod formats;
 mod gate;
 mod judgement;
 mod limits;
+mod native;
 mod privacy;
 mod private_folder;
 mod program;

@@ -22,7 +22,7 @@ pub(crate) use offer::{Offer, Survey};
 use schema::{Author, Schema};
 use serde_json::{Value, json};
 
-use crate::config::ToolSetting;
+use crate::config::{ToolKind, ToolSetting, WasmSetting};
 use crate::digest;
 use crate::error::{Error, Problem, quoted};
 use crate::gate::WAIT_TOOL;
@@ -109,10 +109,12 @@ impl Tools {
     fn configured(settings: &[ToolSetting], sandbox: &Sandbox) -> Result<Self, Error> {
         let (mut tools, mut opened) = (Self::built_in()?, HashMap::new());
         for setting in settings {
-            match &setting.wasm {
-                Some(file) => open(file, setting, &mut opened, sandbox)
+            match &setting.kind {
+                ToolKind::Wasm(wasm) => open(wasm, setting, &mut opened, sandbox)
                     .and_then(|tool| tools.add(tool).map_err(Error::Config)),
-                None => tools.adjust(setting).map_err(Error::Config),
+                ToolKind::Adjustment => tools.adjust(setting).map_err(Error::Config),
+                ToolKind::Command(_) => Err(Error::Config("`command` is not supported".into())),
+                ToolKind::Server(_) => Err(Error::Config("`mcp` is not supported".into())),
             }
             .map_err(within(setting))?;
         }
@@ -128,7 +130,7 @@ impl Tools {
         let names = self.iter().map(|tool| tool.manifest.name.as_str());
         let hint = paperclip_guardrails::nearest(&setting.name, names)
             .map(|name| format!("; did you mean `{name}`?"));
-        Err(format!("it is not built in, and has no `wasm` file{}", hint.unwrap_or_default()))
+        Err(format!("it is not built in, and has no `wasm`, `command` or `mcp`{}", hint.unwrap_or_default()))
     }
 
     fn add(&mut self, tool: Tool) -> Result<(), String> {
@@ -143,16 +145,18 @@ impl Tools {
     /// A faulty schema must show at the start. Once these have passed, later starts leave them to the first call.
     fn check_schemas_once(&self, settings: &[ToolSetting], sandbox: &Sandbox) -> Result<(), Error> {
         const EXTENSION: &str = "schemas";
-        let is_foreign =
-            |it: &&ToolSetting| it.wasm.is_some() || it.input_schema.is_some() || it.output_schema.is_some();
+        let is_foreign = |it: &&ToolSetting| {
+            it.wasm().is_some() || it.input_schema.is_some() || it.output_schema.is_some()
+        };
         let foreign: Vec<_> =
             settings.iter().filter(is_foreign).filter_map(|it| Some((it, self.get(&it.name)?))).collect();
         if foreign.is_empty() {
             return Ok(());
         }
-        let sources = foreign
-            .iter()
-            .map(|(it, tool)| json!([tool.digest(), it.name, it.export, it.input_schema, it.output_schema]));
+        let sources = foreign.iter().map(|(it, tool)| {
+            let export = it.wasm().map(|wasm| &wasm.export);
+            json!([tool.digest(), it.name, export, it.input_schema, it.output_schema])
+        });
         let key = digest::sha256(format!("{VERSION}{}", sources.collect::<Value>()).as_bytes());
         if !sandbox.cache.file(&key, EXTENSION).exists() {
             for (setting, tool) in foreign {
@@ -173,14 +177,14 @@ fn within(setting: &ToolSetting) -> impl FnOnce(Error) -> Error {
 }
 
 fn open<'a>(
-    file: &'a Path,
+    WasmSetting { file, sha256, export, args }: &'a WasmSetting,
     setting: &ToolSetting,
     opened: &mut HashMap<&'a Path, (Wasm, Offer)>,
     sandbox: &Sandbox,
 ) -> Result<Tool, Error> {
-    let known = opened.get(file).map(|(wasm, _)| wasm.clone());
+    let known = opened.get(file.as_path()).map(|(wasm, _)| wasm.clone());
     let wasm = known.map_or_else(|| Wasm::open(file, &sandbox.cache), Ok)?;
-    if setting.sha256.as_ref().is_some_and(|pin| *pin != wasm.digest) {
+    if sha256.as_ref().is_some_and(|pin| *pin != wasm.digest) {
         return Err(Error::Config(format!(
             "{} has changed since it was pinned, and its SHA-256 is now {}; if you meant that, \
              look at it with `paperclip tool inspect` and pin it again with `paperclip tool add`",
@@ -192,8 +196,8 @@ fn open<'a>(
         Entry::Occupied(entry) => entry.into_mut(),
         Entry::Vacant(entry) => entry.insert((wasm.clone(), offer_of(&wasm, sandbox)?)),
     };
-    let manifest = offer.pick(&setting.name, setting.export.as_deref()).map_err(Error::Config)?;
-    let way = match (offer.kind, &setting.args) {
+    let manifest = offer.pick(&setting.name, export.as_deref()).map_err(Error::Config)?;
+    let way = match (offer.kind, args) {
         (ComponentKind::Command | ComponentKind::Preview1Command, args) => {
             Way::Command { argv: [&setting.name].into_iter().chain(args.iter().flatten()).cloned().collect() }
         }

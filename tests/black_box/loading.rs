@@ -78,6 +78,39 @@ fn a_mistake_in_a_tools_settings_names_its_place() {
 }
 
 #[test]
+fn fields_that_do_not_go_together_are_refused_where_they_stand() {
+    for (entry, expected) in [
+        ("command: ls -l", "3:17: there is no shell"),
+        ("command: [ls -l]", "3:17: there is no shell"),
+        ("mcp: node server.js", "3:13: there is no shell"),
+        ("mcp: []", "there is no program"),
+        ("mcp: 'ws://localhost/'", "no URL of a server"),
+        ("mcp: 'https://me:pw@localhost/'", "under `secrets`"),
+        ("mcp: 'https://localhost/', headers: { Authorization: x }", "under `secrets`"),
+        ("mcp: 'https://localhost/', env: { A: b }", "`env` is for a program"),
+        ("mcp: 'https://localhost/', limits: { memory: 1GiB }", "`memory` cannot be enforced"),
+        ("mcp: [a], command: [a]", "`mcp` cannot go with `command`"),
+        ("wasm: a, command: [a]", "`command` cannot go with `wasm`"),
+        ("mcp: [a], args: [b]", "in its own list"),
+        ("mcp: [a], headers: { A: b }", "`headers` is for a server"),
+        ("mcp: [a], read_only: true", "move it under `tools:"),
+        ("mcp: [a], limits: { fuel: 1 }", "`fuel` counts Wasm"),
+        ("mcp: [a], runtime: [..]", "holds the whole workspace"),
+        ("mcp: [a], env: { 'A=B': c }", "cannot be a variable"),
+        ("command: [a], tools: {}", "`tools` is for the tools of a server"),
+        ("runtime: [lib]", "`runtime` is for a program"),
+        ("export: a", "add `wasm`"),
+    ] {
+        let project = Project::new(ALLOW_ALL);
+        project.write("paperclip.yaml", format!("version: 1\ntools:\n  x: {{ {entry} }}\n"));
+        let (code, report) = project.run(&json!([]));
+        let message = report["error"]["message"].as_str().unwrap_or_default();
+        assert!(code == 2 && message.starts_with("paperclip.yaml:3:"), "{entry}: {report}");
+        assert!(message.contains(expected), "{entry}: {report}");
+    }
+}
+
+#[test]
 fn a_damaged_compile_cache_mends_itself() {
     let project = Project::new(ALLOW_ALL).with_hostile(&[("counter", "")]);
     assert_eq!(project.call("counter", json!({}))["status"], "done");

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::syntax::{self, DEFAULT_POLICY};
 use super::{CONFIG_FILE, Config, ToolSetting, read_source, with_their_files};
 use crate::files::protected::Protected;
+use crate::native::Launch;
 use crate::state::{AuditSettings, Destination, KeySettings, LogKey};
 
 impl Config {
@@ -40,8 +41,9 @@ impl Config {
 fn protect_named(policy: &[PathBuf], tools: &[ToolSetting], protected: &mut Protected) {
     // The files in a policy folder may be links that lead out of it.
     let policy = with_their_files(policy).into_iter();
-    let components = tools.iter().filter_map(|tool| tool.wasm.clone());
-    policy.chain(components).for_each(|path| protected.freeze(&path));
+    let components = tools.iter().filter_map(|tool| Some(tool.wasm()?.file.clone()));
+    let programs = tools.iter().filter_map(ToolSetting::launch).flat_map(Launch::code).cloned();
+    policy.chain(components).chain(programs).for_each(|path| protected.freeze(&path));
 }
 
 fn protect_the_log(keys: &KeySettings, audit: &AuditSettings, protected: &mut Protected) {

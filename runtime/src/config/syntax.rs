@@ -1,5 +1,6 @@
 //! `paperclip.yaml`. The doc comments on what is read are what editors show, through the JSON Schema.
 
+mod launch;
 mod log;
 mod tool;
 
@@ -18,7 +19,7 @@ use serde_json::Value;
 
 use self::log::{Audit, Keys, Origin};
 use self::tool::Tool;
-pub(crate) use self::tool::ToolSetting;
+pub(crate) use self::tool::{ToolKind, ToolSetting, WasmSetting};
 use super::Folder;
 use crate::error::Error;
 use crate::state::{AuditSettings, KeySettings};
@@ -157,7 +158,7 @@ pub(super) fn parse(source: &Source, folder: &Path) -> Result<Settings, Error> {
         },
         tools: or_default(file.tools)
             .into_iter()
-            .map(|(name, tool)| tool::parse(source, folder, name, tool))
+            .map(|(name, tool)| tool::parse(&origin, name, tool))
             .collect::<Result<_, LoadError>>()?,
         keys: origin.keys(or_default(file.keys))?,
         audit: origin.audit(or_default(file.audit))?,

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use paperclip_guardrails::Source;
 
-use super::{Config, read_policy, with_their_files};
+use super::{Config, ToolKind, read_policy, with_their_files};
 use crate::digest;
-use crate::error::Error;
+use crate::error::{Error, quoted};
 use crate::state::State;
 
 impl Config {
@@ -35,11 +35,18 @@ impl Config {
         let chosen = if self.replaced.is_some() { &[] } else { self.policy_paths() };
         let policy_files = with_their_files(&[chosen, &self.shadow].concat());
         let folders = self.folders.iter().map(|folder| &folder.real);
-        let components = self.tools.iter().filter_map(|tool| tool.wasm.as_ref());
+        let components = self.tools.iter().filter_map(|tool| Some(&tool.wasm()?.file));
+        let wish_for_a_tool = self.tools.iter().find_map(|tool| match tool.kind {
+            ToolKind::Command(_) => Some(format!("run the command {}", quoted(&tool.name))),
+            ToolKind::Server(_) => Some(format!("use the MCP server {}", quoted(&tool.name))),
+            ToolKind::Adjustment | ToolKind::Wasm(_) => None,
+        });
         let wish = if self.without_landlock {
             "turn Landlock off".to_owned()
         } else if let Some(wish) = self.wish_for_the_log() {
             wish.to_owned()
+        } else if let Some(wish) = wish_for_a_tool {
+            wish
         } else if let Some(path) = folders.chain(&policy_files).chain(components).find(is_outside) {
             format!("use {}, which is outside its folder", path.display())
         } else {

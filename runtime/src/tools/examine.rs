@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::offer::short_name;
 use super::schema::Schema;
 use super::{Code, ComponentKind, Import, Manifest, Omission, Survey, Tool, Tools, Wasm};
-use crate::config::{Config, ToolSetting};
+use crate::config::{Config, ToolKind, ToolSetting, WasmSetting};
 use crate::error::{Error, quoted};
 use crate::sandbox::Sandbox;
 
@@ -65,8 +65,8 @@ impl Examiner {
     pub fn tool(&self, name: &str) -> Result<Option<ToolFile>, Error> {
         self.config.check_trust(&self.config.state()?, &self.config.policy_sources().unwrap_or_default())?;
         let setting = self.config.tools.iter().find(|setting| setting.name == name);
-        let mut report = match (setting.and_then(|it| it.wasm.as_ref()), Tools::built_in()?.get(name)) {
-            (Some(path), _) => self.file(path)?,
+        let mut report = match (setting.and_then(ToolSetting::wasm), Tools::built_in()?.get(name)) {
+            (Some(wasm), _) => self.file(&wasm.file)?,
             (None, Some(Tool { code: Code::Wasm(tool), .. })) => self.report(&tool.component.wasm, None)?,
             (None, _) => return Ok(None),
         };
@@ -93,13 +93,15 @@ impl Examiner {
         }
         let real = path.canonicalize().ok();
         let has_file =
-            |it: &&ToolSetting| it.wasm.as_ref().is_some_and(|file| file.canonicalize().ok() == real);
+            |it: &&ToolSetting| it.wasm().is_some_and(|wasm| wasm.file.canonicalize().ok() == real);
         let mut names: Vec<_> = self.config.tools.iter().filter(has_file).map(|it| it.name.clone()).collect();
         let mut asked_for = None;
         if name.is_some() || export.is_some() || names.is_empty() {
             let chosen = name.map_or_else(|| default_name(path, &report, export), |name| Ok(name.into()))?;
             // A pin that was left stale would keep Paperclip from starting.
-            let is_stale = |it: &&ToolSetting| it.sha256.as_ref().is_some_and(|pin| *pin != report.sha256);
+            let is_stale = |it: &&ToolSetting| {
+                it.wasm().and_then(|wasm| wasm.sha256.as_ref()).is_some_and(|pin| *pin != report.sha256)
+            };
             let stale = self.config.tools.iter().filter(has_file).filter(is_stale).map(|it| it.name.clone());
             names = [chosen.clone()].into_iter().chain(stale.filter(|other| *other != chosen)).collect();
             asked_for = Some(chosen);
@@ -108,27 +110,28 @@ impl Examiner {
             let export = export.filter(|_| asked_for.as_ref() == Some(&chosen));
             let old = self.config.tools.iter().find(|setting| setting.name == chosen);
             let has_file = old.as_ref().is_some_and(has_file);
-            if name.is_none() && old.is_some() && !has_file {
+            let is_other_kind =
+                old.is_some_and(|it| matches!(it.kind, ToolKind::Command(_) | ToolKind::Server(_)));
+            if is_other_kind || name.is_none() && old.is_some() && !has_file {
                 let taken = format!("there is already a tool {}; choose a name with --name", quoted(&chosen));
                 return Err(Error::Config(taken));
             }
             let old = old.cloned().unwrap_or_default();
+            let was = old.wasm().cloned().unwrap_or_default();
+            let (sha256, export) = (Some(report.sha256.clone()), export.map(Into::into).or(was.export));
             let setting = ToolSetting {
                 name: chosen,
-                wasm: Some(path.into()),
-                sha256: Some(report.sha256.clone()),
-                export: export.map(Into::into).or(old.export),
+                kind: ToolKind::Wasm(WasmSetting {
+                    file: path.into(),
+                    sha256,
+                    export: export.clone(),
+                    args: was.args,
+                }),
                 place: path.display().to_string(),
                 ..old
             };
             let (tool, uses_files) = (self.try_out(&setting)?, crate::worker::reach_files(&report.imports));
-            Ok(Admission {
-                tool,
-                has_file,
-                export: setting.export,
-                sha256: report.sha256.clone(),
-                uses_files,
-            })
+            Ok(Admission { tool, has_file, export, sha256: report.sha256.clone(), uses_files })
         };
         names.into_iter().map(admit).collect()
     }

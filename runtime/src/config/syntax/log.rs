@@ -1,5 +1,6 @@
 //! The `keys` and `audit` settings: who signs the log, where its checkpoints go, and how long it is kept.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -152,15 +153,8 @@ impl Origin<'_> {
     }
 
     fn program(&self, words: &Spanned<Vec<String>>, timeout: Duration) -> Result<Program, LoadError> {
-        let Some((name, arguments)) = words.value.split_first().filter(|(name, _)| !name.is_empty()) else {
-            return Err(self.fault(words, "there is no program; write `[program, argument, ...]`"));
-        };
-        let name = if name.contains('/') { self.path(name) } else { name.into() };
-        let argument = |word: &String| match ["./", "../", "~/"].iter().any(|start| word.starts_with(start)) {
-            true => self.path(word).into(),
-            false => word.into(),
-        };
-        let arguments = arguments.iter().map(argument).collect();
+        let (name, arguments) = self.split_program(words, &words.value)?;
+        let arguments = arguments.iter().map(|word| self.argument(word)).collect();
         let program = Program { name, arguments, workspace: self.workspace.to_owned(), timeout };
         let named = [program.places(), program.named_paths()].concat();
         match named.iter().find(|path| program.is_in_workspace(path)) {
@@ -175,17 +169,39 @@ impl Origin<'_> {
         }
     }
 
+    pub(super) fn split_program<'w, T>(
+        &self,
+        at: &Spanned<T>,
+        words: &'w [String],
+    ) -> Result<(PathBuf, &'w [String]), LoadError> {
+        let Some((name, arguments)) = words.split_first().filter(|(name, _)| !name.is_empty()) else {
+            return Err(self.fault(at, "there is no program; write `[program, argument, ...]`"));
+        };
+        if words.iter().any(|word| word.contains('\0')) {
+            return Err(self.fault(at, "no program can be given a NUL; remove it"));
+        }
+        Ok((if name.contains('/') { self.path(name) } else { name.into() }, arguments))
+    }
+
+    /// One that is plainly a path is from the configuration's folder, like any other.
+    pub(super) fn argument(&self, word: &str) -> OsString {
+        match ["./", "../", "~/"].iter().any(|start| word.starts_with(start)) {
+            true => self.path(word).into(),
+            false => word.into(),
+        }
+    }
+
     fn timeout(&self, given: Field<String>) -> Result<Duration, LoadError> {
         Ok(time(self.source, given, 1)?.unwrap_or(DEFAULT_TIMEOUT))
     }
 
     /// Absolute, since these are used again after the current folder may have changed.
-    fn path(&self, given: &str) -> PathBuf {
+    pub(super) fn path(&self, given: &str) -> PathBuf {
         let path = path_from(self.folder, given);
         std::path::absolute(&path).unwrap_or(path)
     }
 
-    fn fault<T>(&self, at: &Spanned<T>, message: impl ToString) -> LoadError {
+    pub(super) fn fault<T>(&self, at: &Spanned<T>, message: impl ToString) -> LoadError {
         LoadError::at(self.source, at, message.to_string())
     }
 }

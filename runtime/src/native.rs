@@ -1,0 +1,5 @@
+//! Native programs as tools.
+
+mod launch;
+
+pub(crate) use launch::Launch;
