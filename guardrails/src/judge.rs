@@ -1,10 +1,12 @@
-//! Verdicts on a call, on each path that it touches, and on what it writes.
+//! Verdicts on a call, on each path that it touches, on what it writes, and on each request.
 
 use std::cmp::Reverse;
+use std::net::IpAddr;
 
+use crate::http::{Reach, Target};
 use crate::paths::Subject;
 use crate::rule::Rule;
-use crate::{Effect, History, Policy, Request, Selection};
+use crate::{Effect, History, HttpRequest, Policy, Request, Selection};
 
 /// What a call does with a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -72,7 +74,7 @@ impl Policy {
         (verdict, deciding)
     }
 
-    /// Judges the call itself. Its final verdict is the strictest of this and those on its paths.
+    /// Judges the call itself. Its final verdict is the strictest of this and those on its paths and requests.
     pub fn judge_call(&self, rules: &Selection) -> Verdict<'_> {
         if let Some(failed) = self.failed(rules) {
             return Verdict { effect: Effect::Block, rule: Some(&failed.id.value), reason: None };
@@ -138,6 +140,39 @@ impl Policy {
         let deciding = strictest(matching.inspect(|rule| granted |= rule.write.is_some()));
         // A content rule without paths restricts, but never grants.
         Verdict::by(deciding.filter(|rule| granted || !rule.permits()))
+    }
+
+    /// Judges one request by its method and URL.
+    ///
+    /// A permit is provisional: put each address that it would connect to to [`Policy::judge_address`].
+    pub fn judge_request(&self, rules: &Selection, request: &HttpRequest) -> Verdict<'_> {
+        self.judge_target(rules, &Target::new(request, None))
+    }
+
+    /// The verdict on a request whose host resolved to `address`, if that is stricter than the one on its URL.
+    pub fn judge_address(
+        &self,
+        rules: &Selection,
+        request: &HttpRequest,
+        address: IpAddr,
+    ) -> Option<Verdict<'_>> {
+        let verdict = self.judge_target(rules, &Target::new(request, Some(address)));
+        (verdict.effect > self.judge_request(rules, request).effect).then_some(verdict)
+    }
+
+    /// Whether an entry that grants the request names `address`: as its host, as `localhost`, or in `addresses`.
+    pub fn names_address(&self, rules: &Selection, request: &HttpRequest, address: IpAddr) -> bool {
+        let target = Target::new(request, Some(address));
+        self.selected(rules).filter_map(Rule::granted_requests).any(|set| set.names_address(&target))
+    }
+
+    /// An `ask` or a `dry-run` restricts more than it grants, and past a limit it grants nothing.
+    fn judge_target(&self, rules: &Selection, target: &Target) -> Verdict<'_> {
+        let rules = self.selected(rules);
+        let is_granted =
+            rules.clone().filter_map(Rule::granted_requests).any(|set| set.covers(target, Reach::Narrow));
+        let deciding = strictest(rules.filter(|rule| rule.governs_request(target)));
+        Verdict::by(deciding.filter(|rule| is_granted || !rule.permits()))
     }
 
     /// Whether a selected `content` rule covers `path`. If not, [`Policy::judge_write`] ignores the contents.

@@ -1,6 +1,7 @@
-//! Paperclip's policy language: load rules, check them against the tools, and judge calls and paths.
+//! Paperclip's policy language: load rules, check them against the tools, and judge calls, paths and requests.
 //!
-//! The crate is pure. It opens no file, so its caller resolves links and passes absolute, normalised paths.
+//! The crate is pure. It opens no file and no socket, so its caller resolves links and host names, and passes
+//! absolute, normalised paths.
 //!
 //! ```
 //! use paperclip_guardrails::{Access, Anchors, Caller, Effect, History, INIT_POLICY, Policy, Request, Source};
@@ -29,6 +30,7 @@ mod condition;
 mod error;
 mod explain;
 mod glob;
+mod http;
 mod judge;
 mod lint;
 mod names;
@@ -52,7 +54,7 @@ pub use judge::{Access, Verdict, Written};
 pub use lint::{Code, Finding, Place, Severity};
 pub use paths::Anchors;
 pub use policy::{Grant, Policy, Selection};
-pub use request::{Caller, Request, Touch};
+pub use request::{Caller, HttpRequest, Request, Touch};
 pub use rule::Effect;
 pub use schema::ToolShape;
 pub use serde_saphyr::Spanned;

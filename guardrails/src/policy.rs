@@ -10,10 +10,9 @@ use tinyvec::TinyVec;
 use crate::names::Names;
 use crate::rule::Rule;
 use crate::session::Watchers;
-use crate::syntax::{FileSyntax, RESERVED, RuleSyntax};
+use crate::syntax::{FileSyntax, RuleSyntax};
 use crate::tools::ToolIndex;
-use crate::yaml::parse_reserving;
-use crate::{Anchors, Effect, History, LoadError, Request, Source};
+use crate::{Anchors, Effect, History, LoadError, Request, Source, parse_yaml};
 
 /// A loaded policy.
 #[derive(Debug)]
@@ -123,6 +122,16 @@ impl Policy {
         self.naming(tool).any(|(_, rule)| rule.effect == Effect::Ask)
     }
 
+    /// Whether any rule can let any tool send a request.
+    pub fn grants_network(&self) -> bool {
+        self.rules.iter().any(|rule| rule.granted_requests().is_some())
+    }
+
+    /// Whether any rule can let `tool` send a request.
+    pub fn grants_network_to(&self, tool: &str) -> bool {
+        self.naming(tool).any(|(_, rule)| rule.granted_requests().is_some())
+    }
+
     /// The literal folder above each granting glob (the parent of one without wildcards), sorted, each once.
     pub fn grants(&self) -> Vec<Grant> {
         grants(self.rules.iter())
@@ -168,7 +177,7 @@ impl Policy {
 
 /// Adds what a file defines to `names`, and gives its rules, which may use the names of any file.
 fn read_file(source: &Source, names: &mut Names) -> Result<Vec<RuleSyntax>, LoadError> {
-    let Some(file) = parse_reserving::<Option<FileSyntax>>(source, RESERVED)? else { return Ok(Vec::new()) };
+    let Some(file) = parse_yaml::<Option<FileSyntax>>(source)? else { return Ok(Vec::new()) };
     if file.version.value != 1 {
         let message = format!("policy version {} is not supported; write `version: 1`", file.version.value);
         return Err(LoadError::at(source, &file.version, message));

@@ -24,6 +24,15 @@ pub struct Request<'a> {
     pub touches: &'a [Touch<'a>],
 }
 
+/// One HTTP request. Each redirect is another.
+#[derive(Clone, Copy, Debug)]
+pub struct HttpRequest<'a> {
+    /// As it is sent. `CONNECT` stands for a tunnel, which may carry any method and any path.
+    pub method: &'a str,
+    /// Where it goes. Send this very value, and not the text that it was parsed from.
+    pub url: &'a url::Url,
+}
+
 /// Who is calling, as their session token says.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Caller {

@@ -9,6 +9,7 @@ use serde_saphyr::Spanned;
 use crate::args::ArgMatcher;
 use crate::condition::Condition;
 use crate::error::Fault;
+use crate::http::{HttpSet, Reach, Target};
 use crate::names::Names;
 use crate::paths::{PathSet, Subject};
 use crate::regexp::Regexp;
@@ -71,6 +72,7 @@ pub(crate) struct Rule {
     pub tools: Arc<ToolSet>,
     pub read: Option<PathSet>,
     pub write: Option<PathSet>,
+    pub http: Option<Box<HttpSet>>,
     pub args: Vec<ArgMatcher>,
     pub when: Option<Box<Condition>>,
     pub session: Option<Box<SessionFields>>,
@@ -85,7 +87,8 @@ impl Rule {
     pub fn compile(written: RuleSyntax, source: &Arc<Source>, names: &Names) -> Result<Rule, Fault> {
         check_fields(&written)?;
         check_result_and_session_fields(&written)?;
-        Rule::build(written, source, names)
+        let rule = Rule::build(written, source, names)?;
+        rule.check_remembered_requests().map(|()| rule)
     }
 
     /// As [`Rule::compile`], whatever the combination of fields.
@@ -108,6 +111,11 @@ impl Rule {
             tools: Arc::new(ToolSet::compile(&tools, names)?),
             read: paths(written.read)?,
             write: paths(written.write)?,
+            http: written
+                .http
+                .0
+                .map(|http| HttpSet::compile(http, effect, names).map(Box::new))
+                .transpose()?,
             args: args
                 .map(|(name, matcher)| ArgMatcher::compile(name, matcher, effect, names))
                 .collect::<Result<_, _>>()?,
@@ -128,6 +136,18 @@ impl Rule {
         })
     }
 
+    /// A session remembers requests by their URLs, so it could not tell which of them went to a range.
+    fn check_remembered_requests(&self) -> Result<(), Fault> {
+        let has_budget = self.session.as_ref().is_some_and(|fields| fields.budget.is_some());
+        let remembered = self.with_earlier_calls().skip(usize::from(!has_budget));
+        let mut entries = remembered.flat_map(|call| &call.http).flat_map(|set| &set.included);
+        entries.find(|entry| !entry.addresses.is_empty()).map_or(Ok(()), |entry| {
+            let message =
+                "`after`, `until` and `budget` go by URLs, and never see `addresses`; name the hosts";
+            Err(Fault::at(&entry.written, message))
+        })
+    }
+
     /// The rule itself, and the calls that its `after` and `until` describe.
     pub fn with_earlier_calls(&self) -> impl Iterator<Item = &Rule> {
         std::iter::once(self).chain(self.session.iter().flat_map(|fields| fields.earlier_calls()))
@@ -143,10 +163,10 @@ impl Rule {
         Ok(condition.test(request, history, anchors)?.satisfies(self.effect))
     }
 
-    /// Whether its `read` or `write`, if it has any, matches an access.
+    /// Whether it needs no access, or its `read` or `write` matches this one.
     pub fn concerns(&self, touch: &Touch, anchors: &Anchors) -> bool {
-        if !self.needs_access() {
-            return true;
+        if !self.is_on_files() {
+            return !self.needs_access();
         }
         let Some(path) = &Subject::new(touch.path, anchors) else { return self.effect != Effect::Allow };
         match touch.access {
@@ -159,6 +179,19 @@ impl Rule {
         }
     }
 
+    /// Whether its `http` grants or restricts a request. An `ask` and a `dry-run` do both.
+    pub fn governs_request(&self, target: &Target) -> bool {
+        self.http.as_ref().is_some_and(|set| {
+            (self.permits() && set.covers(target, Reach::Narrow))
+                || (self.effect != Effect::Allow && set.covers(target, Reach::Wide))
+        })
+    }
+
+    /// Its `http`, if that grants anything.
+    pub fn granted_requests(&self) -> Option<&HttpSet> {
+        self.http.as_deref().filter(|set| self.permits() && !self.is_lenient_limit() && set.has_destination())
+    }
+
     /// Whether it matches a write to `path`, whatever is written.
     pub fn governs_write(&self, path: &Subject) -> bool {
         self.content.is_none() && (self.writes(path) || (!self.permits() && self.reads(path)))
@@ -169,7 +202,7 @@ impl Rule {
         !self.args.is_empty() || self.when.is_some()
     }
 
-    /// Whether it depends on nothing but the tool and the paths.
+    /// Whether it depends on nothing but the tool, the paths and the requests.
     pub fn is_unconditional(&self) -> bool {
         !self.tests_the_call() && self.session.is_none() && self.result.is_none() && self.content.is_none()
     }
@@ -189,8 +222,13 @@ impl Rule {
         self.permits() && self.session.as_ref().is_some_and(|it| it.budget.is_some() || it.repeats.is_some())
     }
 
-    /// Whether it matches only when a file is touched.
+    /// Whether it matches only when a file is touched or a request is made.
     pub fn needs_access(&self) -> bool {
+        self.is_on_files() || self.http.is_some()
+    }
+
+    /// Whether it has `read`, `write` or `content`.
+    pub fn is_on_files(&self) -> bool {
         self.read.is_some() || self.write.is_some() || self.content.is_some()
     }
 
@@ -232,6 +270,10 @@ fn check_fields(rule: &RuleSyntax) -> Result<(), Fault> {
             format!("a rule with effect `{effect}` must name its tools; add `tools`, with \"*\" for all");
         return Err(Fault::at(&rule.effect, message));
     }
+    if let (Some(_), Some(http)) = (&rule.content.0, &rule.http.0) {
+        let message = "`content` judges files, never what is sent; test the tool's arguments with `args`";
+        return Err(Fault::at(http, message));
+    }
     match (&rule.content.0, &rule.read.0, &rule.write.0) {
         (Some(_), Some(read), _) => Err(Fault::at(
             read,
@@ -257,8 +299,8 @@ fn check_result_and_session_fields(rule: &RuleSyntax) -> Result<(), Fault> {
                 "a rule on `result` permits nothing; use `redact` or `block`",
             ));
         }
-        Some(result) if has_files => {
-            let message = "`result` cannot be combined with `read`, `write` or `content`; \
+        Some(result) if has_files || rule.http.0.is_some() => {
+            let message = "`result` cannot be combined with `read`, `write`, `http` or `content`; \
                            narrow it with `tools`, `args` or `when`";
             return Err(Fault::at(result, message));
         }

@@ -124,11 +124,12 @@ fn as_rule(
     effect: EffectSyntax,
 ) -> Result<RuleSyntax, Fault> {
     let effect = Spanned::new(effect, call.referenced, call.defined);
-    let EarlierSyntax { tools, args, read, write, when } = *call.value;
-    if tools.0.is_none() && args.0.is_none() && read.0.is_none() && write.0.is_none() && when.0.is_none() {
+    let EarlierSyntax { tools, args, read, write, http, when } = *call.value;
+    let has_access = read.0.is_some() || write.0.is_some() || http.0.is_some();
+    if tools.0.is_none() && args.0.is_none() && !has_access && when.0.is_none() {
         return Err(Fault::at(
             &effect,
-            "this describes no call; add `tools`, `args`, `read`, `write` or `when`",
+            "this describes no call; add `tools`, `args`, `read`, `write`, `http` or `when`",
         ));
     }
     Ok(RuleSyntax {
@@ -138,6 +139,7 @@ fn as_rule(
         args,
         read,
         write,
+        http,
         when,
         content: Field(None),
         result: Field(None),

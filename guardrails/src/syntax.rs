@@ -9,10 +9,7 @@ use serde_json::{Number, Value};
 use serde_saphyr::Spanned;
 
 use crate::shapes::{Entries, Field, NoMap, Shorthand, Texts};
-use described::{Matcher, OneOrList, Scalar, TextOrList};
-
-/// Words of the language that this version refuses, rather than ignores.
-pub(crate) const RESERVED: &[&str] = &["http"];
+use described::{HttpEntry, Matcher, OneOrList, Port, Scalar, TextOrList};
 
 /// The JSON Schema of a policy file.
 pub fn policy_schema() -> Value {
@@ -27,7 +24,7 @@ pub(crate) struct FileSyntax {
     /// The version of the language.
     #[schemars(with = "u32", extend("const" = 1))]
     pub version: Spanned<u32>,
-    /// Named values: `$name` in `tools` and `args`, and `lists.name` in `when`.
+    /// Named values: `$name` in `tools`, `http` and `args`, and `lists.name` in `when`.
     #[schemars(with = "Option<BTreeMap<String, Vec<Scalar>>>")]
     pub lists: Option<Entries<Vec<Spanned<Value>>>>,
     /// Named sets of globs: `$name` in `read` and `write`.
@@ -60,6 +57,10 @@ pub(crate) struct RuleSyntax {
     #[serde(default)]
     #[schemars(with = "TextOrList")]
     pub write: Field<Texts>,
+    /// Requests that may be sent, or that the rule restricts, such as "GET https://example.com/docs/**".
+    #[serde(default)]
+    #[schemars(with = "OneOrList<HttpEntry>")]
+    pub http: Field<HttpSyntax>,
     /// A matcher for each argument.
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, Matcher>")]
@@ -166,8 +167,39 @@ pub(crate) struct EarlierSyntax {
     /// What it wrote.
     #[schemars(with = "TextOrList")]
     pub write: Field<Texts>,
+    /// What it sent.
+    #[schemars(with = "OneOrList<HttpEntry>")]
+    pub http: Field<HttpSyntax>,
     /// A CEL condition on it.
     pub when: Field<String>,
+}
+
+/// One entry or a list of them, each a text or a map.
+pub(crate) type HttpSyntax = Shorthand<Shorthand<String, Box<EndpointSyntax>>, Box<EndpointSyntax>>;
+
+/// Requests that match all of these fields.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Endpoint")]
+pub(crate) struct EndpointSyntax {
+    /// `https` or `http`. Without it, a rule grants `https` and restricts both.
+    #[schemars(with = "TextOrList")]
+    pub scheme: Field<Texts>,
+    /// A name, `*.name`, an address, or `*`.
+    #[schemars(with = "TextOrList")]
+    pub host: Field<Texts>,
+    /// A number, or `*`. Without it, a rule grants the scheme's own port and restricts all.
+    #[schemars(with = "OneOrList<Port>")]
+    pub port: Field<Values>,
+    /// Such as GET. Without it, every method.
+    #[schemars(with = "TextOrList")]
+    pub method: Field<Texts>,
+    /// A glob that starts with `/`. Without it, every path.
+    #[schemars(with = "TextOrList")]
+    pub path: Field<Texts>,
+    /// Addresses or CIDR ranges that the host must resolve to. They may be private ones.
+    #[schemars(with = "TextOrList")]
+    pub addresses: Field<Texts>,
 }
 
 /// One value, a list of values, or a map of tests.
@@ -211,7 +243,7 @@ pub(crate) type Values = Shorthand<Value, NoMap>;
 /// How the schema describes each kind of [`Shorthand`].
 #[expect(dead_code, reason = "only their schemas are used")]
 mod described {
-    use super::{JsonSchema, Number, TestsSyntax};
+    use super::{EndpointSyntax, JsonSchema, Number, TestsSyntax};
 
     pub(super) type TextOrList = OneOrList<String>;
 
@@ -228,6 +260,20 @@ mod described {
         Text(String),
         Number(Number),
         Boolean(bool),
+    }
+
+    #[derive(JsonSchema)]
+    #[schemars(untagged)]
+    pub(super) enum HttpEntry {
+        Short(String),
+        Fields(Box<EndpointSyntax>),
+    }
+
+    #[derive(JsonSchema)]
+    #[schemars(untagged, inline)]
+    pub(super) enum Port {
+        Number(#[schemars(range(min = 1))] u16),
+        Text(#[schemars(regex(pattern = r"^(\*|[0-9]+)$"))] String),
     }
 
     #[derive(JsonSchema)]

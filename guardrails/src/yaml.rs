@@ -26,14 +26,6 @@ impl Source {
 /// Reads one YAML document. Duplicate keys and unknown tags are errors, and only `true` and `false` are
 /// booleans. An unknown variant, or an unknown field under `deny_unknown_fields`, gets the nearest valid word.
 pub fn parse_yaml<T: DeserializeOwned>(source: &Source) -> Result<T, LoadError> {
-    parse_reserving(source, &[])
-}
-
-/// As [`parse_yaml`], where the `reserved` words are known but not supported.
-pub(crate) fn parse_reserving<T: DeserializeOwned>(
-    source: &Source,
-    reserved: &[&str],
-) -> Result<T, LoadError> {
     if source.text.len() > MAX_BYTES {
         let message = format!("the file is larger than {} MiB; split it", MAX_BYTES >> 20);
         let unquoted = Source { name: source.name.clone(), text: String::new() };
@@ -50,18 +42,14 @@ pub(crate) fn parse_reserving<T: DeserializeOwned>(
     serde_saphyr::from_str_with_options(source.body(), options).map_err(|error| {
         let location = error.location().unwrap_or(Location::UNKNOWN);
         let at = source.body().chars().nth(location.span().offset() as usize);
-        Fault { location, message: describe(error.original_error(), at, reserved) }.within(source)
+        Fault { location, message: describe(error.original_error(), at) }.within(source)
     })
 }
 
 /// Words an error that was found at the character `at`.
-fn describe(error: &Error, at: Option<char>, reserved: &[&str]) -> String {
+fn describe(error: &Error, at: Option<char>) -> String {
     let unknown = |kind: &str, word: &str, expected: &[&str]| {
-        if reserved.contains(&word) {
-            format!("`{word}` is not supported by this version of Paperclip; rewrite the rule without it")
-        } else {
-            format!("unknown {kind} `{word}`; {}", suggest(word, expected))
-        }
+        format!("unknown {kind} `{word}`; {}", suggest(word, expected))
     };
     let plain = UserMessageFormatter.format_message(error);
     match error {

@@ -125,6 +125,9 @@ impl Compare<'_> {
     }
 
     fn files(&self, outer: &Rule, inner: &Rule) -> bool {
+        if outer.http.is_some() || inner.http.is_some() {
+            return false;
+        }
         let has_paths = |rule: &Rule| rule.path_sets().next().is_some();
         if !has_paths(outer) {
             // Under an `ask` or a `dry-run` on the whole call, a rule with paths is still what grants them.

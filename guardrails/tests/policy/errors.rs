@@ -87,7 +87,6 @@ fn faults_in_a_field() {
     let table = [
         ("raed: a", "p.yaml:5:3: unknown field `raed`; did you mean `read`?"),
         ("when:", "p.yaml:5:7: this value is blank"),
-        ("http: [a]", "`http` is not supported by this version"),
         ("effect: allow", "duplicate mapping key `effect`"),
         ("read:", "p.yaml:5:7: this value is blank"),
         ("tools: ~", "this value is blank"),
@@ -102,6 +101,56 @@ fn faults_in_a_field() {
         ("content: {matches: 'a*'}", "can match empty text"),
         (r#"content: {matches: "\bkey"}"#, "put it in single quotes"),
         (r"content: {matches: '\w{9999}'}", "it is too large"),
+    ];
+    assert_refusals(&table, block);
+}
+
+#[test]
+fn faults_in_an_http_entry() {
+    let table = [
+        (
+            "http: [a.test, 'a.test/?q=1']",
+            "p.yaml:5:18: invalid `http` entry `a.test/?q=1`: a query or a fragment",
+        ),
+        ("http: 'a.test/#top'", "test the tool's argument with `args` or `when`"),
+        ("http: PSOT a.test", "unknown method `PSOT`; did you mean `POST`?"),
+        ("http: [GET,HEAD a.test]", "`GET`: it has no host"),
+        ("http: a.test GET", "it has a space; put methods first"),
+        ("http: a.test, b.test", "put `[` and `]` around a list"),
+        ("http: 'GET !a.test'", "its `!` is out of place"),
+        ("http: ftp://a.test", "unknown scheme `ftp`"),
+        ("http: 'https:/a.test'", "is not a port"),
+        ("http: me@a.test", "remove all up to the `@`"),
+        ("http: '*a.test'", "write `*.example.com`"),
+        ("http: '10.*'", "{ addresses: ... }"),
+        ("http: '*.10.0.0.1'", "is not a host"),
+        ("http: .a.test", "starts or ends with a dot"),
+        ("http: /admin", "is not a host"),
+        ("http: 010.0.0.1", "is read as the address 8.0.0.1"),
+        ("http: 10.0.0.0/8", "write a range as `{ addresses: 10.0.0.0/8 }`"),
+        ("http: '::1'", "put an IPv6 address in brackets"),
+        ("http: 'a.test:65536'", "`65536` is not a port"),
+        ("http: a.test/a/../b", "write the path that this leads to"),
+        ("http: a.test/%2A", "put `*` in its place"),
+        ("http: a.test/a**", "`**` must stand alone"),
+        ("http: '!a.test'", "only `!` exclusions matches nothing"),
+        ("http: $hosts", "`hosts` is not defined under `lists`"),
+        ("http: []", "an empty list matches nothing"),
+        ("http: [[a.test]]", "a list cannot hold another"),
+        ("http:", "this value is blank"),
+        ("http: {}", "this entry names no destination"),
+        ("http: {host: }", "this value is blank"),
+        ("http: [{hosts: a.test}]", "did you mean `host`?"),
+        ("http: [{host: a.test, path: a}]", "p.yaml:5:31: its path does not start with `/`"),
+        ("http: {host: '!a.test'}", "a map's fields take no `!`"),
+        ("http: {port: 0}", "`0` is not a port"),
+        ("http: {addresses: 010.0.0.0/8}", "not an address or a range"),
+        ("http: {addresses: 10.0.0.1/8}", "write `10.0.0.0/8`, or `10.0.0.1` alone"),
+        ("after: {http: {addresses: 10.0.0.1}}", "never see `addresses`"),
+        ("budget: {calls: 1}\n  http: {addresses: 10.0.0.1}", "never see `addresses`"),
+        ("until: {http: {method: GET}}", "add `host`"),
+        ("http: a.test\n  content: {matches: a}", "`content` judges files, never what is sent"),
+        ("http: a.test\n  result: {secrets: true}", "`result` cannot be combined"),
     ];
     assert_refusals(&table, block);
 }

@@ -6,6 +6,7 @@ mod conditions;
 mod content;
 mod errors;
 mod explain;
+mod http;
 mod init;
 mod lint;
 mod names;
