@@ -263,7 +263,7 @@ pub enum AuditCommand {
 
 #[derive(Subcommand)]
 pub enum ToolCommand {
-    /// Show what a Wasm file imports, and the tools that it offers
+    /// Show what a Wasm file imports, and the tools that it or an MCP server offers
     #[command(
         after_help = "Examples:\n  paperclip tool inspect wordcount.wasm\n  paperclip tool inspect grep"
     )]
@@ -271,6 +271,9 @@ pub enum ToolCommand {
     /// Add a Wasm file to the configuration as a tool, or pin it again
     #[command(after_help = "Example:\n  paperclip tool add tools/wordcount.wasm")]
     Add(crate::tools::Add),
+    /// Show how an MCP server's tools differ from their pins, and pin them as they are now
+    #[command(after_help = "Example:\n  paperclip tool accept github")]
+    Accept(crate::tools::Accept),
     /// List the tools that the caller could be permitted
     #[command(after_help = "Example:\n  paperclip tool list --format anthropic")]
     List {

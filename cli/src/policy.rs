@@ -71,7 +71,9 @@ fn config_or_folder(project: &Project) -> Result<Config, Failure> {
     Ok(if project.file().is_some() { project.config()? } else { Config::folders(["."])? })
 }
 
-/// Loads the tools for [`config`], and touches no state or log.
+/// Loads the tools for [`config`], and touches no keys or log.
 fn inspect(project: &Project, files: &[PathBuf], tools: &ToolsFile) -> Result<Inspection, Failure> {
-    Ok(tools.add_to(Gate::builder(config(project, files)?))?.inspect()?)
+    let inspection = tools.add_to(Gate::builder(config(project, files)?))?.inspect()?;
+    crate::project::announce_servers(inspection.server_notices());
+    Ok(inspection)
 }

@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use paperclip_runtime::{Builder, CONFIG_FILE, Config, Error, Gate, Session, SessionOptions, State};
+use paperclip_runtime::{
+    Builder, CONFIG_FILE, Config, Error, Gate, ServerNotice, Session, SessionOptions, State,
+};
 use serde_json::json;
 
 use crate::args::{Caller, Place};
 use crate::exit::{Exit, Failure};
-use crate::output::{GREEN, Output, note};
+use crate::output::{GREEN, Output, note, warn};
 
 /// The configuration that the user named, or else the current folder.
 #[derive(Clone)]
@@ -149,7 +151,15 @@ pub fn build_gate(builder: Builder) -> Result<Gate, Error> {
     if gate.created_keys() {
         announce_keys(gate.state());
     }
+    announce_servers(gate.server_notices());
     Ok(gate)
+}
+
+/// Says which MCP servers have just been pinned, and what of theirs is not offered.
+pub fn announce_servers(notices: &[ServerNotice]) {
+    for notice in notices {
+        if matches!(notice, ServerNotice::Pinned { .. }) { note(notice) } else { warn(notice) }
+    }
 }
 
 impl Caller {

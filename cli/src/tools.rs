@@ -1,10 +1,12 @@
 //! `paperclip tool`.
 
+mod accept;
 mod add;
 mod entry;
 mod inspect;
 mod new;
 
+pub use accept::Accept;
 pub use add::Add;
 pub use inspect::Inspect;
 pub use new::New;
@@ -22,6 +24,7 @@ pub fn dispatch(command: ToolCommand, project: &Project, out: &mut Output) -> Re
         ToolCommand::List { format, caller } => (format, caller),
         ToolCommand::Inspect(inspect) => return inspect.run(project, out),
         ToolCommand::Add(add) => return add.run(project, out),
+        ToolCommand::Accept(accept) => return accept.run(project, out),
         ToolCommand::New(new) => return new.run(out),
     };
     let session = caller.enter(&open_gate(project.config()?)?)?;

@@ -18,7 +18,7 @@ use crate::{Access, Code, Effect, LoadError, Policy, Severity};
 /// What a policy needs to know of a tool.
 #[derive(Clone, Debug)]
 pub struct ToolShape<'a> {
-    /// Its name.
+    /// Its name. `PREFIX*` stands for tools that could not be listed, which a rule may name all the same.
     pub name: &'a str,
     /// The JSON Schema of its arguments.
     pub input_schema: &'a Value,
@@ -31,6 +31,10 @@ pub struct ToolShape<'a> {
 }
 
 impl ToolShape<'_> {
+    fn stands_for(&self, tool: &str) -> bool {
+        self.name.strip_suffix('*').is_some_and(|prefix| tool.starts_with(prefix))
+    }
+
     /// The problem and its remedy, if `input_schema` lists its arguments and `name` is not among them.
     pub fn undeclared(input_schema: &Value, name: &str) -> Option<String> {
         let mut search = Search::default();
@@ -108,6 +112,9 @@ impl<'a> Check<'a> {
 
     fn unknown_tool(&mut self, tool: &Spanned<String>, restricts: bool) {
         let name = &tool.value;
+        if self.tools.iter().any(|shape| shape.stands_for(name)) {
+            return;
+        }
         let is_slip = restricts || (is_literal(name) && nearest(name, self.names.iter().copied()).is_some());
         let fault = Fault::at(tool, format!("no tool matches `{name}`; {}", suggest(name, &self.names)));
         self.flaws.push(if is_slip { Flaw::error } else { Flaw::warning }(Code::UnknownTool, fault));
@@ -130,7 +137,11 @@ impl<'a> Check<'a> {
     fn argument(&mut self, call: &Rule, argument: &Spanned<String>) -> Vec<&'a Value> {
         let name = &argument.value;
         let mut tools = self.tools.iter().filter(|tool| call.tools.covers(tool.name)).peekable();
-        if tools.peek().is_none() {
+        let is_unlisted = |tool: &ToolShape| {
+            tool.name.ends_with('*') && call.tools.covers(tool.name)
+                || call.tools.entries.iter().any(|entry| tool.stands_for(&entry.text.value))
+        };
+        if tools.peek().is_none() || self.tools.iter().any(is_unlisted) {
             return Vec::new();
         }
         let mut search = Search::among(tools, name);

@@ -13,7 +13,7 @@ use paperclip_guardrails::{INIT_POLICY, Source};
 
 pub(crate) use provenance::Provenance;
 pub use syntax::config_schema;
-pub(crate) use syntax::{ApprovalSettings, ToolKind, ToolSetting, WasmSetting};
+pub(crate) use syntax::{Address, ApprovalSettings, ServerSetting, ToolKind, ToolSetting, WasmSetting};
 
 use crate::error::Error;
 use crate::state::{AuditSettings, KeySettings, State};

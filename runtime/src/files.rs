@@ -3,7 +3,7 @@
 pub(crate) mod apply;
 pub(crate) mod broker;
 pub(crate) mod changes;
-mod diff;
+pub(crate) mod diff;
 pub(crate) mod disk;
 pub(crate) mod hard_links;
 pub(crate) mod held;

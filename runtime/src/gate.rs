@@ -41,7 +41,7 @@ use crate::state::State;
 use crate::store::Store;
 use crate::tokens::call::CallTokens;
 use crate::tokens::session::SessionTokens;
-use crate::tools::Tools;
+use crate::tools::{ServerNotice, Tools};
 use crate::validator::Validator;
 
 /// One project's policy, tools, sandbox and log. Clones share them all, and any thread may use one.
@@ -110,6 +110,11 @@ impl Gate {
     /// Whether opening this gate made the project's keys, for the caller to announce.
     pub fn created_keys(&self) -> bool {
         self.0.created_keys
+    }
+
+    /// Which MCP servers were pinned as this gate opened, and what of theirs is not offered, for the caller to announce.
+    pub fn server_notices(&self) -> &[ServerNotice] {
+        &self.0.tools.notices
     }
 
     /// Runs `job` on a new thread that is under Landlock at the policy's ceiling.

@@ -43,6 +43,7 @@ mod tokens;
 mod tools;
 mod trusted_code;
 mod undo;
+mod upstream;
 mod validator;
 mod worker;
 
@@ -65,7 +66,8 @@ pub use state::{Delivery, Published, Rotation, SessionInfo, State, parse_age};
 pub use suggest::{Cover, RuleEdit, Suggestion};
 pub use tokens::session::{IssuedToken, TokenRequest};
 pub use tools::{
-    Admission, ComponentKind, Examiner, Function, Import, Manifest, Omission, PathAccess, ToolFile,
+    Admission, ComponentKind, Examiner, Function, Import, Manifest, Omission, PathAccess, PinChange, Review,
+    ServerNotice, ServerReport, ToolFile,
 };
 pub use undo::{Undoable, Undone};
 pub use validator::{Call, MAX_INPUT, Plan, Validator};

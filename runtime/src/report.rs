@@ -11,6 +11,7 @@ use serde_json::Value;
 use crate::error::{Problem, quoted};
 use crate::formats::{self, Answer, Format};
 use crate::gate::WAIT_TOOL;
+use crate::upstream::Relayed;
 
 const MOST_CHANGES_TOLD: usize = 100;
 
@@ -46,6 +47,7 @@ pub struct CallReport {
     /// What was done.
     pub status: Status,
     /// The tool's result, when the call is done or is part of a previewed plan. Text is `{"content": TEXT}`.
+    /// An MCP server's is as in MCP: `content` blocks, any `structuredContent`, and `"isError": false`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<Value>,
     /// Why the call was blocked, failed or was skipped.
@@ -171,6 +173,7 @@ impl CallReport {
     pub fn text_for_planner(&self) -> Cow<'_, str> {
         let error = self.error.as_ref().map_or("", |error| &error.message);
         match (self.status, &self.output) {
+            (Status::Done, Some(output)) if let Some(relayed) = Relayed::of(output) => relayed.text().into(),
             (Status::Done, Some(output)) => {
                 text_of(output).map_or_else(|| output.to_string().into(), Cow::from)
             }

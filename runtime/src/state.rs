@@ -2,6 +2,7 @@
 
 mod keys;
 mod log_key;
+mod pins;
 mod publishing;
 mod retention;
 mod rotation;

@@ -1,4 +1,4 @@
-//! The tools that a gate knows: built in, loaded from a component, or functions of the embedder's.
+//! The tools that a gate knows: built in, loaded from a component, a server's, or functions of the embedder's.
 
 mod examine;
 mod file;
@@ -6,6 +6,7 @@ mod function;
 mod manifest;
 mod offer;
 mod schema;
+mod server;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -16,19 +17,24 @@ pub use examine::{Admission, Examiner, ToolFile};
 pub(crate) use file::Wasm;
 pub(crate) use function::Body;
 pub use function::Function;
+pub(crate) use manifest::is_name_character;
 pub use manifest::{Manifest, PathAccess};
 pub use offer::{ComponentKind, Import, Omission};
 pub(crate) use offer::{Offer, Survey};
 use schema::{Author, Schema};
 use serde_json::{Value, json};
+pub(crate) use server::Absent;
+use server::Servers;
+pub use server::{PinChange, Review, ServerNotice, ServerReport};
 
-use crate::config::{ToolKind, ToolSetting, WasmSetting};
+use crate::config::{Address, Config, ToolKind, ToolSetting, WasmSetting};
 use crate::digest;
 use crate::error::{Error, Problem, quoted};
 use crate::gate::WAIT_TOOL;
 use crate::limits::Limits;
 use crate::sandbox::Sandbox;
 use crate::sandbox::protocol::{VERSION, Way};
+use crate::upstream::ServerTool;
 
 macro_rules! built_in {
     ($name:literal) => {
@@ -53,6 +59,7 @@ pub(crate) struct Tool {
 pub(crate) enum Code {
     Wasm(WasmTool),
     Function(Body),
+    Server(ServerTool),
 }
 
 pub(crate) struct WasmTool {
@@ -68,31 +75,32 @@ pub(crate) struct Component {
     pub(crate) way: Way,
 }
 
-/// In the order that they are listed.
-pub(crate) struct Tools(Vec<Tool>);
+pub(crate) struct Tools {
+    /// In the order that they are listed.
+    offered: Vec<Tool>,
+    pub(crate) absent: Vec<Absent>,
+    pub(crate) notices: Vec<ServerNotice>,
+}
 
 impl Tools {
-    pub(crate) fn load(
-        settings: &[ToolSetting],
-        functions: Vec<Function>,
-        sandbox: &Sandbox,
-    ) -> Result<Self, Error> {
-        let mut tools = Self::configured(settings, sandbox)?;
+    pub(crate) fn load(config: &Config, functions: Vec<Function>, sandbox: &Sandbox) -> Result<Self, Error> {
+        let mut tools = Self::configured(&config.tools, sandbox)?;
         for Function { manifest, body } in functions {
             let (name, tool) =
                 (quoted(&manifest.name), Tool::new(manifest, Code::Function(body), Author::Embedder));
             let added = tool.compile_schemas().and_then(|()| tools.add(tool));
             added.map_err(|why| Error::Config(format!("function {name}: {why}")))?;
         }
+        tools.add_servers(&Servers { config, sandbox }, None)?;
         Ok(tools)
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&Tool> {
-        self.0.iter().find(|tool| tool.manifest.name == name)
+        self.offered.iter().find(|tool| tool.manifest.name == name)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Tool> {
-        self.0.iter()
+        self.offered.iter()
     }
 
     fn built_in() -> Result<Self, Error> {
@@ -103,7 +111,7 @@ impl Tools {
                 tools.push(Tool::wasm(manifest, Arc::clone(&component), Author::Paperclip));
             }
         }
-        Ok(Self(tools))
+        Ok(Self { offered: tools, absent: Vec::new(), notices: Vec::new() })
     }
 
     fn configured(settings: &[ToolSetting], sandbox: &Sandbox) -> Result<Self, Error> {
@@ -114,7 +122,7 @@ impl Tools {
                     .and_then(|tool| tools.add(tool).map_err(Error::Config)),
                 ToolKind::Adjustment => tools.adjust(setting).map_err(Error::Config),
                 ToolKind::Command(_) => Err(Error::Config("`command` is not supported".into())),
-                ToolKind::Server(_) => Err(Error::Config("`mcp` is not supported".into())),
+                ToolKind::Server(_) => Ok(()),
             }
             .map_err(within(setting))?;
         }
@@ -123,7 +131,7 @@ impl Tools {
     }
 
     fn adjust(&mut self, setting: &ToolSetting) -> Result<(), String> {
-        if let Some(tool) = self.0.iter_mut().find(|tool| tool.manifest.name == setting.name) {
+        if let Some(tool) = self.offered.iter_mut().find(|tool| tool.manifest.name == setting.name) {
             tool.apply(setting);
             return tool.manifest.check();
         }
@@ -138,7 +146,7 @@ impl Tools {
             return Err("another tool has that name; choose a different one".into());
         }
         tool.manifest.check()?;
-        self.0.push(tool);
+        self.offered.push(tool);
         Ok(())
     }
 
@@ -269,6 +277,16 @@ impl Tool {
         match &self.code {
             Code::Wasm(wasm) => Some(&wasm.component.wasm.digest),
             Code::Function(_) => None,
+            Code::Server(served) => Some(&served.digest),
+        }
+    }
+
+    /// Whether it reaches files only through the broker, under a call token. Any other is taken at its word.
+    pub(crate) fn is_brokered(&self) -> bool {
+        match &self.code {
+            Code::Function(_) => false,
+            Code::Server(served) => matches!(served.server.address, Address::Local(_)),
+            Code::Wasm(_) => true,
         }
     }
 

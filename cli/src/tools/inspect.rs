@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use paperclip_runtime::{ComponentKind, Config, Gate, Manifest, ToolFile};
+use paperclip_runtime::{ComponentKind, Config, Gate, Manifest, Omission, ServerReport, ToolFile};
 use serde_json::json;
 
 use crate::exit::{Exit, Failure};
@@ -13,7 +13,7 @@ use crate::visible::Line;
 
 #[derive(clap::Args)]
 pub struct Inspect {
-    /// The name of one of the project's tools, or else a Wasm file
+    /// The name of one of the project's tools or MCP servers, or else a Wasm file
     #[arg(value_name = "FILE|NAME")]
     what: PathBuf,
 }
@@ -30,6 +30,10 @@ impl Inspect {
         let examiner = Gate::builder(config).examiner()?;
         let file = match (name.map(|name| examiner.tool(name)).transpose()?.flatten(), name) {
             (Some(file), _) => file,
+            (None, Some(name)) if let Some(server) = examiner.server(name)? => {
+                out.result(&server, |out| show_server(&server, out));
+                return Ok(if server.problem.is_some() { Exit::Invalid } else { Exit::Done });
+            }
             (None, Some(name)) if !self.what.exists() => {
                 return Err(Failure::NotFound(format!(
                     "there is no tool or file `{name}`; see `paperclip tool list`"
@@ -61,11 +65,24 @@ fn show(file: &ToolFile, out: &mut Output) {
         let style = if import.offered { DIM } else { RED };
         writeln!(out, "  {:width$}  {style}{}{style:#}", Line(&import.name), Line(&import.gets));
     }
-    file.tools.iter().for_each(|tool| show_tool(tool, out));
-    for omission in &file.left_out {
+    show_offer(&file.tools, &file.left_out, file.problem.as_deref(), out);
+}
+
+fn show_server(server: &ServerReport, out: &mut Output) {
+    writeln!(out, "{BOLD}{}{BOLD:#}", Line(&server.server));
+    out.field("kind", "an MCP server, whose tools are shown as they are pinned");
+    out.field("mcp", json!(server.address));
+    let claims = server.annotations.as_object().into_iter().flatten().filter(|(_, hints)| !hints.is_null());
+    out.fields("claims", claims.map(|(tool, hints)| format!("{tool} {hints}")));
+    show_offer(&server.tools, &server.left_out, server.problem.as_deref(), out);
+}
+
+fn show_offer(tools: &[Manifest], left_out: &[Omission], problem: Option<&str>, out: &mut Output) {
+    tools.iter().for_each(|tool| show_tool(tool, out));
+    for omission in left_out {
         writeln!(out, "\n{BOLD}Left out{BOLD:#} {}: {}", Line(&omission.name), Line(&omission.reason));
     }
-    if let Some(problem) = &file.problem {
+    if let Some(problem) = problem {
         writeln!(out, "\n{RED}Cannot be used{RED:#}: {}", Line(problem));
     }
 }

@@ -17,9 +17,10 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, Visitor};
 use serde_json::Value;
 
+pub(crate) use self::launch::Address;
 use self::log::{Audit, Keys, Origin};
 use self::tool::Tool;
-pub(crate) use self::tool::{ToolKind, ToolSetting, WasmSetting};
+pub(crate) use self::tool::{ServerSetting, ToolKind, ToolSetting, WasmSetting};
 use super::Folder;
 use crate::error::Error;
 use crate::state::{AuditSettings, KeySettings};

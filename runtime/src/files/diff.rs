@@ -11,13 +11,13 @@ const ROOM: usize = 64 << 20;
 const COST_OF_A_LINE: usize = 48;
 
 /// Makes the diffs of one call, which share one budget. They are made in the supervisor, beyond the tool's limits.
-pub(super) struct Differ {
+pub(crate) struct Differ {
     room: usize,
     deadline: Instant,
 }
 
 impl Differ {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { room: ROOM, deadline: Instant::now() + SEARCH_TIME }
     }
 
@@ -26,7 +26,7 @@ impl Differ {
     }
 
     /// A side that is `None` is a file that does not exist.
-    pub(super) fn unified(&mut self, path: &str, before: Option<&[u8]>, after: Option<&[u8]>) -> String {
+    pub(crate) fn unified(&mut self, path: &str, before: Option<&[u8]>, after: Option<&[u8]>) -> String {
         // A line break in a name would forge lines of the diff.
         let path = path.replace('\n', "\\n").replace('\r', "\\r");
         let name = |side: Option<&[u8]>, prefix| match side {

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Format;
+use crate::upstream::Relayed;
 
 /// What the planner is told about one call.
 pub(crate) struct Answer<'a> {
@@ -47,6 +48,9 @@ pub(crate) fn reply(format: Format, request_id: Option<&str>, answers: &[Answer]
 
 /// Every MCP call ends here, with up to megabytes of text, so what is sent twice is escaped once.
 fn mcp(request_id: &str, answer: Option<&Answer>) -> String {
+    if let Some(result) = answer.and_then(|it| it.structured).filter(|output| Relayed::of(output).is_some()) {
+        return format!(r#"{{"jsonrpc":"2.0","id":{request_id},"result":{}}}"#, to_json(result));
+    }
     let mut pieces = vec![r#"{"jsonrpc":"2.0","id":"#, request_id, r#","result":{"content":"#];
     let Some(answer) = answer else { return pieces.concat() + "[]}}" };
     let fields = answer.structured.and_then(Value::as_object);

@@ -93,8 +93,8 @@ impl Builder {
         let Self { config, functions, worker_program, cache_folder, .. } = self;
         config.check_trust(&config.state()?, &config.policy_sources().unwrap_or_default())?;
         let sandbox = bare_sandbox(&config, worker_program, cache_folder)?;
-        let tools = Tools::load(&config.tools, functions, &sandbox)?;
-        Ok(Inspection::new(config, tools.iter().map(|tool| tool.manifest.clone()).collect()))
+        let tools = Tools::load(&config, functions, &sandbox)?;
+        Ok(Inspection::new(config, tools))
     }
 
     /// For looking at tools' files one by one. It loads none yet, and nothing is logged.
@@ -129,7 +129,7 @@ impl Builder {
 
         let folders = Mutex::new(in_force::folders(&project));
         let sandbox = Arc::new(Sandbox { launcher, pool, cache, folders, spare });
-        let tools = Tools::load(&config.tools, functions, &sandbox)?;
+        let tools = Tools::load(&config, functions, &sandbox)?;
         in_force::check(&project.policy, &tools)?;
         let shadow = Shadow::load(&config, &tools)?;
 

@@ -4,6 +4,7 @@ mod disclosure;
 pub(super) mod ending;
 mod hold;
 pub(super) mod pipeline;
+mod server;
 mod session_rules;
 pub(super) mod wait;
 
@@ -70,6 +71,7 @@ pub(super) fn pass(context: &Context, mut call: Call) -> Result<Answered, Error>
                 passage.settle(&call, ran)?
             }
             Code::Function(body) => passage.call_function(&call, permit, body, verdict)?,
+            Code::Server(served) => passage.call_server(&call, permit, served, verdict)?,
         },
     };
     passage.close(call, ending)
@@ -117,7 +119,7 @@ impl<'a> Passage<'a> {
     fn is_skipped(&self, permit: &Permit) -> bool {
         let tool = permit.tool();
         let names_a_target = permit.named().iter().any(|path| path.access != PathAccess::Read);
-        let unstaged = matches!(tool.code, Code::Function(_)) && !tool.manifest.read_only;
+        let unstaged = !tool.is_brokered() && !tool.manifest.read_only;
         self.may_not_change() && (names_a_target || unstaged)
     }
 

@@ -91,7 +91,7 @@ impl Context {
         tool: &str,
         job: impl FnOnce(Self) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        if self.core.tools.get(tool).is_none_or(|tool| tool.digest().is_none()) {
+        if self.core.tools.get(tool).is_none_or(|tool| !tool.is_brokered()) {
             return job(self);
         }
         Arc::clone(&self.in_force.threads).confined(move || job(self))?

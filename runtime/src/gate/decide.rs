@@ -27,7 +27,7 @@ use crate::judgement::{Judgement, accessing, accessing_target};
 use crate::limits::Limits;
 use crate::sandbox::protocol::Kind;
 use crate::tokens::session::Identity;
-use crate::tools::{Code, PathAccess, Tool};
+use crate::tools::{PathAccess, Tool};
 use crate::validator::Call;
 
 pub(super) struct Decision<'g> {
@@ -110,7 +110,7 @@ pub(super) fn decide<'g>(context: &'g Context, call: &mut Call, sight: Sight) ->
         tool.manifest.paths.as_ref().map(|_| named.iter().flat_map(|path| held(context, path)).collect());
     let grants =
         Grants { rules, paths: narrowed, readable: judgement.effect, writes: !tool.manifest.read_only };
-    if matches!(tool.code, Code::Function(_)) && judgement.effect != Effect::Block {
+    if !tool.is_brokered() && judgement.effect != Effect::Block {
         judge_unbrokered(project, &grants, &named, &mut judgement);
     }
     let permit = if judgement.effect == Effect::Block {
@@ -192,6 +192,7 @@ fn find_tool<'g>(context: &'g Context, name: &str) -> Result<&'g Tool, Problem> 
         Some(_) => {
             Err(Problem::new("out_of_scope", format!("The caller's token has no scope for `{name}`.")))
         }
+        None if let Some(problem) = core.tools.absence_of(name) => Err(problem),
         None => {
             let offered =
                 core.tools_for(&context.project().policy, identity).map(|tool| tool.manifest.name.as_str());

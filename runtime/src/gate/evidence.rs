@@ -68,7 +68,7 @@ impl Observed {
         let made: Vec<_> = opened.chain(touched.changes.iter().flatten().cloned()).collect();
 
         // What a function does with a path is not seen, so it is taken at its word.
-        let is_function = context.core.tools.get(&call.tool).is_some_and(|tool| tool.digest().is_none());
+        let is_function = context.core.tools.get(&call.tool).is_some_and(|tool| !tool.is_brokered());
         let reached: HashSet<_> =
             made.iter().map(Accessed::as_touch).map(|it| (it.path, writes(it.access))).collect();
         let (mut only_named, mut confirmed) = (Vec::new(), Vec::new());

@@ -210,7 +210,7 @@ fn with_judged_paths(args: &Value, permit: &Permit) -> Value {
 }
 
 impl Failure {
-    fn from_tool(code: &str, mut message: String) -> Self {
+    pub(super) fn from_tool(code: &str, mut message: String) -> Self {
         message.truncate(message.floor_char_boundary(LONGEST_TOOL_ERROR));
         Self { problem: Problem::new(code, message), quotes_tool: true }
     }

@@ -14,7 +14,7 @@ use crate::files::protected::Protected;
 use crate::files::scope::Project;
 use crate::sandbox::landlock::Ceiling;
 use crate::sandbox::threads::{Keeper, Threads};
-use crate::tools::Tools;
+use crate::tools::{Absent, Tools};
 
 pub(super) struct InForce {
     pub(super) project: Project,
@@ -46,7 +46,8 @@ pub(crate) fn digest_of(sources: &[Source]) -> String {
 }
 
 pub(super) fn check(policy: &Policy, tools: &Tools) -> Result<(), LoadError> {
-    policy.check_against(&tools.iter().map(|tool| tool.manifest.shape()).collect::<Vec<_>>())
+    let offered = tools.iter().map(|tool| tool.manifest.shape());
+    policy.check_against(&offered.chain(tools.absent.iter().map(Absent::shape)).collect::<Vec<_>>())
 }
 
 pub(super) fn anchors(config: &Config) -> Anchors {

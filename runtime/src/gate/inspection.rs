@@ -5,13 +5,15 @@ use paperclip_guardrails::{Anchors, LoadError, Policy, Source, ToolShape};
 use super::in_force;
 use crate::config::Config;
 use crate::error::Error;
-use crate::tools::Manifest;
+use crate::tools::{Absent, Manifest, ServerNotice, Tools};
 
 /// What [`Builder::inspect`](crate::Builder::inspect) found.
 pub struct Inspection {
     pub(crate) config: Config,
     pub(crate) anchors: Anchors,
     tools: Vec<Manifest>,
+    absent: Vec<Absent>,
+    notices: Vec<ServerNotice>,
 }
 
 impl Inspection {
@@ -22,7 +24,12 @@ impl Inspection {
 
     /// The same, as a policy is checked against them.
     pub fn shapes(&self) -> Vec<ToolShape<'_>> {
-        self.tools.iter().map(Manifest::shape).collect()
+        self.tools.iter().map(Manifest::shape).chain(self.absent.iter().map(Absent::shape)).collect()
+    }
+
+    /// See [`Gate::server_notices`](crate::Gate::server_notices).
+    pub fn server_notices(&self) -> &[ServerNotice] {
+        &self.notices
     }
 
     /// The texts of the policy's files.
@@ -35,7 +42,9 @@ impl Inspection {
         Policy::load(sources, &self.anchors)
     }
 
-    pub(super) fn new(config: Config, tools: Vec<Manifest>) -> Self {
-        Self { anchors: in_force::anchors(&config), config, tools }
+    pub(super) fn new(config: Config, loaded: Tools) -> Self {
+        let tools = loaded.iter().map(|tool| tool.manifest.clone()).collect();
+        let Tools { absent, notices, .. } = loaded;
+        Self { anchors: in_force::anchors(&config), config, tools, absent, notices }
     }
 }

@@ -229,7 +229,7 @@ impl Session {
         let Ok(in_force) = core.in_force() else { return Vec::new() };
         let policy = &in_force.project.policy;
         let mut offered: Vec<_> =
-            core.tools_for(policy, &identity).map(|tool| (&tool.manifest, tool.digest().is_some())).collect();
+            core.tools_for(policy, &identity).map(|tool| (&tool.manifest, tool.is_brokered())).collect();
         let may_be_held = offered.iter().any(|(tool, _)| policy.can_ask(&tool.name));
         offered.extend(may_be_held.then(|| (&*wait::MANIFEST, true)));
         offered

@@ -63,7 +63,7 @@ impl Examiner {
 
     /// A built-in or configured tool, if there is one of that name.
     pub fn tool(&self, name: &str) -> Result<Option<ToolFile>, Error> {
-        self.config.check_trust(&self.config.state()?, &self.config.policy_sources().unwrap_or_default())?;
+        self.check_trust()?;
         let setting = self.config.tools.iter().find(|setting| setting.name == name);
         let mut report = match (setting.and_then(ToolSetting::wasm), Tools::built_in()?.get(name)) {
             (Some(wasm), _) => self.file(&wasm.file)?,
@@ -136,9 +136,13 @@ impl Examiner {
         names.into_iter().map(admit).collect()
     }
 
+    pub(super) fn check_trust(&self) -> Result<bool, Error> {
+        self.config.check_trust(&self.config.state()?, &self.config.policy_sources().unwrap_or_default())
+    }
+
     fn try_out(&self, setting: &ToolSetting) -> Result<Manifest, Error> {
         let Some(Tool { manifest, code: Code::Wasm(tool), .. }) =
-            Tools::configured(std::slice::from_ref(setting), &self.sandbox)?.0.pop()
+            Tools::configured(std::slice::from_ref(setting), &self.sandbox)?.offered.pop()
         else {
             return Err(Error::Config("it has no tool".into()));
         };

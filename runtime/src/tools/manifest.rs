@@ -66,6 +66,10 @@ pub(super) fn parse(text: &str) -> Result<Vec<Manifest>, String> {
     Ok(file.tools)
 }
 
+pub(crate) fn is_name_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || matches!(character, '_' | '-')
+}
+
 impl PathAccess {
     pub(crate) fn as_accesses(self, of_folder: bool) -> &'static [Access] {
         match self {
@@ -109,8 +113,7 @@ impl Manifest {
     }
 
     pub(super) fn check(&self) -> Result<(), String> {
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
-        if !(1..=64).contains(&self.name.len()) || !self.name.bytes().all(allowed) {
+        if !(1..=64).contains(&self.name.len()) || !self.name.chars().all(is_name_character) {
             return Err("a name is 1 to 64 letters, digits, `_` and `-`".into());
         }
         let describes_object = |schema: &Value| schema.get("type").is_some_and(|kind| kind == "object");

@@ -14,13 +14,15 @@ use super::log::Origin;
 use super::{SIZE, or_default, path_from, size, time};
 use crate::limits::Limits;
 use crate::native::Launch;
-use crate::tools::PathAccess;
+use crate::tools::{PathAccess, is_name_character};
 
 /// A message to or from a worker has a 32-bit length, and a guest a 32-bit address space.
 const LARGEST_SIZE: u64 = 3 << 30;
 /// Native code starts more slowly than Wasm, and brings a whole runtime.
 const NATIVE_WALL_TIME: Duration = Duration::from_secs(60);
 const NATIVE_MEMORY: u64 = 2 << 30;
+/// Its tools' names start with it, and have 64 characters in all.
+const LONGEST_SERVER_NAME: usize = 32;
 /// Each is read as text.
 const SCALAR: [&str; 3] = ["string", "number", "boolean"];
 
@@ -179,6 +181,10 @@ pub(super) fn parse(origin: &Origin, name: String, entry: Spanned<Tool>) -> Resu
     } else if let Some(words) = &command.0 {
         ToolKind::Command(launch(words)?)
     } else if let Some(words) = &mcp.0 {
+        if !(1..=LONGEST_SERVER_NAME).contains(&name.len()) || !name.chars().all(is_name_character) {
+            let why = format!("a server's name is 1 to {LONGEST_SERVER_NAME} letters, digits, `_` and `-`");
+            return Err(origin.fault(words, why));
+        }
         let address = match words.value.url() {
             Some(url) => origin.remote(words, url, headers)?,
             None => {

@@ -226,8 +226,9 @@ pub(in crate::gate) fn resume(
                 let ran = passage.take_up(permit, wasm.limits, held, &opened);
                 passage.settle(&call, ran)?
             }
-            Code::Function(_) if has_run => conflict("the tool"),
+            _ if has_run => conflict("the tool"),
             Code::Function(body) => passage.call_function(&call, permit, body, verdict)?,
+            Code::Server(served) => passage.call_server(&call, permit, served, verdict)?,
         },
     };
     // The approver asked for the changes, and must not take a preview for them.
