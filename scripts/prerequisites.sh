@@ -59,7 +59,7 @@ need_node() {
 
 # Runs a program as the tests do, in tests/black_box/prerequisites.rs.
 as_tests_do() {
-  env -i "PATH=$own/python/bin:$own/go/bin:$own/openssl/bin:$own/chromium/bin:/usr/bin:/bin" "$@"
+  env -i "PATH=$own/python/bin:$own/go/bin:$own/openssl/bin:$own/chromium/bin:$own/node/bin:/usr/bin:/bin" "$@"
 }
 
 tests_have() { as_tests_do sh -c 'command -v "$0"' "$1" >/dev/null; }
@@ -136,6 +136,14 @@ need_tool_toolchains() {
   rm -rf "$own/npm" && mkdir -p "$own/npm/primer" && cp $templates/js/package.json "$own/npm/primer"
   npm install --prefix "$own/npm/primer" --cache "$own/npm/cache" --no-audit --no-fund
   mv "$own/npm/primer/package.json" "$own/npm" && rm -rf "$own/npm/primer"
+}
+
+# The servers that the tests put behind Paperclip, and the official clients.
+need_mcp_servers() {
+  need_node
+  lend_to_tests node
+  npm ci --prefix tests/mcp-client --no-audit --no-fund
+  from_pypi mcp-servers mcp-server-time
 }
 
 need_openssl() {

@@ -271,6 +271,11 @@ pub enum ToolCommand {
     /// Add a Wasm file to the configuration as a tool, or pin it again
     #[command(after_help = "Example:\n  paperclip tool add tools/wordcount.wasm")]
     Add(crate::tools::Add),
+    /// Add the MCP servers that an editor's JSON lists to the configuration
+    #[command(
+        after_help = "Examples:\n  paperclip tool import .mcp.json\n  paperclip tool import ~/.cursor/mcp.json github"
+    )]
+    Import(crate::tools::Import),
     /// Show how an MCP server's tools differ from their pins, and pin them as they are now
     #[command(after_help = "Example:\n  paperclip tool accept github")]
     Accept(crate::tools::Accept),

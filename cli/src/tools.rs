@@ -3,11 +3,13 @@
 mod accept;
 mod add;
 mod entry;
+mod import;
 mod inspect;
 mod new;
 
 pub use accept::Accept;
 pub use add::Add;
+pub use import::Import;
 pub use inspect::Inspect;
 pub use new::New;
 use serde_json::json;
@@ -25,6 +27,7 @@ pub fn dispatch(command: ToolCommand, project: &Project, out: &mut Output) -> Re
         ToolCommand::Inspect(inspect) => return inspect.run(project, out),
         ToolCommand::Add(add) => return add.run(project, out),
         ToolCommand::Accept(accept) => return accept.run(project, out),
+        ToolCommand::Import(import) => return import.run(project, out),
         ToolCommand::New(new) => return new.run(out),
     };
     let session = caller.enter(&open_gate(project.config()?)?)?;

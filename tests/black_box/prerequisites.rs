@@ -9,8 +9,8 @@ pub fn folder() -> PathBuf {
 
 /// The same `PATH` as scripts/prerequisites.sh checks.
 pub fn path() -> String {
-    let own =
-        ["python", "go", "openssl", "chromium"].map(|name| format!("{}/{name}/bin", folder().display()));
+    let own = ["python", "go", "openssl", "chromium", "node"]
+        .map(|name| format!("{}/{name}/bin", folder().display()));
     format!("{}:/usr/bin:/bin", own.join(":"))
 }
 

@@ -43,14 +43,7 @@ impl Add {
         let examiner = Gate::builder(config).examiner()?;
         let admissions = examiner.admit(&self.file, self.name.as_deref(), self.export.as_deref())?;
 
-        let (path, wasm) = (project.file().unwrap_or(Path::new(CONFIG_FILE)), self.as_configured(project)?);
-        let leads_out = path.canonicalize().is_ok_and(|real| !real.starts_with(project.folder()));
-        if leads_out && project.named().is_none() && !was_trusted {
-            let remedy = "To edit that file, name it with --config";
-            return Err(Failure::Usage(format!(
-                "{CONFIG_FILE} is a link that leads out of this folder. {remedy}"
-            )));
-        }
+        let (path, wasm) = (editable(project, was_trusted)?, self.as_configured(project)?);
         let (mut source, mut added) = (read_source(path, "read the configuration")?, Vec::new());
         for admission in admissions {
             let (name, rule) = (admission.tool.name.clone(), rule(&admission));
@@ -60,7 +53,7 @@ impl Add {
                 ("sha256", Some(&admission.sha256)),
             ];
             let fields: Vec<_> =
-                fields.into_iter().filter_map(|(field, value)| Some((field, value?.as_str()))).collect();
+                fields.into_iter().filter_map(|(field, value)| Some((field, json!(value?)))).collect();
             let changes = entry::set(&mut source, &name, &fields)?;
             let is_new = changes.iter().any(|edit| edit.field == "wasm" && edit.from.is_none());
             added.push(Added { name, sha256: admission.sha256, is_new, changes, rule });
@@ -76,7 +69,7 @@ impl Add {
         if project.named().is_none() && Path::new(&wasm).is_absolute() && (has_changed || !was_trusted) {
             note("the file is outside the project's folder, so run `paperclip trust` before using it");
         } else if was_trusted && has_changed {
-            note("this edit unpins the configuration; read it, then run `paperclip trust` again");
+            note_unpinned();
         }
         Ok(Exit::Done)
     }
@@ -139,8 +132,25 @@ fn rule(Admission { tool, uses_files, .. }: &Admission) -> String {
     yaml
 }
 
+/// The configuration's file, unless a cloned repository has pointed it at another.
+pub(super) fn editable(project: &Project, is_trusted: bool) -> Result<&Path, Failure> {
+    let path = project.file().unwrap_or(Path::new(CONFIG_FILE));
+    let leads_out = path.canonicalize().is_ok_and(|real| !real.starts_with(project.folder()));
+    if leads_out && project.named().is_none() && !is_trusted {
+        let remedy = "To edit that file, name it with --config";
+        return Err(Failure::Usage(format!(
+            "{CONFIG_FILE} is a link that leads out of this folder. {remedy}"
+        )));
+    }
+    Ok(path)
+}
+
+pub(super) fn note_unpinned() {
+    note("this edit unpins the configuration; read it, then run `paperclip trust` again");
+}
+
 /// Whole or not at all, through any link, and with the same mode.
-fn replace(path: &Path, text: &str) -> io::Result<()> {
+pub(super) fn replace(path: &Path, text: &str) -> io::Result<()> {
     let path = path.canonicalize()?;
     let mut file = tempfile::NamedTempFile::new_in(path.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
     file.write_all(text.as_bytes())?;

@@ -30,18 +30,18 @@ type Entry = BTreeMap<String, Spanned<IgnoredAny>>;
 type Splice = (Range<usize>, String);
 
 /// Sets these fields of the tool `name`, and gives those that were not so already.
-pub fn set(source: &mut Source, name: &str, fields: &[(&'static str, &str)]) -> Result<Vec<Edit>, Error> {
+pub fn set(source: &mut Source, name: &str, fields: &[(&'static str, Value)]) -> Result<Vec<Edit>, Error> {
     let mut edits = Vec::new();
-    for &(field, value) in fields {
+    for &(field, ref value) in fields {
         let mut meaning: Map<String, Value> = parse_yaml(source)?;
         let from = match inside(&mut meaning, "tools").and_then(|tools| inside(tools, name)) {
-            Some(entry) => entry.insert(field.into(), value.into()),
+            Some(entry) => entry.insert(field.into(), value.clone()),
             None => None,
         };
         if from.as_ref().is_some_and(|from| from == value) {
             continue;
         }
-        let spliced = splices(source, name, field, &scalar(value))?.into_iter().filter_map(|(range, new)| {
+        let spliced = splices(source, name, field, &flow(value))?.into_iter().filter_map(|(range, new)| {
             let new = if source.text.contains("\r\n") { new.replace('\n', "\r\n") } else { new };
             let text = [source.text.get(..range.start)?, &new, source.text.get(range.end..)?].concat();
             Some(Source { name: source.name.clone(), text })
@@ -51,13 +51,24 @@ pub fn set(source: &mut Source, name: &str, fields: &[(&'static str, &str)]) -> 
             Error::Config(format!(
                 "cannot edit {} safely, as it is laid out; set `tools.{name}.{field}` to {} by hand",
                 source.name,
-                scalar(value)
+                flow(value)
             ))
         })?;
-        let from = from.map(|from| from.as_str().map_or_else(|| from.to_string(), Into::into));
-        edits.push(Edit { field, from, to: value.into() });
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+        edits.push(Edit { field, from: from.as_ref().map(text), to: text(value) });
     }
     Ok(edits)
+}
+
+/// The value as YAML on one line.
+pub fn flow(value: &Value) -> String {
+    let pair = |(key, value): (&String, _)| format!("{}: {}", scalar(key), flow(value));
+    match value {
+        Value::String(text) => scalar(text),
+        Value::Array(items) => format!("[{}]", items.iter().map(flow).collect::<Vec<_>>().join(", ")),
+        Value::Object(fields) => format!("{{ {} }}", fields.iter().map(pair).collect::<Vec<_>>().join(", ")),
+        other => other.to_string(),
+    }
 }
 
 /// The text as YAML, in quotes only if it needs them.
@@ -101,6 +112,7 @@ fn splices(source: &Source, name: &str, field: &str, value: &str) -> Result<Vec<
     Ok(vec![
         insert(end, format!("\n{indent}{pair}")),
         insert(file.map_or(start, |file| place(text, file).end), format!(", {pair}")),
+        insert(start + 1, format!(" {pair},")),
     ])
 }
 
