@@ -55,18 +55,22 @@ impl<'p> Verdict<'p> {
 }
 
 impl Policy {
-    /// The strictest of the verdicts on a call and on all that it touches, and the touch that decided, if one did.
+    /// The strictest of the verdicts on a call and on all that it touches and sends, and which of those decided, if
+    /// one did. That index counts through `touches` and on through `requests`.
     pub fn judge(&self, request: &Request, history: &History) -> (Verdict<'_>, Option<usize>) {
         let rules = self.select(request, history);
         let (mut verdict, mut deciding) = (self.judge_call(&rules), None);
-        for (index, touch) in request.touches.iter().enumerate() {
-            if verdict.effect == Effect::Block {
-                break;
-            }
+        let on_touches = request.touches.iter().map(|touch| {
             let on_path = self.judge_path(&rules, touch.path, touch.access);
             let on_contents = touch.written.map(|written| self.judge_write(&rules, touch.path, &written));
-            let next = on_contents.filter(|next| next.effect >= on_path.effect).unwrap_or(on_path);
-            // Among equals, a verdict on a path says more than one on the call.
+            on_contents.filter(|next| next.effect >= on_path.effect).unwrap_or(on_path)
+        });
+        let on_requests = request.requests.iter().map(|sent| self.judge_request(&rules, sent));
+        let mut on_accesses = on_touches.chain(on_requests).enumerate();
+        while verdict.effect != Effect::Block
+            && let Some((index, next)) = on_accesses.next()
+        {
+            // Among equals, a verdict on an access says more than one on the call.
             if next.effect > verdict.effect || (next.effect == verdict.effect && deciding.is_none()) {
                 (verdict, deciding) = (next, Some(index));
             }

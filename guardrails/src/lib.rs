@@ -18,6 +18,7 @@
 //!     session: "example",
 //!     now: jiff::Timestamp::UNIX_EPOCH,
 //!     touches: &[],
+//!     requests: &[],
 //! };
 //! let rules = policy.select(&request, &History::default());
 //! assert_eq!(policy.judge_call(&rules).effect, Effect::Allow);

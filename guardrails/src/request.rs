@@ -22,6 +22,8 @@ pub struct Request<'a> {
     pub now: jiff::Timestamp,
     /// May be empty before the run.
     pub touches: &'a [Touch<'a>],
+    /// What it sends, in order. May be empty before the run.
+    pub requests: &'a [HttpRequest<'a>],
 }
 
 /// One HTTP request. Each redirect is another.

@@ -19,7 +19,7 @@ use crate::shapes::{self, Field, Texts};
 use crate::syntax::{EffectSyntax, RuleSyntax};
 use crate::tools::ToolSet;
 use crate::yaml::BLANK;
-use crate::{Access, Anchors, History, Request, Source, Touch, Written};
+use crate::{Access, Anchors, History, HttpRequest, Request, Source, Touch, Written};
 
 /// What a rule does with what it matches. The stricter effect is the greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -177,6 +177,11 @@ impl Rule {
             Access::List => self.reads(path),
             Access::CreateFolder => self.governs_write(path),
         }
+    }
+
+    /// Whether its `http` matches a request, whatever address that goes to.
+    pub fn concerns_request(&self, request: &HttpRequest) -> bool {
+        self.http.is_some() && self.governs_request(&Target::new(request, None))
     }
 
     /// Whether its `http` grants or restricts a request. An `ask` and a `dry-run` do both.

@@ -94,7 +94,7 @@ impl SessionFields {
             && self.repeats.is_none_or(|most| history.repeats_more_than(most, request))
     }
 
-    /// Whether the call itself reads what `after` names, and then writes or sends, as a move or an attachment does.
+    /// Whether the call itself reads or fetches what `after` names, and then writes or sends, as a move does.
     /// A rule that could be on the reading alone is left out, as it would stop the first read.
     pub fn follows_itself(
         &self,
@@ -103,17 +103,18 @@ impl SessionFields {
         history: &History,
         anchors: &Anchors,
     ) -> bool {
-        let Some(after) = self.restricting.as_ref().filter(|after| after.read.is_some()) else {
-            return false;
-        };
-        let is_on_what_follows = match (&rule.read, &rule.write) {
-            (None, None) => after.tools.is_every_tool() && rule.tools.singles_out(request.tool),
-            (read, _) => read.is_none(),
-        };
+        let Some(after) = self.restricting.as_ref().filter(|_| rule.read.is_none()) else { return false };
+        let is_on_what_follows =
+            rule.needs_access() || (after.tools.is_every_tool() && rule.tools.singles_out(request.tool));
         let reads_it = |touch: &Touch| touch.access == Access::Read && after.concerns(touch, anchors);
-        is_on_what_follows
+        let has_read = after.read.is_some() && is_on_what_follows && request.touches.iter().any(reads_it);
+        let mut requests = request.requests.iter();
+        let has_fetched = requests.any(|sent| after.concerns_request(sent))
+            && (requests.any(|later| rule.concerns_request(later))
+                || (rule.write.is_some()
+                    && request.touches.iter().any(|touch| rule.concerns(touch, anchors))));
+        (has_read || has_fetched)
             && after.tools.covers(request.tool)
-            && request.touches.iter().any(reads_it)
             && after.accepts(request, history, anchors).unwrap_or(true)
     }
 }

@@ -207,7 +207,8 @@ fn stage(
     let staging = reversal.stage(tree, keys).map_err(|obstacle| edited_since(project, obstacle))?;
 
     let (args, caller, now) = (&serde_json::Value::Null, &Default::default(), Timestamp::now());
-    let request = Request { tool: "undo", args, paths: &[], caller, session: "", now, touches: &[] };
+    let request =
+        Request { tool: "undo", args, paths: &[], caller, session: "", now, touches: &[], requests: &[] };
     let rules = project.policy.select(&request, &History::default());
     let mut judgement = Judgement::new(project.policy.judge_call(&rules));
     let grants = Grants { rules, paths: None, readable: Effect::Allow, writes: true };

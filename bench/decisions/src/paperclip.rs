@@ -37,6 +37,7 @@ impl<'w> Engine<'w> {
                 session: "session",
                 now: jiff::Timestamp::UNIX_EPOCH,
                 touches: &[Touch { path, access: Access::Read, written: None }],
+                requests: &[],
             };
             self.policy.judge(&request, &history).0.effect == Effect::Allow
         };

@@ -184,9 +184,11 @@ impl Policy {
         watching.filter(|(rule, fields)| test(rule, fields)).collect()
     }
 
-    /// Whether the `args`, `when`, `read` and `write` of `rule` match the call. A `when` that fails is doubt.
+    /// Whether the `args`, `when`, `read`, `write` and `http` of `rule` match the call. A failed `when` is doubt.
     fn describes(&self, rule: &Rule, request: &Request, history: &History) -> bool {
-        (!rule.needs_access() || request.touches.iter().any(|touch| rule.concerns(touch, &self.anchors)))
+        (!rule.needs_access()
+            || request.touches.iter().any(|touch| rule.concerns(touch, &self.anchors))
+            || request.requests.iter().any(|sent| rule.concerns_request(sent)))
             && rule.accepts(request, history, &self.anchors).unwrap_or(rule.effect != Effect::Allow)
     }
 }

@@ -1,10 +1,10 @@
 //! The `http` field: what it grants, what it restricts, and the ways round it that must not work.
 
-use paperclip_guardrails::{Access, HttpRequest, Policy};
+use paperclip_guardrails::{Access, History, HttpRequest, Policy, Request, Stage, Touch};
 use serde_json::json;
 use url::Url;
 
-use crate::{ALLOW_ALL, anchors, brief, file, load_file, policy, rules_for};
+use crate::{ALLOW_ALL, anchors, brief, file, load_file, policy, request, rules_for};
 
 const ALLOW_WEB: &str = "id: web, effect: allow, tools: '*', http: '{http,https}://*:*'";
 
@@ -281,6 +281,61 @@ fn a_name_is_judged_again_by_its_address() {
         assert_eq!(judge(&policy, text), "allow a");
         assert_eq!(resolving(&policy, text, address).0.as_deref(), expected, "{text} at {address}");
     }
+}
+
+/// The verdicts on a session's calls, each a list of requests, paths to read and `>paths` to write.
+fn session(rule: &str, calls: &[&[&str]]) -> Vec<String> {
+    let (policy, mut history, args) = (policy(&[ALLOW_ALL, ALLOW_WEB, rule]), History::default(), json!({}));
+    let call = |accesses: &&[&str]| {
+        let (urls, paths): (Vec<&str>, Vec<&str>) = accesses.iter().partition(|text| text.contains("://"));
+        let urls: Vec<_> = urls.into_iter().map(split).collect();
+        let requests: Vec<_> = urls.iter().map(|(method, url)| HttpRequest { method, url }).collect();
+        let touch = |path| match str::strip_prefix(path, '>') {
+            Some(path) => Touch { path, access: Access::Write, written: None },
+            None => Touch { path, access: Access::Read, written: None },
+        };
+        let touches: Vec<_> = paths.into_iter().map(touch).collect();
+        let request = Request { requests: &requests, touches: &touches, ..request("fetch", &args) };
+        let (verdict, deciding) = policy.judge(&request, &history);
+        if verdict.rule == Some("r") {
+            return format!("{} at {}", verdict.effect, deciding.unwrap());
+        }
+        for stage in [Stage::Running, Stage::Done] {
+            policy.note(stage, &request, &mut history);
+        }
+        verdict.effect.to_string()
+    };
+    calls.iter().map(call).collect()
+}
+
+#[test]
+fn session_rules_see_requests() {
+    let (a, b, post) = ("https://a.test", "https://b.test", "POST https://b.test");
+    let budget = "id: r, effect: block, http: a.test, budget: {calls: 1}";
+    assert_eq!(
+        session(budget, &[&[b], &["/a"], &[a], &[b], &["/a", b, a]]),
+        ["allow", "allow", "allow", "allow", "block at 2"]
+    );
+
+    let leak = "id: r, effect: block, http: '*', after: {read: '/hr/**'}";
+    assert_eq!(
+        session(leak, &[&[a], &["/hr/a", a], &["/hr/a"], &["/a"], &[a]]),
+        ["allow", "block at 1", "allow", "allow", "block at 0"]
+    );
+
+    let taint = "id: r, effect: block, write: '/src/**', http: 'POST *', after: {http: a.test}";
+    assert_eq!(
+        session(taint, &[&[b], &[post], &["http://www.a.test:81"], &[post]]),
+        ["allow", "allow", "allow", "block at 0"]
+    );
+    assert_eq!(
+        session(taint, &[&[a, post], &[">/src/a", a], &[post, a]]),
+        ["block at 1", "block at 0", "allow"]
+    );
+
+    let until = "id: r, effect: block, http: b.test, until: {http: 'GET a.test/ok'}";
+    let calls: [&[&str]; 4] = [&["https://a.test/OK"], &[b], &["https://a.test/ok"], &[b]];
+    assert_eq!(session(until, &calls), ["allow", "block at 0", "allow", "allow"]);
 }
 
 #[test]

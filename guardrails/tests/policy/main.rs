@@ -50,7 +50,7 @@ fn absolute(path: &str) -> String {
 fn request<'a>(tool: &'a str, args: &'a Value) -> Request<'a> {
     static CALLER: LazyLock<Caller> = LazyLock::new(Caller::default);
     let now = jiff::Timestamp::UNIX_EPOCH;
-    Request { tool, args, paths: &[], caller: &CALLER, session: "s", now, touches: &[] }
+    Request { tool, args, paths: &[], caller: &CALLER, session: "s", now, touches: &[], requests: &[] }
 }
 
 fn rules_for(policy: &Policy, tool: &str, args: &Value, paths: &[PathArg]) -> Selection {
