@@ -29,6 +29,7 @@ CHECKPOINT, SEGMENT_END = b'{"type":"checkpoint","note":', b'{"type":"segment-en
 HEADER = b'{"type":"segment",'
 TIME = r"([0-9]{4}(?:-[0-9]{2}){2}T(?:[0-9]{2}:){2}[0-9]{2}\.[0-9]{6})Z"
 TEXT_FIELDS = {"type", "time", "caller", "session", "call", "id", "policy", "session_token", "effect"}
+TEXT_FIELDS |= {"digest", "awaits"}
 
 
 def require(condition: object, fault: str) -> None:
@@ -128,6 +129,7 @@ class Call:
     approved: bool = False
     verdict: Any = None
     held: Any = None  # The changes that an approval covers.
+    awaits: str | None = None  # The digest of the request that it covers, until that is sent.
     intent: int = 0  # The index of its intent.
 
     def may_act(self, record: Any) -> bool:
@@ -135,6 +137,14 @@ class Call:
         if self.approved:
             return effects <= {"allow", "ask"}
         return effects == {"allow"} and ("call_token" in self.verdict or "tool_digest" not in self.verdict)
+
+    def may_apply(self, intent: Any) -> bool:
+        ran_afresh = self.held == [] and "call_token" in self.verdict and intent.get("effect") == "allow"
+        return self.may_act(intent) and (not self.approved or ran_afresh or changes(intent) == self.held)
+
+    def may_send(self, request: Any) -> bool:
+        covered = request.get("effect") != "ask" or self.awaits == request.get("digest", 0)
+        return self.may_act(request) and "call_token" in self.verdict and covered
 
     def after(self, record: Any) -> str | None:
         """The page's table: what the record makes of this call, or None if it may not come next."""
@@ -146,8 +156,10 @@ class Call:
             return "undoing"
         if kind == "approval" and state == "held":
             return "approved" if record.get("approved") is True else "denied"
-        if kind == "intent" and state == "judged" and self.may_act(record):
-            return "applying" if not self.approved or changes(record) == self.held else None
+        if kind == "request" and state == "judged" and self.may_send(record):
+            return "judged"
+        if kind == "intent" and state == "judged" and self.may_apply(record):
+            return "applying"
         if kind == "intent" and state == "undoing":
             return "applying"
         if kind == "outcome" and state == "judged" and status == "pending" and not self.approved:
@@ -183,7 +195,7 @@ class Story:
             self.prunable = max(self.prunable, record["before"])
         elif kind == "recovery" and record.get("call") in self.calls:
             require(self.calls.pop(record["call"]).owner == owner, "the call changes its caller or session")
-        elif kind in ("verdict", "undo", "approval", "intent", "outcome"):
+        elif kind in ("verdict", "undo", "approval", "request", "intent", "outcome"):
             self.step(index, record, kind, owner)
 
     def step(self, index: int, record: Any, kind: str, owner: tuple[Any, Any]) -> None:
@@ -203,7 +215,9 @@ class Story:
         self.unchecked += unchecked
         call.state, call.approved = state, call.approved or state == "approved"
         if state == "held":
-            call.held = changes(record)
+            call.held, call.awaits = changes(record), record.get("awaits")
+        elif kind == "request" and record.get("digest") == call.awaits:
+            call.awaits = None
         elif state == "applying":
             call.intent = self.last_intent[record.get("session")] = index
         elif state == "ended":

@@ -80,6 +80,21 @@ pub enum Event<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         call_token: Option<Cow<'a, str>>,
     },
+    /// An HTTP request is about to be resolved and sent. Its method and URL are sealed with the paths.
+    Request {
+        /// The stricter of the verdicts on it and on the call so far.
+        effect: Cow<'a, str>,
+        /// The rule that decided the request.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        rule: Option<Cow<'a, str>>,
+        /// The keyed hash of the whole request.
+        digest: Cow<'a, str>,
+        /// The length of its body.
+        bytes: u64,
+        /// The names of the secrets that go with it.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        secrets: Vec<String>,
+    },
     /// Changes are about to be applied.
     Intent {
         /// The verdict on the changes.
@@ -111,6 +126,12 @@ pub enum Event<'a> {
         /// What a call that was previewed, held or blocked would have changed.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         changes: Vec<ChangeRecord>,
+        /// What became of each HTTP request. The sealed paths list their methods and URLs in the same order.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        requests: Vec<RequestRecord>,
+        /// The digest of the request that an approval would cover.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        awaits: Option<Cow<'a, str>>,
     },
     /// A person answered a call that was held. Its `pending` outcome, under the same call id, has the changes.
     Approval {
@@ -211,4 +232,29 @@ pub struct ChangeRecord {
     /// The rules that decided its paths, each once. A move has those of both ends, and an undo's change has none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<String>,
+}
+
+/// What became of one HTTP request, in terms that do not reveal where it went.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RequestRecord {
+    /// The keyed hash of the whole request.
+    pub digest: String,
+    /// `sent`, `not-sent`, `held` or `blocked`.
+    pub state: String,
+    /// The verdict on it alone.
+    pub effect: String,
+    /// The deciding rule.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    /// The length of its body.
+    pub request_bytes: u64,
+    /// The response's status.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    /// The length of the response's body.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response_bytes: Option<u64>,
+    /// The code of what went wrong.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }

@@ -56,7 +56,7 @@ mod writer;
 
 pub use checkpoint::Checkpoint;
 pub use error::{Error, Fault, FaultKind};
-pub use event::{ChangeRecord, Entry, Event};
+pub use event::{ChangeRecord, Entry, Event, RequestRecord};
 pub use grant::Grant;
 pub use keys::{Signer, VerifierKey};
 pub use log::{Log, Receipt, Ticket};

@@ -36,6 +36,8 @@ pub(crate) struct Skimmed<'a> {
     pub approved: Field<'a>,
     pub changes: Field<'a>,
     pub before: Field<'a>,
+    pub digest: Field<'a>,
+    pub awaits: Field<'a>,
     paths: Option<IgnoredAny>,
     #[serde(skip)]
     pub blobs: Blobs,

@@ -25,6 +25,8 @@ pub struct Story {
     pub calls: u64,
     /// How many calls and undos set out to change files.
     pub intents: u64,
+    /// How many HTTP requests calls set out to send.
+    pub requests: u64,
     /// How many held calls a person answered.
     pub answers: u64,
     /// How many calls the operator set out to undo. That needs no verdict.
@@ -76,6 +78,9 @@ pub enum Breach {
     /// The changes that were applied are not those that were held and approved.
     #[error("its changes are not those that were approved")]
     OtherChanges,
+    /// A request that needed an approval is not the one that was held, or was sent twice.
+    #[error("its request is not the one that was approved")]
+    OtherRequest,
     /// An intent has no outcome, though its session went on to another.
     #[error(
         "it has no outcome, and its session has changed files since; if that was in another workspace, run Paperclip in this call's"
@@ -150,7 +155,9 @@ impl Teller {
                     return Err(Breach::OutOfOrder);
                 }
             }
-            "verdict" | "undo" | "approval" | "intent" | "outcome" => self.step(index, &kind, record)?,
+            "verdict" | "undo" | "approval" | "request" | "intent" | "outcome" => {
+                self.step(index, &kind, record)?
+            }
             _ => {}
         }
         record.time.text().as_deref().unwrap_or_default().clone_into(&mut self.story.last_time);
@@ -180,6 +187,7 @@ impl Teller {
             }
             "undo" => self.story.undos += 1,
             "approval" => self.story.answers += 1,
+            "request" => self.story.requests += 1,
             "intent" => {
                 self.story.intents += 1;
                 self.latest_intents.insert(session, index);
@@ -219,7 +227,7 @@ impl Teller {
                 Stage::Applying { intent } => {
                     applying.push((*intent, self.latest_intents.get(session) != Some(intent)))
                 }
-                Stage::Held { .. } | Stage::Unknown => {}
+                Stage::Held(_) | Stage::Unknown => {}
                 _ => self.story.unfinished += 1,
             }
         }

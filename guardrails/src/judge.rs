@@ -58,14 +58,18 @@ impl Policy {
     /// The strictest of the verdicts on a call and on all that it touches and sends, and which of those decided, if
     /// one did. That index counts through `touches` and on through `requests`.
     pub fn judge(&self, request: &Request, history: &History) -> (Verdict<'_>, Option<usize>) {
-        let rules = self.select(request, history);
-        let (mut verdict, mut deciding) = (self.judge_call(&rules), None);
+        self.judge_selected(&self.select(request, history), request)
+    }
+
+    /// The same, by rules that have been selected already.
+    pub fn judge_selected(&self, rules: &Selection, request: &Request) -> (Verdict<'_>, Option<usize>) {
+        let (mut verdict, mut deciding) = (self.judge_call(rules), None);
         let on_touches = request.touches.iter().map(|touch| {
-            let on_path = self.judge_path(&rules, touch.path, touch.access);
-            let on_contents = touch.written.map(|written| self.judge_write(&rules, touch.path, &written));
+            let on_path = self.judge_path(rules, touch.path, touch.access);
+            let on_contents = touch.written.map(|written| self.judge_write(rules, touch.path, &written));
             on_contents.filter(|next| next.effect >= on_path.effect).unwrap_or(on_path)
         });
-        let on_requests = request.requests.iter().map(|sent| self.judge_request(&rules, sent));
+        let on_requests = request.requests.iter().map(|sent| self.judge_request(rules, sent));
         let mut on_accesses = on_touches.chain(on_requests).enumerate();
         while verdict.effect != Effect::Block
             && let Some((index, next)) = on_accesses.next()

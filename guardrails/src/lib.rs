@@ -59,7 +59,7 @@ pub use request::{Caller, HttpRequest, Request, Touch};
 pub use rule::Effect;
 pub use schema::ToolShape;
 pub use serde_saphyr::Spanned;
-pub use session::{History, Noted, Stage, parse_duration};
+pub use session::{History, Noted, Stage, Tab, parse_duration};
 pub use shapes::Field;
 pub use syntax::policy_schema;
 pub use yaml::{Source, parse_yaml};

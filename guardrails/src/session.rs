@@ -3,6 +3,7 @@
 mod amount;
 mod budget;
 mod history;
+mod tab;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ pub(crate) use budget::Budget;
 pub use budget::parse_duration;
 pub(crate) use history::Watchers;
 pub use history::{History, Noted, Stage};
+pub use tab::Tab;
 
 #[derive(Debug)]
 pub(crate) struct SessionFields {

@@ -11,8 +11,9 @@ use serde_json::Value;
 
 use crate::config::{Config, Provenance};
 use crate::error::{Error, Problem, quoted};
+use crate::gate::Standing;
 use crate::gate::record::{Author, CallRecord};
-use crate::report::{Change, Status};
+use crate::report::{Change, RequestReport, Status, told_of_sent};
 use crate::state::State;
 use crate::store::{Sealed, Slot, Store, StoredApproval};
 use crate::tokens::session::{Claims, SessionTokens, this_user};
@@ -57,12 +58,15 @@ pub struct HeldCall {
     pub rule: Option<String>,
     /// Why, as a sentence.
     pub reason: String,
-    /// False for a function, which has no diff, and runs only once it is approved.
+    /// False if the tool runs, or runs again, only once the call is approved. There is no diff then.
     pub has_run: bool,
     /// The files and folders that the tool read, and that its withheld result may show.
     pub opened: Vec<String>,
     /// Exactly what approving applies.
     pub changes: Vec<Change>,
+    /// The requests that have been sent, and the one, if any, that approving sends.
+    #[serde(default)]
+    pub requests: Vec<RequestReport>,
     /// The files that a move brings under the rule that asked, each as if it were created there.
     pub moved_in: Vec<Change>,
     /// The tool's failure, if even that would tell the planner of a file that it may not read unasked.
@@ -120,6 +124,8 @@ pub(crate) struct Origin {
     pub(crate) planner_gave_id: bool,
     /// Where the paths in the arguments led.
     pub(crate) targets: Vec<String>,
+    #[serde(default)]
+    pub(crate) standing: Standing,
 }
 
 /// What a planner that waits for an answered call is told.
@@ -128,6 +134,8 @@ pub(crate) struct Outcome {
     pub(crate) status: Status,
     pub(crate) output: Option<Value>,
     pub(crate) error: Option<Problem>,
+    /// The next one to wait for, if the call was held again.
+    pub(crate) approval: Option<String>,
 }
 
 impl Approver {
@@ -187,15 +195,16 @@ impl State {
         approval.claim(&*store, &log, &author, approver, Err(note))?;
 
         let said = note.map(|note| format!(" They said: {note}")).unwrap_or_default();
+        let sent = told_of_sent(&approval.call.requests);
         let error =
-            Problem::new("denied", format!("A person denied the call, so do not try it again.{said}"));
+            Problem::new("denied", format!("A person denied the call, so do not try it again.{said}{sent}"));
         let record = CallRecord::new(&log, &author, id.to_owned());
         drop(
             record
                 .ended(Status::Blocked, Effect::Ask, approval.call.rule.as_deref(), Some(&error))?
                 .sync(&log)?,
         );
-        Outcome { status: Status::Blocked, output: None, error: Some(error) }.store(
+        Outcome { status: Status::Blocked, output: None, error: Some(error), approval: None }.store(
             &*store,
             author.keys(),
             id,

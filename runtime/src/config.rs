@@ -16,6 +16,7 @@ pub use syntax::config_schema;
 pub(crate) use syntax::{Address, ApprovalSettings, ServerSetting, ToolKind, ToolSetting, WasmSetting};
 
 use crate::error::Error;
+use crate::network::Secret;
 use crate::state::{AuditSettings, KeySettings, State};
 use crate::store::UndoLimits;
 
@@ -47,6 +48,7 @@ pub struct Config {
     pub(crate) approvals: ApprovalSettings,
     pub(crate) undo: UndoLimits,
     pub(crate) tools: Vec<ToolSetting>,
+    pub(crate) secrets: Vec<Secret>,
     keys: KeySettings,
     audit: AuditSettings,
     state_folder: Option<PathBuf>,
@@ -98,6 +100,7 @@ impl Config {
             approvals: ApprovalSettings::default(),
             undo: syntax::DEFAULT_UNDO,
             tools: Vec::new(),
+            secrets: Vec::new(),
             keys: KeySettings::default(),
             audit: AuditSettings::default(),
             state_folder: None,
@@ -167,6 +170,7 @@ impl Config {
             approvals: settings.approvals,
             undo: settings.undo,
             tools: settings.tools,
+            secrets: settings.secrets,
             keys: settings.keys,
             audit: settings.audit,
             state_folder: None,

@@ -12,6 +12,7 @@ mod inspection;
 pub(crate) mod record;
 pub(crate) mod recover;
 mod reload;
+mod requests;
 mod session;
 mod trial;
 mod upkeep;
@@ -20,6 +21,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 pub use builder::Builder;
+pub(crate) use call::session_rules::Standing;
 pub use call::wait::WAIT_TOOL;
 pub use evidence::Evidence;
 pub use inspection::Inspection;
@@ -36,6 +38,7 @@ use crate::config::Config;
 use crate::error::Error;
 use crate::files::journal::Journal;
 use crate::files::protected::Protected;
+use crate::network::Network;
 use crate::sandbox::Sandbox;
 use crate::state::State;
 use crate::store::Store;
@@ -61,6 +64,7 @@ struct Core {
     tools: Tools,
     validator: Validator,
     sandbox: Arc<Sandbox>,
+    network: Network,
     session_tokens: SessionTokens,
     call_tokens: CallTokens,
     journal: Journal,

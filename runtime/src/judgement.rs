@@ -24,6 +24,11 @@ impl Judgement {
         Self { effect: verdict.effect, rule, note, subject: None, refusal: None, approved: false }
     }
 
+    /// One on a part of a call, such as "the request …".
+    pub(crate) fn on(verdict: Verdict, subject: String) -> Self {
+        Self { subject: Some(subject), ..Self::new(verdict) }
+    }
+
     pub(crate) fn refusal(problem: &Problem) -> Self {
         Self {
             refusal: Some(problem.clone()),
@@ -47,11 +52,21 @@ impl Judgement {
 
     /// Takes on a stricter verdict. Of equal ones, the first on a path says more than that on the call.
     pub(crate) fn tighten(&mut self, verdict: Verdict, subject: impl FnOnce() -> String) {
-        let says_more = self.subject.is_none() && self.effect != Effect::Block;
-        if verdict.effect > self.effect || (verdict.effect == self.effect && says_more) {
+        if self.yields_to(verdict.effect) {
             let subject = if verdict.effect == Effect::Allow { String::new() } else { subject() };
             *self = Self { subject: Some(subject), approved: self.approved, ..Self::new(verdict) };
         }
+    }
+
+    /// As [`tighten`](Self::tighten), with the judgement on a part of the call.
+    pub(crate) fn absorb(&mut self, part: Self) {
+        if self.yields_to(part.effect) {
+            *self = Self { approved: self.approved, ..part };
+        }
+    }
+
+    fn yields_to(&self, effect: Effect) -> bool {
+        effect > self.effect || (effect == self.effect && self.subject.is_none() && effect != Effect::Block)
     }
 
     /// Takes on a verdict on the call as a whole, if that is stricter.

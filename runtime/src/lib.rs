@@ -30,6 +30,7 @@ mod gate;
 mod judgement;
 mod limits;
 mod native;
+mod network;
 mod privacy;
 mod private_folder;
 mod program;
@@ -60,7 +61,10 @@ pub use paperclip_audit as audit;
 pub use paperclip_guardrails::{Effect, INIT_POLICY, LoadError};
 pub use privacy::{Erased, GrantRequest};
 pub use replay::{Compared, Decided, Direction, LeftOut, LogFilter, Loss, Replay};
-pub use report::{CallReport, CallVerdict, Change, Operation, Report, Status, Verdicts};
+pub use report::{
+    CallReport, CallVerdict, Change, Operation, Report, RequestContents, RequestReport, RequestState, Status,
+    Verdicts,
+};
 pub use sandbox::cache::cache_folder;
 pub use state::{Delivery, Published, Rotation, SessionInfo, State, parse_age};
 pub use suggest::{Cover, RuleEdit, Suggestion};

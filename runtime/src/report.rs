@@ -1,5 +1,7 @@
 //! What became of a plan: the operator's view, and from it the planner's.
 
+mod requests;
+
 use std::borrow::Cow;
 use std::fmt::Write;
 
@@ -8,6 +10,9 @@ use paperclip_guardrails::Effect;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub(crate) use self::requests::told_of_sent;
+use self::requests::told_of_unsent;
+pub use self::requests::{RequestContents, RequestReport, RequestState};
 use crate::error::{Problem, quoted};
 use crate::formats::{self, Answer, Format};
 use crate::gate::WAIT_TOOL;
@@ -58,6 +63,9 @@ pub struct CallReport {
     pub redacted: Vec<String>,
     /// What was applied, or is held, or in a preview would have been applied.
     pub changes: Vec<Change>,
+    /// The HTTP requests that it sent, or would have sent.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<RequestReport>,
     /// The id to approve, when the call is pending.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<String>,
@@ -87,7 +95,7 @@ pub struct CallReport {
 pub enum Status {
     /// It ran, and its changes were applied.
     Done,
-    /// A dry run: its changes are listed, and nothing was applied.
+    /// A dry run: its changes and requests are listed, and nothing was applied.
     Previewed,
     /// It is held until a person approves it. Nothing was applied.
     Pending,
@@ -153,6 +161,9 @@ pub struct CallVerdict {
     pub rule: Option<String>,
     /// The verdict, as a sentence that a model can act on.
     pub reason: String,
+    /// The HTTP requests that it would send. Those that depend on a response are not known.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<RequestReport>,
 }
 
 impl Report {
@@ -171,6 +182,12 @@ impl CallReport {
 
     /// What the planner may be told of this call. A preview has no diff, tool output or hidden name in it.
     pub fn text_for_planner(&self) -> Cow<'_, str> {
+        let sent = if self.status == Status::Done { String::new() } else { told_of_sent(&self.requests) };
+        let undone = if sent.is_empty() { "nothing was done" } else { "no file was changed" };
+        if sent.is_empty() { self.how_it_ended(undone) } else { self.how_it_ended(undone) + Cow::from(sent) }
+    }
+
+    fn how_it_ended(&self, undone: &str) -> Cow<'_, str> {
         let error = self.error.as_ref().map_or("", |error| &error.message);
         match (self.status, &self.output) {
             (Status::Done, Some(output)) if let Some(relayed) = Relayed::of(output) => relayed.text().into(),
@@ -179,12 +196,12 @@ impl CallReport {
             }
             (Status::Previewed, _) => self.preview().into(),
             (Status::Failed, _) if self.cover.is_some() => self.preview().into(),
-            (Status::Pending, _) => self.how_to_wait().into(),
+            (Status::Pending, _) if self.error.is_none() => self.how_to_wait().into(),
             _ if self.withholds_error => {
                 format!("{} The tool failed, and nothing was applied.", self.reason).into()
             }
             _ if self.error_stands_alone => error.into(),
-            (Status::Blocked, _) => format!("Blocked, and nothing was done. {error}").into(),
+            (Status::Blocked, _) => format!("Blocked, and {undone}. {error}").into(),
             _ => format!("{} Nothing was applied. {error}", self.reason).into(),
         }
     }
@@ -202,18 +219,22 @@ impl CallReport {
     }
 
     fn preview(&self) -> String {
-        let changes = self.changes_told("would have made");
+        let changes = self.effects_told("would have made");
         format!("Dry run: nothing was applied, and the result is withheld. {}{changes}", self.reason)
     }
 
     fn how_to_wait(&self) -> String {
-        let (id, changes) = (self.approval.as_deref().unwrap_or_default(), self.changes_told("would make"));
+        let (id, changes) = (self.approval.as_deref().unwrap_or_default(), self.effects_told("would make"));
         format!(
             "Waiting for approval: nothing was applied, and the result is withheld. {}{changes}\n\
              Ask the user to review it with `paperclip approvals show {id}`. Do not send the call again: \
              call `{WAIT_TOOL}` with {{\"approval\": \"{id}\"}} to learn what became of it.",
             self.reason
         )
+    }
+
+    fn effects_told(&self, verb: &str) -> String {
+        self.changes_told(verb) + &told_of_unsent(&self.requests, self.cover.is_some())
     }
 
     fn changes_told(&self, verb: &str) -> String {
@@ -282,7 +303,7 @@ impl From<Operation> for &'static str {
 }
 
 impl From<CallReport> for CallVerdict {
-    fn from(CallReport { id, tool, args, verdict, rule, reason, .. }: CallReport) -> Self {
-        Self { id, tool, args, verdict, rule, reason }
+    fn from(CallReport { id, tool, args, verdict, rule, reason, requests, .. }: CallReport) -> Self {
+        Self { id, tool, args, verdict, rule, reason, requests }
     }
 }

@@ -5,12 +5,14 @@ mod confine;
 mod entry;
 mod escapes;
 mod files;
+mod http;
 mod identities;
 mod instance;
 mod open_files;
 mod survey;
 mod values;
 mod wasi_filesystem;
+mod wasi_http;
 mod wasi_streams;
 
 use std::io;

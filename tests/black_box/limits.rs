@@ -44,7 +44,7 @@ fn assert_past_limit(tool: &str, limit: &str, args: Value, code: &str, amount: &
         _ if limit.contains(':') => format!("{limit}, {PATIENT}"),
         _ => PATIENT.to_owned(),
     };
-    let stopped = format!("stopped at its limit of {amount}, and changed nothing");
+    let stopped = format!("stopped at its limit of {amount}, and changed no file");
     assert_stopped(tool, &limits, args, code, &[&stopped, &format!("`tools.{tool}.limits.{setting}`")]);
 }
 
@@ -119,7 +119,7 @@ fn a_trap_and_the_floods_with_fixed_limits_crash_only_the_tool() {
         ("stdout_flood", "it printed more than 1.0 MiB"),
         ("random_flood", "exceeds limit"),
     ] {
-        assert_stopped(tool, PATIENT, json!({}), "tool_crashed", &["crashed, and changed nothing", cause]);
+        assert_stopped(tool, PATIENT, json!({}), "tool_crashed", &["crashed, and changed no file", cause]);
     }
 }
 

@@ -33,7 +33,7 @@ fn a_file_that_is_no_tool_is_refused_with_its_cause_before_any_compiling() {
             "`paperclip:tool/files@0.9.0` (Paperclip offers version 0.1.x)",
         ),
         (importing("wasi:cli/stdout@0.3.0"), "offers version 0.2.x"),
-        (importing("wasi:http/outgoing-handler@0.2.0"), "HTTP is not offered yet"),
+        (importing("wasi:http/incoming-handler@0.2.0"), "Paperclip does not offer it"),
         (importing("acme:db/query"), "`acme:db/query` (Paperclip does not offer it)"),
     ];
     let project = Project::new(ALLOW_ALL).with_hostile(&[("counter", "")]);

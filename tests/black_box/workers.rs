@@ -155,7 +155,7 @@ fn a_worker_that_is_killed_in_a_call_fails_only_that_call() {
     end(worker);
     let response = mcp.receive();
     assert_eq!([&response["id"], &response["result"]["isError"]], [&json!(call), &json!(true)]);
-    assert!(response.to_string().contains("changed nothing: its worker ended"), "{response}");
+    assert!(response.to_string().contains("changed no file: its worker ended"), "{response}");
     assert!(!project.path("touched.txt").exists());
     assert_eq!(project.records("outcome").pop().unwrap()["error"], "tool_crashed");
     assert_eq!(mcp.call("sleep", json!({"ms": 0}))["content"][0]["text"], "awake");

@@ -16,21 +16,11 @@ pub(super) struct Call {
     pub stage: Stage,
 }
 
-/// A `Hash` is that of the changes which the call was held with.
 pub(super) enum Stage {
-    Judged {
-        permits: bool,
-        asks: bool,
-        has_token: bool,
-        approved: Option<Hash>,
-    },
+    Judged(Judged),
     Waiting,
-    Held {
-        changes: Hash,
-    },
-    Approved {
-        changes: Hash,
-    },
+    Held(Shown),
+    Approved(Shown),
     Denied,
     Undoing,
     Applying {
@@ -38,6 +28,23 @@ pub(super) enum Stage {
     },
     /// It, or its token, began in a segment that was pruned.
     Unknown,
+}
+
+/// What a call's latest verdict allows.
+pub(super) struct Judged {
+    permits: bool,
+    asks: bool,
+    /// Whether a call token was minted, so that the tool runs under this verdict.
+    runs: bool,
+    is_function: bool,
+    approved: Option<Shown>,
+}
+
+/// What a call was held with, and so what its approval covers.
+pub(super) struct Shown {
+    changes: Hash,
+    /// The digest of a request, until that is sent.
+    request: Option<Box<str>>,
 }
 
 impl Stage {
@@ -53,40 +60,33 @@ impl Stage {
             (None, "verdict") if record.tool.is(WAIT_TOOL) && !record.tool_digest.is_present() => {
                 Self::Waiting
             }
-            (None, "verdict") => Self::judged(record, None),
-            (Some(Self::Approved { changes }), "verdict") => Self::judged(record, Some(changes)),
+            (None, "verdict") => Self::Judged(Judged::by(record, None)),
+            (Some(Self::Approved(shown)), "verdict") => Self::Judged(Judged::by(record, Some(shown))),
             (None, "undo") => Self::Undoing,
             (None | Some(Self::Unknown), _) => return Err(Breach::NoVerdict),
 
-            (Some(Self::Held { changes }), "approval") if record.approved.is_true() => {
-                Self::Approved { changes }
-            }
-            (Some(Self::Held { .. }), "approval") => Self::Denied,
+            (Some(Self::Held(shown)), "approval") if record.approved.is_true() => Self::Approved(shown),
+            (Some(Self::Held(_)), "approval") => Self::Denied,
 
+            (Some(Self::Judged(judged)), "request") => Self::Judged(judged.send(record)?),
             (Some(Self::Undoing), "intent") => applying,
-            (Some(judged @ Self::Judged { approved, .. }), "intent") => {
-                judged.check_may_act(record)?;
-                if approved.is_some() && approved != Some(changes_of(record)?) {
-                    return Err(Breach::OtherChanges);
-                }
-                applying
-            }
+            (Some(Self::Judged(judged)), "intent") => judged.check_may_apply(record).map(|()| applying)?,
 
-            (Some(Self::Judged { approved: None, .. }), "outcome") if record.status.is("pending") => {
-                Self::Held { changes: changes_of(record)? }
+            (Some(Self::Judged(Judged { approved: None, .. })), "outcome") if record.status.is("pending") => {
+                Self::Held(Shown {
+                    changes: changes_of(record)?,
+                    request: record.awaits.text().map(Into::into),
+                })
             }
-            (Some(judged @ Self::Judged { .. }), "outcome") if record.status.is("done") => {
+            (Some(Self::Judged(judged)), "outcome") if record.status.is("done") => {
                 return judged.check_may_act(record).map(|()| None);
             }
             (Some(Self::Denied), "outcome") if !record.status.is("done") => return Ok(None),
-            (
-                Some(Self::Judged { .. } | Self::Waiting | Self::Undoing | Self::Applying { .. }),
-                "outcome",
-            ) => {
+            (Some(Self::Judged(_) | Self::Waiting | Self::Undoing | Self::Applying { .. }), "outcome") => {
                 return Ok(None);
             }
 
-            (Some(Self::Held { .. } | Self::Denied), "verdict" | "intent" | "outcome") => {
+            (Some(Self::Held(_) | Self::Denied), "verdict" | "request" | "intent" | "outcome") => {
                 return Err(Breach::NoApproval);
             }
             _ => return Err(Breach::OutOfOrder),
@@ -101,25 +101,42 @@ impl Stage {
             _ => Some(Self::Unknown),
         }
     }
+}
 
-    /// An approved call ran under its first verdict's token, and a function of the embedder's needs none.
-    fn judged(verdict: &Skimmed, approved: Option<Hash>) -> Self {
-        let has_token =
-            verdict.call_token.is_present() || !verdict.tool_digest.is_present() || approved.is_some();
+impl Judged {
+    fn by(verdict: &Skimmed, approved: Option<Shown>) -> Self {
         let (permits, asks) = effect_of(verdict);
-        Self::Judged { permits, asks, has_token, approved }
+        let (runs, is_function) = (verdict.call_token.is_present(), !verdict.tool_digest.is_present());
+        Self { permits, asks, runs, is_function, approved }
     }
 
     /// Both the verdict and the record of the effect state one, and the stricter counts.
     fn check_may_act(&self, effect: &Skimmed) -> Result<(), Breach> {
         let (still_permits, now_asks) = effect_of(effect);
-        match *self {
-            Self::Judged { permits: true, asks, has_token, approved } if still_permits => match approved {
-                None if asks || now_asks => Err(Breach::NoApproval),
-                _ if has_token => Ok(()),
-                _ => Err(Breach::NoToken),
-            },
-            _ => Err(Breach::NotPermitted),
+        match self.approved {
+            _ if !(self.permits && still_permits) => Err(Breach::NotPermitted),
+            None if self.asks || now_asks => Err(Breach::NoApproval),
+            None if !self.runs && !self.is_function => Err(Breach::NoToken),
+            // An approved call may have run under its first verdict's token.
+            _ => Ok(()),
+        }
+    }
+
+    /// A call that was held with no changes, and ran after its approval, may apply what needs no approval.
+    fn check_may_apply(&self, intent: &Skimmed) -> Result<(), Breach> {
+        self.check_may_act(intent)?;
+        let Some(Shown { changes: held, .. }) = self.approved else { return Ok(()) };
+        let ran_afresh = self.runs && intent.effect.is("allow") && held == changes_of(&Skimmed::default())?;
+        if ran_afresh || held == changes_of(intent)? { Ok(()) } else { Err(Breach::OtherChanges) }
+    }
+
+    fn send(mut self, request: &Skimmed) -> Result<Self, Breach> {
+        self.check_may_act(request)?;
+        let held = self.approved.as_mut().and_then(|shown| shown.request.take_if(|it| request.digest.is(it)));
+        match held {
+            _ if !self.runs => Err(Breach::NoToken),
+            None if request.effect.is("ask") => Err(Breach::OtherRequest),
+            _ => Ok(self),
         }
     }
 }

@@ -124,6 +124,8 @@ impl Author {
             output: Some(self.digest.as_str().into()),
             redacted: Vec::new(),
             changes: Vec::new(),
+            requests: Vec::new(),
+            awaits: None,
         };
         self.append(
             log,

@@ -32,6 +32,10 @@ fn with_decision(record: &Stored, decision: Option<Decision>) -> String {
             words.extend((!redacted.is_empty()).then(|| format!("redacted by {}", redacted.join(", "))));
             words.join(" ")
         }
+        Event::Request { secrets, .. } if secrets.is_empty() => decided.unwrap_or_default(),
+        Event::Request { secrets, .. } => {
+            format!("{} with the secret {}", decided.unwrap_or_default(), secrets.join(", "))
+        }
         Event::Intent { changes, .. } => count(changes.len(), "change"),
         Event::Recovery { action } => action.into(),
         Event::Approval { approved, by, via, .. } => {

@@ -34,6 +34,10 @@ impl Amount {
         Some(Amount(units).plus(Amount((decimals.len() > DECIMALS).into())))
     }
 
+    pub fn less(self, other: Amount) -> Amount {
+        Amount(self.0.saturating_sub(other.0))
+    }
+
     pub fn plus(self, other: Amount) -> Amount {
         Amount(self.0.saturating_add(other.0))
     }

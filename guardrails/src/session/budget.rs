@@ -134,10 +134,11 @@ impl Budget {
         self.limits.iter().map(usage).collect()
     }
 
-    /// Charges the call, and says whether it cost anything.
+    /// Charges what the call costs beyond what it has `paid`, and says whether that was anything.
     pub(super) fn charge(
         &self,
         spent: &mut Spent,
+        paid: &mut BTreeMap<String, Amount>,
         rule: &Rule,
         request: &Request,
         anchors: &Anchors,
@@ -145,10 +146,12 @@ impl Budget {
         let (now, width) = (request.now.as_millisecond(), self.window / BUCKETS + 1);
         let mut charged = false;
         for (measure, _) in &self.limits {
-            let amount = measure.cost(rule, request, anchors).amount;
+            let paid = paid.entry(measure.key()).or_default();
+            let amount = measure.cost(rule, request, anchors).amount.less(*paid);
             if amount == Amount::ZERO {
                 continue;
             }
+            *paid = paid.plus(amount);
             let buckets = spent.0.entry(measure.key()).or_default();
             buckets.retain(|bucket| self.counts(bucket, now));
             let is_full = buckets.len() > BUCKETS as usize + 1;
@@ -171,6 +174,18 @@ impl Budget {
 
     fn counts(&self, Bucket(_, latest): &Bucket, now: i64) -> bool {
         now.saturating_sub(*latest) < self.window
+    }
+}
+
+impl Spent {
+    /// Takes amounts off again, the latest charges first.
+    pub(super) fn refund(&mut self, amounts: &BTreeMap<String, Amount>) {
+        for (measure, buckets) in &mut self.0 {
+            let mut left = amounts.get(measure).copied().unwrap_or_default();
+            for Bucket(total, _) in buckets.iter_mut().rev() {
+                (*total, left) = (total.less(left), left.less(*total));
+            }
+        }
     }
 }
 

@@ -6,8 +6,8 @@ use std::mem::replace;
 
 use serde::{Deserialize, Serialize};
 
-use super::SessionFields;
 use super::budget::Spent;
+use super::{SessionFields, Tab};
 use crate::rule::Rule;
 use crate::tools::ToolIndex;
 use crate::{Effect, Policy, Request};
@@ -16,7 +16,7 @@ use crate::{Effect, Policy, Request};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct History {
-    rules: BTreeMap<String, Memory>,
+    pub(super) rules: BTreeMap<String, Memory>,
     /// How many calls of each tool have run.
     pub(crate) calls: BTreeMap<String, u64>,
     /// A hash of the latest call, and how many times in a row it has been made.
@@ -119,7 +119,7 @@ impl Policy {
                 history.streak = (call, if call == latest { times.saturating_add(1) } else { 1 });
                 Noted::Counted
             }
-            Stage::Running => self.note_running(request, history),
+            Stage::Running => self.note_running(request, history, &mut Tab::default()),
             Stage::Done => self.note_done(request, history.moment, history),
         }
     }
@@ -139,20 +139,30 @@ impl Policy {
         marked(unlocked.iter().map(unlock)).max(locked)
     }
 
-    fn note_running(&self, request: &Request, history: &mut History) -> Noted {
+    /// [`Stage::Running`] for a call that comes to it more than once. Only what is not on its `tab` yet is added.
+    pub fn note_running(&self, request: &Request, history: &mut History, tab: &mut Tab) -> Noted {
         // Both are settled before anything changes, so that no rule sees this call as an earlier one.
+        let before = history.without(tab, request.tool);
         let charged = self.watching(&self.watchers.charging, request, |rule, fields| {
-            fields.is_in_force(rule, request, history, &self.anchors)
-                && self.describes(rule, request, history)
+            fields.is_in_force(rule, request, &before, &self.anchors)
+                && self.describes(rule, request, &before)
         });
-        let restricted = self.restricted_by(&self.watchers.restricting, request, history);
-        let mut counted = self.watchers.counts_calls;
+        let mut restricted = self.restricted_by(&self.watchers.restricting, request, &before);
+        restricted.retain(|(rule, _)| !tab.marked.contains_key(&rule.id.value));
+        for (rule, _) in &restricted {
+            let marks = history.memory(rule).map(|memory| (memory.restricted, memory.unlocked));
+            tab.marked.insert(rule.id.value.clone(), marks.unwrap_or_default());
+        }
+        let mut counted = self.watchers.counts_calls && !replace(&mut tab.is_counted, true);
         if counted {
             *history.calls.entry(request.tool.into()).or_default() += 1;
         }
-        for (rule, fields) in charged {
+        for (rule, budget) in
+            charged.iter().filter_map(|(rule, fields)| Some((rule, fields.budget.as_ref()?)))
+        {
             let mut spent = history.memory(rule).map(|memory| memory.spent.clone()).unwrap_or_default();
-            if fields.budget.iter().any(|budget| budget.charge(&mut spent, rule, request, &self.anchors)) {
+            let paid = tab.charged.entry(rule.id.value.clone()).or_default();
+            if budget.charge(&mut spent, paid, rule, request, &self.anchors) {
                 history.memory_mut(rule).spent = spent;
                 counted = true;
             }

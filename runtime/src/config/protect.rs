@@ -6,6 +6,8 @@ use super::syntax::{self, DEFAULT_POLICY};
 use super::{CONFIG_FILE, Config, ToolSetting, read_source, with_their_files};
 use crate::files::protected::Protected;
 use crate::native::Launch;
+use crate::network::{Secret, SecretSource};
+use crate::program::Program;
 use crate::state::{AuditSettings, Destination, KeySettings, LogKey};
 
 impl Config {
@@ -19,6 +21,7 @@ impl Config {
             [self.policy_paths(), self.replaced.as_deref().unwrap_or_default(), &self.shadow].concat();
         protect_named(&policies, &self.tools, protected);
         protect_the_log(&self.keys, &self.audit, protected);
+        protect_secrets(&self.secrets, protected);
     }
 
     /// It need not be able to run now: a tool could have seen to that, and could undo it afterwards.
@@ -32,6 +35,7 @@ impl Config {
             Ok(settings) => {
                 protect_named(&[settings.policy, settings.shadow].concat(), &settings.tools, protected);
                 protect_the_log(&settings.keys, &settings.audit, protected);
+                protect_secrets(&settings.secrets, protected);
             }
             Err(_) => protected.freeze(&folder.join(DEFAULT_POLICY)),
         }
@@ -46,15 +50,31 @@ fn protect_named(policy: &[PathBuf], tools: &[ToolSetting], protected: &mut Prot
     policy.chain(components).chain(programs).for_each(|path| protected.freeze(&path));
 }
 
+fn protect_secrets(secrets: &[Secret], protected: &mut Protected) {
+    for secret in secrets {
+        match &secret.source {
+            // It shows this process's environment, and its parent's.
+            SecretSource::Environment(_) => protected.hide(Path::new("/proc")),
+            SecretSource::File(path) => protected.hide(path),
+            SecretSource::Command(program) => protect_keyholder(program, protected),
+        }
+    }
+}
+
+/// Any file that its arguments name may be a private key, or a PIN.
+fn protect_keyholder(program: &Program, protected: &mut Protected) {
+    program.places().iter().for_each(|path| protected.freeze(path));
+    program.named_paths().iter().for_each(|path| protected.hide(path));
+}
+
 fn protect_the_log(keys: &KeySettings, audit: &AuditSettings, protected: &mut Protected) {
     keys.token.iter().for_each(|path| protected.hide(path));
     for key in keys.log_keys() {
         match key {
             LogKey::File(path) => protected.hide(path),
             LogKey::Command { program, public_key } => {
-                program.places().iter().chain([public_key]).for_each(|path| protected.freeze(path));
-                // Any of them may be the private key, or a PIN.
-                program.named_paths().iter().for_each(|path| protected.hide(path));
+                protected.freeze(public_key);
+                protect_keyholder(program, protected);
             }
         }
     }

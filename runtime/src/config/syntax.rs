@@ -2,6 +2,7 @@
 
 mod launch;
 mod log;
+mod secrets;
 mod tool;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ use serde_json::Value;
 
 pub(crate) use self::launch::Address;
 use self::log::{Audit, Keys, Origin};
+use self::secrets::Secret;
 use self::tool::Tool;
 pub(crate) use self::tool::{ServerSetting, ToolKind, ToolSetting, WasmSetting};
 use super::Folder;
@@ -42,6 +44,7 @@ pub(super) struct Settings {
     pub(super) approvals: ApprovalSettings,
     pub(super) undo: UndoLimits,
     pub(super) tools: Vec<ToolSetting>,
+    pub(super) secrets: Vec<crate::network::Secret>,
     pub(super) keys: KeySettings,
     pub(super) audit: AuditSettings,
     pub(super) without_landlock: bool,
@@ -87,6 +90,10 @@ struct File {
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, Tool>")]
     tools: Field<BTreeMap<String, Spanned<Tool>>>,
+    /// Values that are added to requests as headers, and that no tool sees, by name.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Secret>")]
+    secrets: Field<BTreeMap<String, Spanned<Secret>>>,
     /// Ed25519 keys, in place of those that are made on first use.
     #[serde(default)]
     keys: Field<Keys>,
@@ -161,6 +168,7 @@ pub(super) fn parse(source: &Source, folder: &Path) -> Result<Settings, Error> {
             .into_iter()
             .map(|(name, tool)| tool::parse(&origin, name, tool))
             .collect::<Result<_, LoadError>>()?,
+        secrets: origin.secrets(or_default(file.secrets))?,
         keys: origin.keys(or_default(file.keys))?,
         audit: origin.audit(or_default(file.audit))?,
         without_landlock: file.unsafe_run_without_landlock,

@@ -33,8 +33,8 @@ const MOST_DENIALS_KEPT: usize = 32;
 /// The handles of one call. They end with it.
 pub(crate) struct Broker<'g> {
     pub(super) project: &'g Project,
-    pub(super) grants: Grants,
-    pub(super) limits: Limits,
+    pub(crate) grants: Grants,
+    pub(crate) limits: Limits,
     pub(super) staging: Staging<'g>,
     pub(crate) deadline: Instant,
     pub(crate) judgement: &'g mut Judgement,

@@ -1,9 +1,11 @@
-//! What a call did with files: for the log, and for the rules that judge a call as a whole.
+//! What a call did with files and the network: for the log, and for the rules that judge a call as a whole.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
 use paperclip_guardrails::{Access, Touch, Written};
+
+use crate::report::RequestReport;
 
 /// Bytes of old and of moved files that are kept for one call. Past this they count as empty.
 const MOST_CONTENTS_KEPT: usize = 128 << 20;
@@ -19,6 +21,8 @@ pub(crate) struct Touched {
     pub(crate) decisive: Option<(String, bool)>,
     /// Each access that judging the changes involved. It is `None`, and stays so, unless something will need it.
     pub(crate) changes: Option<Vec<Accessed>>,
+    /// In order, with those that were sent before the call was held.
+    pub(crate) requests: Vec<RequestReport>,
     contents_kept: usize,
 }
 

@@ -12,7 +12,8 @@ use crate::report::CallReport;
 use crate::tokens::session::Identity;
 
 impl Gate {
-    /// Applies exactly the changes that were held, or calls the function that was. The log says who approved.
+    /// Applies exactly the changes that were held, or sends the request or calls the function that was. The log says
+    /// who approved. A tool that goes on to anything else which needs an approval is held again, under a new id.
     ///
     /// The call is judged again under the current policy, and fails with `conflict` if a target has changed since.
     /// Whatever comes of that, the approval is used up.
@@ -68,9 +69,14 @@ fn approve(core: &Arc<Core>, id: &str, approver: &Approver) -> Result<CallReport
     let concluded = answered.sync(core).and_then(|(report, _)| {
         let code = report.error.as_ref().map_or(report.status.as_str(), |error| &error.code);
         let error = report.output.is_none().then(|| Problem::new(code, report.text_for_planner()));
-        Outcome { status: report.status, output: report.output.clone(), error }
-            .store(store, author.keys(), id)
-            .map(|()| report)
+        Outcome {
+            status: report.status,
+            output: report.output.clone(),
+            error,
+            approval: report.approval.clone(),
+        }
+        .store(store, author.keys(), id)
+        .map(|()| report)
     });
     concluded.map_err(|error| error.after(with_effects))
 }

@@ -15,6 +15,7 @@ use crate::digest;
 use crate::error::Error;
 use crate::files::journal::Journal;
 use crate::files::protected::Protected;
+use crate::network::Network;
 use crate::sandbox::Sandbox;
 use crate::sandbox::cache::Cache;
 use crate::sandbox::pool::Pool;
@@ -152,6 +153,7 @@ impl Builder {
             next_call: u64::from_ne_bytes(digest::random()?).into(),
             store: OnceLock::new(),
             waiters: Arc::default(),
+            network: Network::new(sandbox.launcher.keeper.clone(), config.secrets.clone()),
             upkeep: UpkeepThread::start(&state, &log, on_upkeep)?,
             config,
             protected,

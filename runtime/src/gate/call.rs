@@ -1,11 +1,12 @@
 //! The way of one call: decide, mint, execute, judge the changes, record, apply.
 
+mod approved_run;
 mod disclosure;
 pub(super) mod ending;
 mod hold;
 pub(super) mod pipeline;
 mod server;
-mod session_rules;
+pub(super) mod session_rules;
 pub(super) mod wait;
 
 use paperclip_guardrails::{Effect, Noted};
@@ -15,12 +16,14 @@ pub(super) use self::ending::Answered;
 use self::ending::Ending;
 use self::hold::Run;
 pub(super) use self::hold::resume;
+use self::session_rules::Standing;
 use super::context::{Context, Mode};
 use super::decide::{Decision, Facts, Permit, Sight, decide};
 use super::evidence::{Evidence, Observed};
 use super::execute::{self, Failure};
 use super::record::{CallRecord, Recording};
 use super::recover;
+use super::requests::ledger::{Ledger, Stop};
 use crate::error::{Error, Problem};
 use crate::files::apply::Apply;
 use crate::files::changes::Changes;
@@ -41,7 +44,9 @@ pub(super) struct Passage<'a> {
     pub(super) record: CallRecord<'a>,
     pub(super) judgement: Judgement,
     pub(super) touched: Touched,
-    facts: Facts<'a>,
+    pub(super) facts: Facts<'a>,
+    pub(super) standing: Standing,
+    pub(super) ledger: Ledger,
     /// Made when it is first needed, after the run.
     observed: Option<Observed>,
     /// Whether it has been counted as a call that runs.
@@ -56,7 +61,7 @@ pub(super) fn pass(context: &Context, mut call: Call) -> Result<Answered, Error>
     if call.tool == wait::WAIT_TOOL {
         return wait::for_outcome(context, call);
     }
-    let (mut passage, permit) = Passage::begin(context, &mut call, context.core.new_call_id(), Sight::First);
+    let (mut passage, permit) = Passage::begin(context, &mut call, context.core.new_call_id(), None);
     let args = call.args.to_string();
 
     let permit = permit.and_then(|permit| passage.check_room_to_hold().map(|()| permit));
@@ -65,26 +70,22 @@ pub(super) fn pass(context: &Context, mut call: Call) -> Result<Answered, Error>
     let ending = match permit {
         Err(problem) => Ending::blocked(problem),
         Ok(_) if skipped => Ending::skipped(),
-        Ok(permit) => match &permit.tool().code {
-            Code::Wasm(wasm) => {
-                let ran = execute::wasm(&mut passage, permit, wasm, &args);
-                passage.settle(&call, ran)?
-            }
-            Code::Function(body) => passage.call_function(&call, permit, body, verdict)?,
-            Code::Server(served) => passage.call_server(&call, permit, served, verdict)?,
-        },
+        Ok(permit) => passage.run(&call, permit, &args, verdict)?,
     };
     passage.close(call, ending)
 }
 
 impl<'a> Passage<'a> {
+    /// A call that was `approved` comes with the standing that it was held in.
     fn begin(
         context: &'a Context,
         call: &mut Call,
         id: String,
-        sight: Sight,
+        approved: Option<Standing>,
     ) -> (Self, Result<Permit<'a>, Problem>) {
-        let Decision { judgement, facts, permit } = decide(context, call, sight);
+        let (sight, standing) =
+            approved.map_or((Sight::First, Standing::default()), |it| (Sight::Approved, it));
+        let Decision { judgement, facts, permit } = decide(context, call, sight, &standing.tab);
         let will_observe =
             facts.uses_history || context.mode == Mode::Trial || context.in_force.shadow.is_some();
         let mut touched = Touched::new(will_observe);
@@ -95,6 +96,8 @@ impl<'a> Passage<'a> {
             judgement,
             touched,
             facts,
+            standing,
+            ledger: Ledger::default(),
             observed: None,
             admitted: false,
             redacted: Vec::new(),
@@ -104,15 +107,19 @@ impl<'a> Passage<'a> {
     }
 
     fn record_verdict(&self, call: &Call, args: &str, mints_token: bool) -> Result<Recording, Error> {
-        let shown = self.facts.named.iter().map(|path| self.context.project().names.display(&path.absolute));
-        self.record.verdict(
-            self.context,
-            call,
-            args,
-            &shown.collect::<Vec<_>>(),
-            &self.judgement,
-            mints_token,
-        )
+        let paths = self.facts.shown(&self.context.project().names);
+        self.record.verdict(self.context, call, args, &paths, &self.judgement, mints_token)
+    }
+
+    fn run(&mut self, call: &Call, permit: Permit, args: &str, verdict: Recording) -> Result<Ending, Error> {
+        match &permit.tool().code {
+            Code::Wasm(wasm) => {
+                let ran = execute::wasm(self, call, permit, wasm, args);
+                self.settle(call, ran)
+            }
+            Code::Function(body) => self.call_function(call, permit, body, verdict),
+            Code::Server(served) => self.call_server(call, permit, served, verdict),
+        }
     }
 
     /// A tool that declares no change is run all the same, and skipped if it turns out to make one.
@@ -133,10 +140,11 @@ impl<'a> Passage<'a> {
             Ok((output, changes)) => (Ok(output), changes),
             Err(failure) => (Err(failure), Changes::default()),
         };
+        self.renew_approval(&changes);
         if self.judgement.permits() {
             self.screen(&mut result);
         }
-        if self.may_not_change() && !changes.is_empty() {
+        if self.may_not_change() && (!changes.is_empty() || self.ledger.stop.is_some()) {
             return Ok(Ending::skipped());
         }
         // A count of reads is not worth a second sync.
@@ -148,6 +156,8 @@ impl<'a> Passage<'a> {
             _ if effect == Effect::Block => {
                 Ending { changes: changes.listed, ..Ending::blocked(self.judgement.as_problem()) }
             }
+            // What a tool makes of a request that was not sent is neither its result nor its failure.
+            _ if let Some(stop) = self.ledger.stop => self.interrupt(call, stop, changes),
             Err(failure) if is_applying && effect == Effect::Ask && cover.is_some() => {
                 self.hold(call, Run::Failed(failure), changes)
             }
@@ -167,6 +177,34 @@ impl<'a> Passage<'a> {
         Ok(Ending { cover: cover.filter(|_| !is_our_failure), ..ending })
     }
 
+    fn interrupt(&mut self, call: &Call, stop: Stop, changes: Changes) -> Ending {
+        match stop {
+            Stop::MayRepeat => {
+                let why = "After the approval the tool asked for another request than before, which might \
+                    do the same thing twice, so it was stopped.";
+                Ending::failed(Problem::new("conflict", why).into())
+            }
+            Stop::Unsent(index)
+                if self.context.mode == Mode::Apply && self.judgement.effect == Effect::Ask =>
+            {
+                self.hold_request(call, index)
+            }
+            Stop::Unsent(_) => Ending { changes: changes.listed, ..Ending::new(Status::Previewed) },
+        }
+    }
+
+    /// For a call whose very run cannot be staged. Gives its ending, unless it is admitted and may start.
+    fn stop_before_start(&mut self, call: &Call, takes_effect: bool) -> Option<Ending> {
+        self.admit(call, if takes_effect { Noted::Counted } else { Noted::Marked });
+        if self.judgement.effect == Effect::Block {
+            Some(Ending::blocked(self.judgement.as_problem()))
+        } else if self.judgement.effect == Effect::DryRun || self.context.mode != Mode::Apply {
+            Some(Ending::new(Status::Previewed))
+        } else {
+            (!self.judgement.permits()).then(|| self.hold(call, Run::NotYet, Changes::default()))
+        }
+    }
+
     /// Its effects cannot be staged, so all that could stop it comes first.
     fn call_function(
         &mut self,
@@ -176,13 +214,8 @@ impl<'a> Passage<'a> {
         verdict: Recording,
     ) -> Result<Ending, Error> {
         let (core, took_effect) = (&self.context.core, !permit.tool().manifest.read_only);
-        self.admit(call, if took_effect { Noted::Counted } else { Noted::Marked });
-        if self.judgement.effect == Effect::Block {
-            return Ok(Ending::blocked(self.judgement.as_problem()));
-        } else if self.judgement.effect == Effect::DryRun || self.context.mode != Mode::Apply {
-            return Ok(Ending::new(Status::Previewed));
-        } else if !self.judgement.permits() {
-            return Ok(self.hold(call, Run::NotYet, Changes::default()));
+        if let Some(ending) = self.stop_before_start(call, took_effect) {
+            return Ok(ending);
         }
         let mut result = execute::function(core, verdict.sync(&core.log)?, permit, body, &call.args);
         self.screen(&mut result);
@@ -239,6 +272,8 @@ impl<'a> Passage<'a> {
 
     /// Records the outcome. After an apply, that must be on disk before the journal is emptied.
     fn close(mut self, call: Call, mut ending: Ending) -> Result<Answered, Error> {
+        ending.took_effect |= self.ledger.took_effect();
+        self.restore_approval();
         let (context, took_effect) = (self.context, ending.took_effect);
         let unconfirmed = |error: Error| error.after(took_effect.then(|| call.id.clone()));
         let noted = self.note_done(&call, &ending).and_then(|()| self.ask_shadow(&call, &ending));
@@ -248,6 +283,9 @@ impl<'a> Passage<'a> {
             .record
             .outcome(judgement, &ending, touched, &links, &self.redacted, mode)
             .map_err(unconfirmed)?;
+        if let Some(again) = self.record_held_again(&call, &ending).map_err(unconfirmed)? {
+            record = again;
+        }
         if self.workspace.is_some() || ending.to_hold.is_some() {
             record = Recording::Synced(record.sync(&context.core.log).map_err(unconfirmed)?);
             self.workspace.take().map_or(Ok(()), |mut workspace| workspace.finish()).map_err(unconfirmed)?;
@@ -262,7 +300,17 @@ impl<'a> Passage<'a> {
                 .unwrap_or_else(|| Observed::new(context, &call, &self.facts, &self.touched));
             Box::new(Evidence::new(context, observed, history))
         });
-        let Self { record: ids, judgement, redacted, .. } = self;
-        Ok(Answered { call, log_id: ids.into_id(), mode, judgement, ending, redacted, evidence, record })
+        let Self { record: ids, judgement, redacted, touched: Touched { requests, .. }, .. } = self;
+        Ok(Answered {
+            call,
+            log_id: ids.into_id(),
+            mode,
+            judgement,
+            ending,
+            redacted,
+            requests,
+            evidence,
+            record,
+        })
     }
 }

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use paperclip_guardrails::{
-    Access, Effect, History, Noted, Policy, Request, Selection, Stage, Verdict, nearest,
+    Access, Effect, History, Noted, Policy, Request, Selection, Stage, Tab, Verdict, nearest,
 };
 use serde_json::Value;
 
@@ -76,7 +76,9 @@ pub(super) struct Named<'g> {
 }
 
 /// Completes the call's arguments with the schema's defaults, and judges the result.
-pub(super) fn decide<'g>(context: &'g Context, call: &mut Call, sight: Sight) -> Decision<'g> {
+///
+/// `tab` is what the call was charged before it was held.
+pub(super) fn decide<'g>(context: &'g Context, call: &mut Call, sight: Sight, tab: &Tab) -> Decision<'g> {
     let _step = tracing::trace_span!("decide").entered();
     let mut facts = Facts {
         sight,
@@ -91,7 +93,7 @@ pub(super) fn decide<'g>(context: &'g Context, call: &mut Call, sight: Sight) ->
     let checked = find_tool(context, &call.tool).and_then(|tool| {
         tool.complete_args(&mut call.args)?;
         facts.named = named_paths(context, tool, &call.args)?.into();
-        select(context, call, &mut facts).map(|()| tool).map_err(|error| Problem::from(&error))
+        select(context, call, tab, &mut facts).map(|()| tool).map_err(|error| Problem::from(&error))
     });
     let tool = match checked {
         Ok(tool) => tool,
@@ -125,6 +127,11 @@ impl Facts<'_> {
     /// Where each path in the arguments leads.
     pub(super) fn targets(&self) -> Vec<String> {
         self.named.iter().map(|path| path.real().to_string_lossy().into_owned()).collect()
+    }
+
+    /// Those paths as they are named, and as they are shown.
+    pub(super) fn shown(&self, names: &Names) -> Vec<String> {
+        self.named.iter().map(|path| names.display(&path.absolute)).collect()
     }
 
     /// Those that are folders and are only read, as they are shown.
@@ -228,7 +235,7 @@ fn named_paths<'g>(context: &Context, tool: &'g Tool, args: &Value) -> Result<Ve
 }
 
 /// The policy's `args` matchers see each path as it is named and as it resolves, never as it was typed.
-fn select(context: &Context, call: &Call, facts: &mut Facts) -> Result<(), Error> {
+fn select(context: &Context, call: &Call, tab: &Tab, facts: &mut Facts) -> Result<(), Error> {
     let argument = |paths: &[Named]| {
         let forms = paths.iter().flat_map(Named::forms).map(|path| path.to_string_lossy().into_owned());
         Some((paths.first()?.argument.to_owned(), forms.collect()))
@@ -246,6 +253,7 @@ fn select(context: &Context, call: &Call, facts: &mut Facts) -> Result<(), Error
         session,
         now: facts.now,
         touches: &[],
+        requests: &[],
     };
 
     facts.uses_history = policy.uses_history(&call.tool);
@@ -255,7 +263,8 @@ fn select(context: &Context, call: &Call, facts: &mut Facts) -> Result<(), Error
         } else {
             Noted::Nothing
         };
-        (facts.rules, facts.began) = (policy.select(&request, history), history.moment());
+        (facts.rules, facts.began) =
+            (policy.select(&request, &history.without(tab, &call.tool)), history.moment());
         facts.history = (context.mode == Mode::Trial).then(|| history.clone());
         noted
     };

@@ -4,8 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use paperclip_guardrails::{Access, Caller, History, Noted, PathArg, Policy, Request, Stage, Verdict};
+use paperclip_guardrails::{
+    Access, Caller, History, HttpRequest, Noted, PathArg, Policy, Request, Stage, Verdict,
+};
 use serde_json::Value;
+use url::Url;
 
 use super::context::Context;
 use super::decide::Facts;
@@ -32,6 +35,8 @@ pub(crate) struct Observed {
     pub(crate) accesses: Vec<Accessed>,
     /// How many of those, from the first, the arguments name and the tool did not make.
     pub(crate) only_named: usize,
+    /// The method and URL of each request, whether or not it was sent.
+    pub(crate) requests: Vec<(String, Url)>,
 }
 
 /// The [`Stage`]s that a call really came to.
@@ -89,12 +94,19 @@ impl Observed {
             now: facts.now,
             only_named: only_named.len(),
             accesses: only_named.into_iter().chain(confirmed).chain(made).collect(),
+            requests: touched
+                .requests
+                .iter()
+                .filter_map(|it| Some((it.method.clone(), it.url.parse().ok()?)))
+                .collect(),
         }
     }
 
     pub(crate) fn as_request<T>(&self, work: impl FnOnce(&Request) -> T) -> T {
         let Self { tool, args, path_args, caller, session, now, accesses, .. } = self;
         let touches: Vec<_> = accesses.iter().map(Accessed::as_touch).collect();
+        let requests: Vec<_> =
+            self.requests.iter().map(|(method, url)| HttpRequest { method, url }).collect();
         work(&Request {
             tool,
             args,
@@ -103,6 +115,7 @@ impl Observed {
             session,
             now: *now,
             touches: &touches,
+            requests: &requests,
         })
     }
 

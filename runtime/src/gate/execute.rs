@@ -12,6 +12,7 @@ use super::Core;
 use super::call::Passage;
 use super::decide::Permit;
 use super::record::Recorded;
+use super::requests::NetworkBroker;
 use crate::error::{Error, Problem};
 use crate::files::broker::Broker;
 use crate::files::changes::Changes;
@@ -22,6 +23,7 @@ use crate::sandbox::process::Worker;
 use crate::sandbox::protocol::{self, FromWorker, Order, Output};
 use crate::tokens::call::Subject;
 use crate::tools::{Body, PathAccess, Tool, WasmTool};
+use crate::validator::Call;
 
 const LONGEST_TOOL_ERROR: usize = 16 << 10;
 
@@ -31,9 +33,16 @@ pub(super) struct Failure {
     pub(super) quotes_tool: bool,
 }
 
+/// All that a running tool can ask for.
+pub(super) struct Brokers<'g> {
+    pub(super) files: Broker<'g>,
+    network: NetworkBroker<'g>,
+}
+
 /// Gives the tool's result and its staged changes, which have been judged.
 pub(super) fn wasm(
     passage: &mut Passage,
+    call: &Call,
     permit: Permit,
     wasm: &WasmTool,
     args: &str,
@@ -47,14 +56,15 @@ pub(super) fn wasm(
     let mut worker = worker.inspect_err(|problem| passage.judgement = Judgement::refusal(problem))?;
 
     let to_read = files_to_send(&permit, &worker);
-    let mut broker = broker(passage, permit, wasm, args)?;
-    let order = Order::Call { tool: &wasm.export, args, files: broker.read_ahead(&to_read), may_ask: true };
-    let finished = converse(&mut worker, &order, &mut broker);
+    let mut brokers = brokers(passage, call, permit, &wasm.component.wasm.digest, limits, args)?;
+    let files = brokers.files.read_ahead(&to_read);
+    let order = Order::Call { tool: &wasm.export, args, files, may_ask: true };
+    let finished = converse(&mut worker, &order, &mut brokers);
     if matches!(finished, Ok(_) | Err(protocol::Failure::Error(_))) {
-        worker.reads_named_files |= broker.read_named_file;
+        worker.reads_named_files |= brokers.files.read_named_file;
         core.sandbox.pool.put(owner, worker);
     }
-    Ok((result(finished, tool, &limits)?, broker.finish(context.author.keys())?))
+    Ok((result(finished, tool, &limits)?, brokers.files.finish(context.author.keys())?))
 }
 
 pub(super) fn owner(tool: &Tool, session: &str) -> Owner {
@@ -68,30 +78,24 @@ pub(super) fn files_to_send(permit: &Permit, worker: &Worker) -> Vec<String> {
     named.map(|path| path.given.clone()).collect()
 }
 
-/// The permit reaches the broker only as a call token.
-pub(super) fn broker<'g>(
+/// The permit reaches the brokers only as a call token.
+pub(super) fn brokers<'g>(
     passage: &'g mut Passage,
+    call: &'g Call,
     permit: Permit,
-    wasm: &WasmTool,
+    tool_digest: &str,
+    limits: Limits,
     args: &str,
-) -> Result<Broker<'g>, Problem> {
-    let Passage { context, record, judgement, touched, .. } = passage;
-    let core = &context.core;
-    let subject = Subject {
-        call: record.id(),
-        session: record.session(),
-        tool_digest: &wasm.component.wasm.digest,
-        args,
-    };
-    let token = core.call_tokens.mint(permit, subject, wasm.limits.wall_time)?;
-    Ok(Broker::new(
-        context.project(),
-        context.tree(),
-        core.call_tokens.redeem(&token, subject)?,
-        wasm.limits,
-        judgement,
-        touched,
-    ))
+) -> Result<Brokers<'g>, Problem> {
+    passage.set_approval_aside();
+    let Passage { context, record, judgement, touched, facts, standing, ledger, .. } = passage;
+    let tokens = &context.core.call_tokens;
+    let subject = Subject { call: record.id(), session: record.session(), tool_digest, args };
+    let token = tokens.redeem(&tokens.mint(permit, subject, limits.wall_time)?, subject)?;
+    Ok(Brokers {
+        files: Broker::new(context.project(), context.tree(), token, limits, judgement, touched),
+        network: NetworkBroker { context, call, record, facts, standing, ledger },
+    })
 }
 
 pub(super) fn result(
@@ -123,7 +127,8 @@ pub(super) fn function(
 }
 
 /// Serves the worker's requests until it has a result, or must be stopped.
-fn converse(worker: &mut Worker, order: &Order, broker: &mut Broker) -> Result<Output, protocol::Failure> {
+fn converse(worker: &mut Worker, order: &Order, brokers: &mut Brokers) -> Result<Output, protocol::Failure> {
+    let Brokers { files: broker, network } = brokers;
     let stopped = |error: io::Error| match error.kind() {
         io::ErrorKind::TimedOut => protocol::Failure::Overrun(Overrun::WallTime),
         io::ErrorKind::FileTooLarge => protocol::Failure::Overrun(Overrun::Output),
@@ -136,6 +141,9 @@ fn converse(worker: &mut Worker, order: &Order, broker: &mut Broker) -> Result<O
         match worker.channel.receive().map_err(stopped)? {
             FromWorker::Finished(result) => return result,
             FromWorker::Request(request) => broker.serve(request, &mut worker.channel).map_err(stopped)?,
+            FromWorker::Http(request) => {
+                worker.channel.send(&network.serve(request, broker)).map_err(stopped)?
+            }
             _ => return Err(stopped(io::ErrorKind::InvalidData.into())),
         }
         worker.asked_nothing = false;
@@ -156,7 +164,7 @@ fn parse(
         let remedy = format!("Ask for less at once, or have the user raise `tools.{name}.limits.{setting}`.");
         Problem::new(
             overrun.code(),
-            format!("The tool was stopped at its limit of {amount}, and changed nothing. {remedy}"),
+            format!("The tool was stopped at its limit of {amount}, and changed no file. {remedy}"),
         )
     };
     match finished {
@@ -170,7 +178,7 @@ fn parse(
         Err(protocol::Failure::Overrun(overrun)) => Err(past(overrun).into()),
         Err(protocol::Failure::Error(message)) => Err(Failure::from_tool("tool_error", message)),
         Err(protocol::Failure::Trap(why)) => {
-            Err(Failure::from_tool("tool_crashed", format!("The tool crashed, and changed nothing: {why}")))
+            Err(Failure::from_tool("tool_crashed", format!("The tool crashed, and changed no file: {why}")))
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::formats::{self, Format};
 use crate::report::{CallReport, Report, Verdicts};
 use crate::state::erased;
 use crate::tokens::session::{Identity, TokenRequest, this_user};
-use crate::tools::Manifest;
+use crate::tools::{Manifest, Tool};
 use crate::validator::Plan;
 
 /// Who is calling, and in which session. Only the operator or the embedder chooses these, never a planner.
@@ -228,8 +228,9 @@ impl Session {
         let (core, identity) = (&self.0.core, Arc::clone(&self.0.identity.lock()));
         let Ok(in_force) = core.in_force() else { return Vec::new() };
         let policy = &in_force.project.policy;
+        let is_enclosed = |tool: &Tool| tool.is_brokered() && !policy.grants_network_to(&tool.manifest.name);
         let mut offered: Vec<_> =
-            core.tools_for(policy, &identity).map(|tool| (&tool.manifest, tool.is_brokered())).collect();
+            core.tools_for(policy, &identity).map(|tool| (&tool.manifest, is_enclosed(tool))).collect();
         let may_be_held = offered.iter().any(|(tool, _)| policy.can_ask(&tool.name));
         offered.extend(may_be_held.then(|| (&*wait::MANIFEST, true)));
         offered

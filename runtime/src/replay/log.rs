@@ -247,8 +247,17 @@ impl<'a> Reader<'a> {
         let ran_through =
             is_function || !matches!(status, Status::Blocked | Status::Skipped | Status::Failed);
         let only_named = if ran_through && !is_function { from_arguments } else { 0 };
-        let observed =
-            Observed { tool, args, path_args, caller, session, now: verdict.time, accesses, only_named };
+        let observed = Observed {
+            tool,
+            args,
+            path_args,
+            caller,
+            session,
+            now: verdict.time,
+            accesses,
+            only_named,
+            requests: Vec::new(),
+        };
         if was.verdict == Effect::Block && self.is_protected(&observed) {
             return Ok(Err(|counts| &mut counts.built_in));
         }

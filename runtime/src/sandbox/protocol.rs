@@ -8,6 +8,7 @@ use serde_bytes::ByteBuf;
 use super::probe::{Escape, Layers};
 use crate::files::resolve::LastLink;
 use crate::limits::{Limits, Overrun};
+use crate::network::message::HttpRequest;
 
 /// The only argument of a worker process.
 pub(crate) const WORKER_ARGUMENT: &str = "--paperclip-worker";
@@ -89,6 +90,8 @@ pub(crate) enum FromWorker {
         succeeded: bool,
     },
     Request(FileRequest),
+    /// The answer is an `HttpResult`.
+    Http(HttpRequest),
     Finished(Result<Output, Failure>),
 }
 

@@ -18,7 +18,7 @@ use crate::sandbox::protocol::{
 /// Bytes of writes, and of their paths, that are gathered for one round trip.
 const MOST_HELD_BACK: usize = 256 << 10;
 
-/// The worker's end of the channel, shared with the streams of `wasi:filesystem`.
+/// The worker's end of the channel, shared with HTTP and the streams of `wasi:filesystem`.
 #[derive(Clone)]
 pub(super) struct Files(Arc<Shared>);
 
@@ -36,6 +36,8 @@ struct Call {
     held_back: Vec<(Identity, Piece)>,
     bytes_held_back: usize,
     changes: u64,
+    /// What should have been a trap, where there was no way to raise one.
+    fault: Option<wasmtime::Error>,
 }
 
 impl Files {
@@ -53,9 +55,14 @@ impl Files {
 
     /// The call has not succeeded unless this does.
     pub(super) fn end_call(&self) -> Result<()> {
-        let flushed = self.flush();
+        let fault = self.0.call.lock().fault.take();
+        let flushed = fault.map_or_else(|| self.flush(), Err);
         self.set_call(Vec::new(), false);
         flushed
+    }
+
+    pub(super) fn fail_at_the_end(&self, fault: wasmtime::Error) {
+        self.0.call.lock().fault.get_or_insert(fault);
     }
 
     pub(super) fn find(
@@ -112,12 +119,17 @@ impl Files {
     }
 
     fn ask<T: DeserializeOwned>(&self, request: FileRequest) -> Result<T> {
+        self.exchange(&FromWorker::Request(request))
+    }
+
+    /// The writes that were held back go first, so that they count towards the verdict on a request.
+    pub(super) fn exchange<T: DeserializeOwned>(&self, message: &FromWorker) -> Result<T> {
         self.flush()?;
         if !self.0.call.lock().may_ask {
-            return Err(format_err!("files can be used only during a call"));
+            return Err(format_err!("files and the network can be used only during a call"));
         }
         let mut channel = self.channel();
-        channel.send(&FromWorker::Request(request))?;
+        channel.send(message)?;
         Ok(channel.receive()?)
     }
 

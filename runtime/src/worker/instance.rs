@@ -8,11 +8,12 @@ use wasmtime::{Store, Trap};
 use wasmtime_wasi::p2::pipe::MemoryOutputPipe;
 use wasmtime_wasi::{WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView};
 
-use super::bindings::paperclip::tool::files;
+use super::bindings::paperclip::tool::{files, http};
 use super::entry::Entry;
 use super::files::Files;
 use super::open_files::OpenFiles;
 use super::wasi_filesystem;
+use super::wasi_http::WasiHttp;
 use crate::limits::{Limits, Overrun};
 use crate::sandbox::channel::{Channel, STAY_AWAKE};
 use crate::sandbox::engine::MemoryBudget;
@@ -35,6 +36,7 @@ pub(super) struct Guest {
     pub(super) table: ResourceTable,
     pub(super) folders: Arc<[String]>,
     pub(super) files_left: u32,
+    pub(super) http: WasiHttp,
     memory: MemoryBudget,
     /// Made on first use, which the built-in tools never get to.
     wasi: Option<(WasiCtx, MemoryOutputPipe)>,
@@ -49,7 +51,12 @@ pub(super) fn link(component: &Component, way: Way) -> wasmtime::Result<Linked> 
     let engine = component.engine();
     let mut linker = Linker::new(engine);
     files::add_to_linker::<_, HasSelf<Files>>(&mut linker, |guest: &mut Guest| &mut guest.files)?;
-    if component.component_type().imports(engine).any(|(name, _)| name.starts_with("wasi:")) {
+    http::add_to_linker::<_, HasSelf<Files>>(&mut linker, |guest: &mut Guest| &mut guest.files)?;
+    let imports = |start| component.component_type().imports(engine).any(|(name, _)| name.starts_with(start));
+    if imports("wasi:http/") {
+        wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
+    }
+    if imports("wasi:") {
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
         wasi_filesystem::replace_in(&mut linker)?;
     }
@@ -102,8 +109,9 @@ fn new_store(
     table.set_max_capacity(limits.open_files as usize * HANDLES_PER_FILE + OTHER_HANDLES);
     let memory = MemoryBudget(limits.memory);
     let open_files = OpenFiles::new(files.clone(), limits.bytes_written);
+    let http = WasiHttp::new(files.clone(), limits.output);
     let guest =
-        Guest { files, open_files, table, folders, files_left: limits.open_files, memory, wasi: None };
+        Guest { files, open_files, http, table, folders, files_left: limits.open_files, memory, wasi: None };
     let mut store = Store::new(tool.component.engine(), guest);
     store.limiter(|guest| &mut guest.memory);
     store.set_fuel(limits.fuel)?;
@@ -152,7 +160,7 @@ impl WasiView for Guest {
     }
 }
 
-/// No environment, arguments, input or network, and what it prints.
+/// No environment, arguments, input or sockets, and what it prints.
 fn wasi(adjust: impl FnOnce(&mut WasiCtxBuilder)) -> (WasiCtx, MemoryOutputPipe) {
     let printed = MemoryOutputPipe::new(MOST_PRINTED);
     let mut wasi = WasiCtx::builder();

@@ -152,7 +152,11 @@ impl Origin<'_> {
         }
     }
 
-    fn program(&self, words: &Spanned<Vec<String>>, timeout: Duration) -> Result<Program, LoadError> {
+    pub(super) fn program(
+        &self,
+        words: &Spanned<Vec<String>>,
+        timeout: Duration,
+    ) -> Result<Program, LoadError> {
         let (name, arguments) = self.split_program(words, &words.value)?;
         let arguments = arguments.iter().map(|word| self.argument(word)).collect();
         let program = Program { name, arguments, workspace: self.workspace.to_owned(), timeout };
@@ -191,7 +195,7 @@ impl Origin<'_> {
         }
     }
 
-    fn timeout(&self, given: Field<String>) -> Result<Duration, LoadError> {
+    pub(super) fn timeout(&self, given: Field<String>) -> Result<Duration, LoadError> {
         Ok(time(self.source, given, 1)?.unwrap_or(DEFAULT_TIMEOUT))
     }
 

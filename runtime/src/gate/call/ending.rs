@@ -12,7 +12,7 @@ use crate::gate::evidence::Evidence;
 use crate::gate::execute::Failure;
 use crate::gate::record::Recording;
 use crate::judgement::Judgement;
-use crate::report::{CallReport, Status};
+use crate::report::{CallReport, RequestReport, Status};
 use crate::validator::Call;
 
 /// A call that is over. Nothing can be read from it until its record is on disk.
@@ -24,6 +24,7 @@ pub(in crate::gate) struct Answered {
     pub(super) judgement: Judgement,
     pub(super) ending: Ending,
     pub(super) redacted: Vec<String>,
+    pub(super) requests: Vec<RequestReport>,
     pub(super) evidence: Option<Box<Evidence>>,
     pub(super) record: Recording,
 }
@@ -109,7 +110,7 @@ impl Answered {
     }
 
     pub(in crate::gate) fn sync(self, core: &Core) -> Result<(CallReport, Option<Box<Evidence>>), Error> {
-        let Self { call, log_id, mode, judgement, ending, redacted, evidence, record } = self;
+        let Self { call, log_id, mode, judgement, ending, redacted, requests, evidence, record } = self;
         let (status, permitted) = (ending.status, judgement.permits());
         let quotes_tool = ending.failure.as_ref().is_some_and(|failure| failure.quotes_tool);
         let changes = ending.changes.into_iter().filter(|_| status != Status::Blocked);
@@ -130,6 +131,7 @@ impl Answered {
             error: ending.failure.map(|failure| failure.problem),
             redacted,
             changes: changes.map(|listed| listed.change).collect(),
+            requests,
             approval: ending.approval,
             cover: ending.cover,
             log_id,

@@ -16,8 +16,9 @@ use crate::files::review::Review;
 use crate::gate::context::{Context, Mode};
 use crate::gate::decide::{Permit, Sight};
 use crate::gate::execute::Failure;
+use crate::gate::requests::ledger::{Seen, Sent};
 use crate::limits::Limits;
-use crate::report::Status;
+use crate::report::{RequestState, Status};
 use crate::store::{Sealed, Slot, Store, Waiting};
 use crate::tools::Code;
 use crate::validator::Call;
@@ -41,11 +42,13 @@ struct Held {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Run {
-    /// A function runs only once it is approved.
+    /// What cannot be staged runs only once it is approved.
     NotYet,
     /// The result, as JSON.
     Gave(String),
     Failed(Failure),
+    /// It stopped at a request, having sent these, and runs again once that is approved.
+    Interrupted(Vec<Sent>),
 }
 
 pub(super) struct ToHold {
@@ -68,6 +71,19 @@ impl Passage<'_> {
         }
     }
 
+    /// Holds the call for the request at `index`. What the tool staged is dropped, since it will run again.
+    pub(super) fn hold_request(&mut self, call: &Call, index: usize) -> Ending {
+        let set = |passage: &mut Self, state| {
+            passage.touched.requests.get_mut(index).into_iter().for_each(|request| request.state = state);
+        };
+        set(self, RequestState::Held);
+        let ending = self.hold(call, Run::Interrupted(self.ledger.all_sent()), Changes::default());
+        if ending.status != Status::Pending {
+            set(self, RequestState::NotSent);
+        }
+        ending
+    }
+
     /// Asked before the run, so that a session which can ask no more cannot use the tool to probe either.
     pub(super) fn check_room_to_hold(&self) -> Result<(), Problem> {
         if self.judgement.effect != Effect::Ask || self.context.mode != Mode::Apply {
@@ -88,7 +104,10 @@ impl Passage<'_> {
         run: Run,
         changes: &Changes,
     ) -> Result<(String, Option<Box<ToHold>>), Error> {
-        let (context, id, keys) = (self.context, self.record.id(), self.record.keys());
+        let (context, keys) = (self.context, self.record.keys());
+        // An approval is good once, so a second question needs an id that nobody has answered.
+        let is_again = self.facts.sight == Sight::Approved;
+        let id = &if is_again { context.core.new_call_id() } else { self.record.id().to_owned() };
         let (session, created) = (self.record.session(), Timestamp::now());
         let held = Held {
             run,
@@ -102,8 +121,9 @@ impl Passage<'_> {
         let configuration = context.core.config.provenance();
         let slot = Slot::new(keys, "held call", id);
         let packed = slot.pack(&held)?;
-        let identifying =
-            (caller, &call.tool, call.args.to_string(), &targets, &configuration, keys.hash_content(&packed));
+        let requests: Vec<_> = self.touched.requests.iter().map(|request| &request.digest).collect();
+        let run = (keys.hash_content(&packed), requests);
+        let identifying = (caller, &call.tool, call.args.to_string(), &targets, &configuration, run);
         let fingerprint = keys.hash_content(&slot.pack(&identifying)?);
 
         let others = self.waiting()?;
@@ -119,7 +139,8 @@ impl Passage<'_> {
             args: call.args.clone(),
             rule: self.judgement.rule.clone(),
             reason: self.judgement.reason(),
-            has_run: !matches!(held.run, Run::NotYet),
+            has_run: matches!(held.run, Run::Gave(_) | Run::Failed(_)),
+            requests: self.touched.requests.clone(),
             failure: if let Run::Failed(failure) = &held.run { Some(failure.problem.clone()) } else { None },
             moved_in: changes
                 .moved_in(context.project())
@@ -130,8 +151,8 @@ impl Passage<'_> {
             expires,
         };
         let (identity, planners_id) = (context.identity.claims().clone(), call.id.clone());
-        let origin =
-            Origin { configuration, identity, planners_id, planner_gave_id: call.planner_gave_id, targets };
+        let (planner_gave_id, standing) = (call.planner_gave_id, self.standing.clone());
+        let origin = Origin { configuration, identity, planners_id, planner_gave_id, targets, standing };
         let summary = Slot::new(keys, "approval", id).seal(&(summary, origin))?;
         let held = slot.seal_bytes(&packed)?;
 
@@ -169,7 +190,7 @@ impl Passage<'_> {
         let output = match held.run {
             Run::Gave(output) => serde_json::from_str(&output).ok(),
             Run::Failed(failure) => return Err(failure),
-            Run::NotYet => None,
+            Run::NotYet | Run::Interrupted(_) => None,
         };
         let Self { record, judgement, touched, .. } = self;
         let review = Review {
@@ -203,32 +224,44 @@ impl ToHold {
     }
 }
 
-/// The rest of the way of a call that has been approved. A Wasm tool is not run again.
+/// The rest of the way of a call that has been approved. A tool that had come to its end is not run again.
 pub(in crate::gate) fn resume(
     context: &Context,
     approval: Approval,
     held: Sealed,
 ) -> Result<Answered, Error> {
-    let Approval { call: HeldCall { id, tool, args, opened, has_run, .. }, origin, .. } = approval;
+    let Approval { call: HeldCall { id, tool, args, opened, has_run, requests, .. }, origin, .. } = approval;
     let held: Held = Slot::new(context.author.keys(), "held call", &id).open_packed(held)?;
     let mut call =
         Call { id: origin.planners_id, tool, args: args.clone(), planner_gave_id: origin.planner_gave_id };
-    let (mut passage, permit) = Passage::begin(context, &mut call, id, Sight::Approved);
+    let mut standing = origin.standing;
+    standing.is_cleared |= matches!(held.run, Run::NotYet);
+    let (mut passage, permit) = Passage::begin(context, &mut call, id, Some(standing));
+    let request = requests.iter().find(|it| it.state == RequestState::Held).map(|it| it.digest.clone());
+    let permit = passage.recall(requests, permit);
 
-    let verdict = passage.record_verdict(&call, &call.args.to_string(), false)?;
+    let text = call.args.to_string();
+    let verdict = passage.record_verdict(&call, &text, !has_run && permit.is_ok())?;
     let conflict = |what| Ending::failed(changed_since(what).into());
     let ending = match permit {
         Err(problem) => Ending::blocked(problem),
         Ok(_) if passage.facts.targets() != origin.targets => conflict("where a path leads"),
         Ok(_) if call.args != args => conflict("the tool's defaults"),
-        Ok(permit) => match &permit.tool().code {
+        Ok(permit) if has_run => match &permit.tool().code {
             Code::Wasm(wasm) => {
                 let ran = passage.take_up(permit, wasm.limits, held, &opened);
                 passage.settle(&call, ran)?
             }
-            _ if has_run => conflict("the tool"),
-            Code::Function(body) => passage.call_function(&call, permit, body, verdict)?,
-            Code::Server(served) => passage.call_server(&call, permit, served, verdict)?,
+            _ => conflict("the tool"),
+        },
+        Ok(permit) => match (held.run, &permit.tool().code) {
+            (Run::NotYet, Code::Wasm(_)) => conflict("the tool"),
+            (Run::Interrupted(_), _) if !permit.tool().is_brokered() => conflict("the tool"),
+            (run, _) => {
+                let earlier = if let Run::Interrupted(sent) = run { sent } else { Vec::new() };
+                passage.ledger.follow(earlier, Seen { request, opened: opened.into_iter().collect() });
+                passage.run(&call, permit, &text, verdict)?
+            }
         },
     };
     // The approver asked for the changes, and must not take a preview for them.

@@ -11,7 +11,6 @@ use super::{Answered, Passage};
 use crate::error::Error;
 use crate::files::changes::Changes;
 use crate::gate::context::Context;
-use crate::gate::decide::Sight;
 use crate::gate::{execute, recover};
 use crate::sandbox::process::Worker;
 use crate::sandbox::protocol::{Failure, FromWorker, Order};
@@ -75,12 +74,13 @@ fn send<'a>(
     room: &mut usize,
 ) -> Option<Sent<'a>> {
     *room = room.checked_sub(COST_OF_AN_ORDER)?;
-    let (mut passage, permit) = Passage::begin(context, call, context.core.new_call_id(), Sight::First);
+    let (mut passage, permit) = Passage::begin(context, call, context.core.new_call_id(), None);
     let (permit, args) =
         (permit.ok().filter(|_| passage.judgement.effect == Effect::Allow)?, call.args.to_string());
 
     let to_read = execute::files_to_send(&permit, worker);
-    let mut broker = execute::broker(&mut passage, permit, wasm, &args).ok()?;
+    let digest = &wasm.component.wasm.digest;
+    let mut broker = execute::brokers(&mut passage, call, permit, digest, wasm.limits, &args).ok()?.files;
     let (files, deadline) = (broker.read_ahead(&to_read), broker.deadline);
     let bytes = args.len() + files.iter().map(|(path, contents)| path.len() + contents.len()).sum::<usize>();
     *room = room.checked_sub(bytes).filter(|_| files.len() == to_read.len())?;

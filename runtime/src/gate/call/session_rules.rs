@@ -1,46 +1,72 @@
 //! The steps of a call that read or add to its session's history.
 
-use paperclip_guardrails::{Effect, History, Noted, Stage};
+use paperclip_guardrails::{Effect, History, Noted, Request, Selection, Stage, Tab};
+use serde::{Deserialize, Serialize};
 
 use super::{Ending, Passage};
 use crate::error::{Error, Problem};
-use crate::gate::context::{Judge, Mode};
-use crate::gate::decide::Sight;
+use crate::gate::context::{Context, Judge, Mode};
+use crate::gate::decide::{Facts, Sight};
 use crate::gate::evidence::{Observed, Reached};
 use crate::judgement::{Judgement, accessing};
 use crate::report::Status;
 use crate::validator::Call;
 
+/// What a call takes along from each of its effects to the next, and past an approval.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Standing {
+    pub(in crate::gate) tab: Tab,
+    /// A person approved the call as a whole before it first ran, so only its accesses can ask again.
+    pub(super) is_cleared: bool,
+}
+
+/// Judges the call again by the history as it is now, and if it `goes_ahead`, charges it in the same step.
+///
+/// Other calls have run since its first verdict, and only now is it known what it reads, writes and sends.
+pub(in crate::gate) fn charge(
+    context: &Context,
+    facts: &Facts,
+    observed: &Observed,
+    standing: &mut Standing,
+    judgement: &mut Judgement,
+    synced_from: Noted,
+    mut goes_ahead: impl FnMut(&Selection, &Judgement) -> bool,
+) -> Result<(), Error> {
+    let (policy, names) = (&context.project().policy, &context.project().names);
+    observed.as_request(|request| {
+        context.with_history(Judge::Live, synced_from, |history| {
+            let rules = policy.select(request, &history.without(&standing.tab, request.tool));
+            // Each request is judged once, before it is sent.
+            let (verdict, touch) = policy.judge_selected(&rules, &Request { requests: &[], ..*request });
+            // The planner may be told only of a path that it named.
+            let named = touch.and_then(|touch| request.touches.get(touch)).and_then(|touch| {
+                let path = facts.named.iter().find(|path| path.absolute.as_os_str() == touch.path)?;
+                Some(accessing(touch.access, &names.display(&path.absolute)))
+            });
+            if !(standing.is_cleared && verdict.effect == Effect::Ask && touch.is_none()) {
+                judgement.overrule(verdict, || named.unwrap_or_else(|| "this call".into()));
+            }
+            match goes_ahead(&rules, judgement) {
+                true => policy.note_running(request, history, &mut standing.tab),
+                false => Noted::Nothing,
+            }
+        })
+    })
+}
+
 impl Passage<'_> {
-    /// Judges the call again by the history as it is now, and if it may go ahead, counts it in the same step.
-    ///
-    /// Other calls have run since its first verdict, and only now is it known what it reads and writes.
-    pub(super) fn admit(&mut self, call: &Call, synced_from: Noted) {
+    /// [`charge`], for the call as a whole. However often it is admitted, it pays for each thing once.
+    pub(in crate::gate) fn admit(&mut self, call: &Call, synced_from: Noted) {
         // A previewed plan goes on as if each held call had been approved.
         let is_preview = self.context.mode == Mode::Preview;
         let goes_ahead =
             |judgement: &Judgement| judgement.permits() || (is_preview && judgement.effect == Effect::Ask);
-        let Self { context, judgement, facts, touched, observed, .. } = self;
+        let Self { context, judgement, facts, touched, observed, standing, .. } = self;
         if facts.uses_history && judgement.effect != Effect::Block {
-            let observed = observed.get_or_insert_with(|| Observed::new(context, call, facts, touched));
-            let (policy, names) = (&context.project().policy, &context.project().names);
-            let admitted = observed.as_request(|request| {
-                context.with_history(Judge::Live, synced_from, |history| {
-                    let (verdict, touch) = policy.judge(request, history);
-                    // The planner may be told only of a path that it named.
-                    let named = touch.and_then(|touch| request.touches.get(touch)).and_then(|touch| {
-                        let path = facts.named.iter().find(|path| path.absolute.as_os_str() == touch.path)?;
-                        Some(accessing(touch.access, &names.display(&path.absolute)))
-                    });
-                    judgement.overrule(verdict, || named.unwrap_or_else(|| "this call".into()));
-                    if goes_ahead(judgement) {
-                        policy.note(Stage::Running, request, history)
-                    } else {
-                        Noted::Nothing
-                    }
-                })
-            });
-            if let Err(error) = admitted {
+            let observed = observed.insert(Observed::new(context, call, facts, touched));
+            let charged =
+                charge(context, facts, observed, standing, judgement, synced_from, |_, it| goes_ahead(it));
+            if let Err(error) = charged {
                 *judgement = Judgement::refusal(&Problem::from(&error));
             }
         }

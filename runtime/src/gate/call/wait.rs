@@ -16,7 +16,7 @@ use crate::files::touched::Touched;
 use crate::gate::context::{Context, Mode};
 use crate::gate::record::CallRecord;
 use crate::judgement::Judgement;
-use crate::report::Status;
+use crate::report::{Status, told_of_sent};
 use crate::tools::Manifest;
 use crate::validator::Call;
 
@@ -70,6 +70,7 @@ pub(super) fn for_outcome(context: &Context, call: Call) -> Result<Answered, Err
         judgement,
         ending,
         redacted: Vec::new(),
+        requests: Vec::new(),
         evidence: None,
         record,
     })
@@ -111,14 +112,16 @@ fn await_answer(context: &Context, call: &Call) -> Result<Approval, Problem> {
 }
 
 fn ending(approval: Approval) -> Ending {
-    let stopped = |code, why| Ending::blocked(Problem::new(code, why));
+    let sent = told_of_sent(&approval.call.requests);
+    let stopped = |code, why: &str| Ending::blocked(Problem::new(code, format!("{why}{sent}")));
+    let undone = if sent.is_empty() { "nothing was done" } else { "the call went no further" };
     match (approval.outcome, approval.state) {
-        (Some(Outcome { status, output, error }), _) => {
-            Ending { output, failure: error.map(Into::into), ..Ending::new(status) }
+        (Some(Outcome { status, output, error, approval }), _) => {
+            Ending { output, approval, failure: error.map(Into::into), ..Ending::new(status) }
         }
         (None, ApprovalState::Expired) => stopped(
             "expired",
-            "Nobody answered in time, and nothing was done. Ask the user whether to try again.",
+            &format!("Nobody answered in time, and {undone}. Ask the user whether to try again."),
         ),
         (None, ApprovalState::Denied) => {
             stopped("denied", "A person denied the call, so do not try it again.")

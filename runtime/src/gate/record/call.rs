@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-use paperclip_audit::{ChangeRecord, Event, Log, SessionKeys};
+use paperclip_audit::{ChangeRecord, Event, Log, RequestRecord, SessionKeys};
 use paperclip_guardrails::{Effect, Verdict};
 use serde::Serialize;
 use serde_json::json;
@@ -18,11 +18,14 @@ use crate::gate::WAIT_TOOL;
 use crate::gate::call::ending::Ending;
 use crate::gate::context::{Context, Mode};
 use crate::judgement::Judgement;
-use crate::report::{Status, text_of};
+use crate::network::Outgoing;
+use crate::report::{RequestContents, RequestReport, RequestState, Status, text_of};
 use crate::validator::Call;
 
 /// A name that is no tool's is the planner's text, so it is sealed with the arguments.
 const UNKNOWN_TOOL: &str = "(unknown)";
+/// Bytes of a request's body that are kept, beside the hash of it all.
+const BODY_KEPT: usize = 64 << 10;
 
 pub(crate) struct CallRecord<'a> {
     log: &'a Log,
@@ -105,6 +108,27 @@ impl<'a> CallRecord<'a> {
         self.append(Event::Shadow { policy: digest.into(), effect, rule }, None, None)
     }
 
+    pub(in crate::gate) fn request(
+        &self,
+        effect: Effect,
+        rule: Option<&str>,
+        report: &RequestReport,
+        request: &Outgoing,
+    ) -> Result<Recording, Error> {
+        let event = Event::Request {
+            effect: effect.as_str().into(),
+            rule: rule.map(Cow::from),
+            digest: report.digest.as_str().into(),
+            bytes: report.request_bytes,
+            secrets: report.secrets.clone(),
+        };
+        self.append(
+            event,
+            Some(text(&Target::of(report))),
+            Some(text(&RequestContents::of(request, BODY_KEPT))),
+        )
+    }
+
     pub(crate) fn intent(
         &self,
         effect: Effect,
@@ -136,6 +160,8 @@ impl<'a> CallRecord<'a> {
             output: None,
             redacted: Vec::new(),
             changes: Vec::new(),
+            requests: Vec::new(),
+            awaits: None,
         };
         self.append(event, None, error.map(|error| text(&json!({"error": error.message}))))
     }
@@ -157,6 +183,7 @@ impl<'a> CallRecord<'a> {
             Some(text) => self.keys().hash_content(text.as_bytes()),
             None => self.keys().hash_content(&text(output)),
         };
+        let held = touched.requests.iter().find(|request| request.state == RequestState::Held);
         let event = Event::Outcome {
             status: if matches!(mode, Mode::Check | Mode::Trial) {
                 "checked"
@@ -170,12 +197,15 @@ impl<'a> CallRecord<'a> {
             output: ending.output.as_ref().map(|output| hash(output).into()),
             redacted: redacted.to_vec(),
             changes: self.hashed(changes),
+            requests: touched.requests.iter().map(in_the_clear).collect(),
+            awaits: held.map(|request| request.digest.as_str().into()),
         };
         let paths = OutcomePaths {
             opened: &touched.opened,
             folders: &touched.folders,
             denied: &touched.denied,
             changes: changed_paths(changes),
+            requests: touched.requests.iter().map(Target::of).collect(),
             links,
             decisive: touched.decisive.as_ref().map(|(path, write)| Decisive { path, write: *write }),
         };
@@ -233,6 +263,8 @@ struct OutcomePaths<'a> {
     folders: &'a BTreeSet<String>,
     denied: &'a BTreeSet<String>,
     changes: Vec<ChangedPath<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    requests: Vec<Target<'a>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     links: &'a BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -262,6 +294,31 @@ struct OutcomeContents<'a> {
 struct ChangedPath<'a> {
     path: &'a str,
     to: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct Target<'a> {
+    method: &'a str,
+    url: &'a str,
+}
+
+impl<'a> Target<'a> {
+    fn of(RequestReport { method, url, .. }: &'a RequestReport) -> Self {
+        Self { method, url }
+    }
+}
+
+fn in_the_clear(request: &RequestReport) -> RequestRecord {
+    RequestRecord {
+        digest: request.digest.clone(),
+        state: request.state.as_str().into(),
+        effect: request.verdict.as_str().into(),
+        rule: request.rule.clone(),
+        request_bytes: request.request_bytes,
+        status: request.status,
+        response_bytes: request.response_bytes,
+        error: request.error.as_ref().map(|error| error.code.clone()),
+    }
 }
 
 fn changed_paths(changes: &[Listed]) -> Vec<ChangedPath<'_>> {

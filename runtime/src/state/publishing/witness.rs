@@ -2,16 +2,15 @@
 
 use std::net::IpAddr;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use paperclip_audit::{Checkpoint, WitnessKey, keep_witnessed, prove_consistency};
 use ureq::Agent;
 use ureq::http::Uri;
-use ureq::tls::{RootCerts, TlsConfig};
 
 use super::{Trouble, Undelivered, failure};
 use crate::error::quoted;
+use crate::network::client_settings;
 
 /// Room for over a dozen ML-DSA cosignatures.
 const LARGEST_ANSWER: u64 = 64 << 10;
@@ -99,15 +98,7 @@ impl Witness {
     }
 
     fn agent(&self) -> Agent {
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-        let settings = Agent::config_builder()
-            .tls_config(tls.build())
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .timeout_global(Some(self.timeout))
-            .user_agent(concat!("paperclip/", env!("CARGO_PKG_VERSION")));
+        let settings = client_settings().timeout_global(Some(self.timeout));
         if is_loopback(&self.url) { settings.proxy(None) } else { settings }.build().into()
     }
 }

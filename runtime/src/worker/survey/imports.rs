@@ -9,11 +9,14 @@ use super::members;
 use crate::tools::Import;
 
 const FILES: &str = "the files that its rules grant, with changes staged";
+const HTTP: &str = "the requests that its rules grant, through the broker";
 const UNKNOWN: &str = "Paperclip does not offer it";
 
 /// Interfaces, with a space between them; the start of their version; and what they give.
-const OFFERED: [(&str, &str, &str, &str); 11] = [
+const OFFERED: [(&str, &str, &str, &str); 13] = [
     ("paperclip:tool", "files", "0.1.", FILES),
+    ("paperclip:tool", "http", "0.1.", HTTP),
+    ("wasi:http", "types outgoing-handler", "0.2.", HTTP),
     ("wasi:filesystem", "types preopens", "0.2.", FILES),
     ("wasi:cli", "environment", "0.2.", "no variables; a command gets its configured `args`"),
     ("wasi:cli", "stdin", "0.2.", "a command reads the call's arguments; otherwise empty"),
@@ -68,9 +71,6 @@ pub(crate) fn reach_files(imports: &[Import]) -> bool {
 fn provision(name: &str) -> Result<&'static str, String> {
     let (unversioned, version) = name.split_once('@').unwrap_or((name, ""));
     let (package, interface) = unversioned.split_once('/').ok_or(UNKNOWN)?;
-    if package == "wasi:http" {
-        return Err("HTTP is not offered yet".into());
-    }
     let row = OFFERED.iter().find(|row| row.0 == package && row.1.split(' ').any(|it| it == interface));
     let &(_, _, series, gets) = row.ok_or(UNKNOWN)?;
     match version.strip_prefix(series).map(str::parse::<u64>) {
