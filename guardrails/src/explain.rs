@@ -3,6 +3,7 @@
 mod args;
 mod condition;
 mod paths;
+mod requests;
 mod session;
 
 use std::cmp::Reverse;
@@ -54,7 +55,7 @@ pub struct Explanation<'p> {
 /// How one field of a rule stands to a call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct FieldExplanation {
-    /// Its name, as in `tools` or `args.amount`. The fields on files are joined, as in `read/write`.
+    /// Its name, as in `tools` or `args.amount`. The fields on accesses are joined, as in `read/write`.
     pub field: String,
     /// Whether it matches.
     pub matched: bool,
@@ -89,7 +90,7 @@ impl Policy {
         let case = Case::new(self, request, history, &rules);
         let matches = |rule: &&Rule| {
             let index = self.rules.partition_point(|other| other.id.value < rule.id.value);
-            !rule.needs_access() || paths::matches(index as u32, rule, &case)
+            !rule.needs_access() || matches_access(index as u32, rule, &case)
         };
         self.selected(&rules).filter(matches).map(|rule| rule.id.value.as_str()).collect()
     }
@@ -132,7 +133,7 @@ enum Field<'p> {
     Arg(&'p ArgMatcher),
     Session(SessionField<'p>),
     When(&'p Condition),
-    Files,
+    Access,
     Result(&'p Screen),
 }
 
@@ -150,7 +151,7 @@ impl<'p> Standing<'p> {
             blocks_by_failing = answer.is_err() && fields.iter().all(|(_, matched)| *matched);
             fields.push((Field::When(when), answer.is_ok_and(|truth| truth.satisfies(rule.effect))));
         }
-        fields.extend(rule.needs_access().then(|| (Field::Files, paths::matches(index, rule, case))));
+        fields.extend(rule.needs_access().then(|| (Field::Access, matches_access(index, rule, case))));
         fields.extend(rule.result.as_deref().map(|screen| (Field::Result(screen), true)));
         let matched = blocks_by_failing || fields.iter().all(|(_, matched)| *matched);
         Standing { index, rule, fields, matched }
@@ -166,7 +167,8 @@ impl<'p> Standing<'p> {
 
     /// A rule for other tools is near only if it has other fields, and they all match.
     fn is_near(&self, case: &Case) -> bool {
-        paths::could_concern(self.rule, case)
+        let could_send = self.rule.http.is_some() && !case.request.requests.is_empty();
+        (could_send || paths::could_concern(self.rule, case))
             && (self.names_the_tool() || (self.missed().count() == 1 && self.fields.len() > 1))
     }
 
@@ -174,7 +176,7 @@ impl<'p> Standing<'p> {
     fn distance(&self, case: &Case) -> (usize, Reverse<usize>, bool) {
         let likeness = |field| match field {
             Field::Arg(arg) => args::likeness(arg, case),
-            Field::Files => paths::likeness(self.rule, case),
+            Field::Access => paths::likeness(self.rule, case) + requests::likeness(self.rule, case),
             Field::Tools | Field::Session(_) | Field::When(_) | Field::Result(_) => 0,
         };
         let likeness = self.fields.iter().map(|(field, _)| likeness(*field)).sum();
@@ -191,7 +193,7 @@ impl<'p> Standing<'p> {
                 }
                 Field::Session(field) => field.why(rule, matched, case),
                 Field::When(when) => ("when".into(), condition::why(when, self.matched, case)),
-                Field::Files => paths::why(self.index, rule, matched, case),
+                Field::Access => why_access(self.index, rule, matched, case),
                 Field::Result(screen) => ("result".into(), result(screen)),
             };
             FieldExplanation { field, matched, why }
@@ -204,6 +206,34 @@ impl<'p> Standing<'p> {
             fields: self.fields.iter().map(explain).collect(),
         }
     }
+}
+
+/// Whether the rule's `read`, `write`, `http` or `content` matches anything that the call touches or sends.
+fn matches_access(index: u32, rule: &Rule, case: &Case) -> bool {
+    if case.request.touches.is_empty() && case.request.requests.is_empty() {
+        return rule.effect == Effect::Allow || (rule.permits() && case.on_call == Some(&rule.id.value));
+    }
+    paths::matches(index, rule, case) || requests::matches(rule, case)
+}
+
+/// The names of those fields, and the reason.
+fn why_access(index: u32, rule: &Rule, matched: bool, case: &Case) -> (String, String) {
+    let fields = [
+        ("read", rule.read.is_some()),
+        ("write", rule.write.is_some()),
+        ("http", rule.http.is_some()),
+        ("content", rule.content.is_some()),
+    ];
+    let name = fields.iter().filter(|(_, has)| *has).map(|(name, _)| *name).collect::<Vec<_>>().join("/");
+    let on_files = rule.is_on_files().then(|| paths::why(index, rule, matched, case)).flatten();
+    let sentences: Vec<_> = on_files.into_iter().chain(requests::why(rule, matched, case)).collect();
+    let why = match (rule.is_on_files(), rule.http.is_some()) {
+        _ if !sentences.is_empty() => return (name, sentences.join("; ")),
+        (true, true) => "the call touches no file and makes no request",
+        (true, false) => "the call touches no file",
+        (false, _) => "the call makes no request",
+    };
+    (name, why.into())
 }
 
 fn rule_id(rule: &Rule) -> RuleId<'_> {

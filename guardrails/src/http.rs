@@ -2,6 +2,7 @@
 //!
 //! Servers differ in what they take a request to mean, so each entry has two [`Reach`]es.
 
+mod containment;
 mod host;
 mod parse;
 mod path;
@@ -11,13 +12,27 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_saphyr::Spanned;
 
-use crate::HttpRequest;
+use crate::{Effect, HttpRequest};
 use host::Destination;
 pub(crate) use host::HostPattern;
-use path::{PathPattern, Readings};
+pub(crate) use path::PathPattern;
+use path::Readings;
 
 /// A tunnel, in which any method and any path may travel unseen.
 const TUNNEL: &str = "CONNECT";
+
+type Test = fn(&Endpoint, &Target, Reach) -> bool;
+
+/// The parts of a request, each of which an entry must cover.
+pub(crate) const PARTS: [(&str, Test); 7] = [
+    ("host", |entry, target, reach| entry.covers_host(&target.destination, reach)),
+    ("address", |entry, target, reach| entry.covers_address(&target.destination, reach)),
+    ("scheme", |entry, target, reach| entry.covers_scheme(target.request.url.scheme(), reach)),
+    ("port", |entry, target, reach| entry.covers_port(target.request.url, reach)),
+    ("method", |entry, target, reach| entry.covers_method(target.request.method, reach)),
+    ("path", |entry, target, reach| entry.covers_path(&target.path, reach)),
+    ("user name", |_, target, reach| reach == Reach::Wide || !target.request.url.authority().contains('@')),
+];
 
 /// How an entry is read. The wide reading covers all that the narrow one does.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,6 +44,11 @@ pub(crate) enum Reach {
 }
 
 impl Reach {
+    /// How far a rule with this effect has a say.
+    pub fn of(effect: Effect) -> Reach {
+        if effect == Effect::Allow { Reach::Narrow } else { Reach::Wide }
+    }
+
     pub fn opposite(self) -> Reach {
         match self {
             Reach::Narrow => Reach::Wide,
@@ -104,18 +124,7 @@ impl Endpoint {
 
     /// The first part of the request that it does not cover.
     pub fn miss(&self, target: &Target, reach: Reach) -> Option<&'static str> {
-        let HttpRequest { method, url } = target.request;
-        let has_user = !url.username().is_empty() || url.password().is_some();
-        Some(match () {
-            () if !self.covers_host(&target.destination, reach) => "host",
-            () if !self.covers_address(&target.destination, reach) => "address",
-            () if !self.covers_scheme(url.scheme(), reach) => "scheme",
-            () if !self.covers_port(url, reach) => "port",
-            () if !self.covers_method(method, reach) => "method",
-            () if !self.covers_path(&target.path, reach) => "path",
-            () if has_user && reach == Reach::Narrow => "user name",
-            () => return None,
-        })
+        PARTS.iter().find(|(_, covers)| !covers(self, target, reach)).map(|(part, _)| *part)
     }
 
     fn covers_host(&self, destination: &Destination, reach: Reach) -> bool {

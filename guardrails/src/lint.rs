@@ -5,6 +5,7 @@ mod candidates;
 mod conditions;
 mod finding;
 mod misleading;
+mod requests;
 mod shadows;
 mod unmatched;
 mod wide;
@@ -31,6 +32,7 @@ impl Policy {
         findings.extend(fitting.iter().flat_map(|rule| arguments::check(rule, tools)));
         findings.extend(unmatched::check(self, &fitting, tools));
         findings.extend(misleading::check(&fitting, tools));
+        findings.extend(requests::check(self, &fitting, tools));
         findings.extend(shadows::check(self, &fitting, tools));
         findings.extend(wide::check(self, tools));
         findings.extend(self.unused.iter().map(|(file, name)| {

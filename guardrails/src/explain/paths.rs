@@ -14,15 +14,12 @@ use crate::{Access, Effect, Selection, Touch};
 
 /// Whether the rule's `read`, `write` or `content` matches anything that the call touches.
 pub(super) fn matches(index: u32, rule: &Rule, case: &Case) -> bool {
-    match case.request.touches {
-        [] => rule.effect == Effect::Allow || (rule.permits() && case.on_call == Some(&rule.id.value)),
-        _ => touches(index, rule, case).any(|(_, applies)| applies),
-    }
+    touches(index, rule, case).any(|(_, applies)| applies)
 }
 
 /// If not, the call makes no access of the kind that the rule restricts.
 pub(super) fn could_concern(rule: &Rule, case: &Case) -> bool {
-    let is_of_its_kind = |touch: &Touch| rule.read.is_some() || is_write(touch);
+    let is_of_its_kind = |touch: &Touch| rule.read.is_some() || (rule.is_on_files() && is_write(touch));
     !rule.needs_access() || rule.permits() || case.request.touches.iter().any(is_of_its_kind)
 }
 
@@ -37,11 +34,8 @@ pub(super) fn likeness(rule: &Rule, case: &Case) -> usize {
         .unwrap_or(0)
 }
 
-/// The names of the rule's fields on files, and the reason.
-pub(super) fn why(index: u32, rule: &Rule, matched: bool, case: &Case) -> (String, String) {
-    let fields =
-        [("read", rule.read.is_some()), ("write", rule.write.is_some()), ("content", rule.content.is_some())];
-    let name = fields.iter().filter(|(_, has)| *has).map(|(name, _)| *name).collect::<Vec<_>>().join("/");
+/// Why they match, or do not, unless no path has anything to tell.
+pub(super) fn why(index: u32, rule: &Rule, matched: bool, case: &Case) -> Option<String> {
     // An `allow` can match one path and leave another without a grant, which is then the thing to know.
     let mut telling: Vec<_> = touches(index, rule, case)
         .filter(|(_, applies)| *applies == matched || rule.effect == Effect::Allow)
@@ -61,7 +55,7 @@ pub(super) fn why(index: u32, rule: &Rule, matched: bool, case: &Case) -> (Strin
     sentences.extend(
         may_hide.then(|| "it may still hide files from a listing or a search, which is no match".into()),
     );
-    (name, if told.is_empty() { "the call touches no file".into() } else { sentences.join("; ") })
+    (!told.is_empty()).then(|| sentences.join("; "))
 }
 
 fn likeness_to(rule: &Rule, touch: &Touch, case: &Case) -> usize {

@@ -48,9 +48,10 @@ impl<'p> SessionField<'p> {
     pub fn why(self, rule: &Rule, matched: bool, case: &Case) -> (String, String) {
         let has = |so| if so { "has" } else { "has not" };
         let (name, why) = match self {
-            Self::Restricting(_) if follows_itself(rule, case) => {
-                ("after", "this call itself reads what it names, which counts as coming first".into())
-            }
+            Self::Restricting(_) if follows_itself(rule, case) => (
+                "after",
+                "this call itself reads or fetches what it names, which counts as coming first".into(),
+            ),
             Self::Unlocking(call) if follows_itself(rule, case) => (
                 "until",
                 format!("{} cannot come between this call's reading and the rest of it", describe(call)),

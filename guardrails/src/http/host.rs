@@ -135,6 +135,16 @@ impl HostPattern {
         }
     }
 
+    /// Whether it stands for an address by itself.
+    pub(super) fn is_literal(&self) -> bool {
+        matches!(self, HostPattern::Address(_)) || self.is_loopback()
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        matches!(self, HostPattern::Address(own) if own.is_loopback())
+            || matches!(self, HostPattern::Name(own) if own == LOCALHOST)
+    }
+
     /// Whether it spells out the destination's address.
     pub(super) fn names(&self, destination: &Destination) -> bool {
         destination.address().is_some_and(|address| match self {
@@ -145,7 +155,7 @@ impl HostPattern {
     }
 }
 
-fn is_below(name: &str, parent: &str) -> bool {
+pub(super) fn is_below(name: &str, parent: &str) -> bool {
     name.strip_suffix(parent).is_some_and(|rest| rest.ends_with('.'))
 }
 

@@ -138,8 +138,23 @@ impl PathPattern {
         }
     }
 
-    fn is_everything(&self) -> bool {
+    pub(super) fn is_everything(&self) -> bool {
         self.narrow == [[Part::AnyDepth]]
+    }
+
+    pub fn ends_in_slash(&self) -> bool {
+        self.narrow.first().and_then(|parts| parts.last()) == Some(&Part::Literal("".into()))
+    }
+
+    /// Whether it surely covers all that `inner` does.
+    pub(super) fn contains(&self, inner: &PathPattern, reach: Reach) -> bool {
+        let ([own], [other]) = (self.narrow.as_slice(), inner.narrow.as_slice()) else {
+            return self == inner;
+        };
+        match own.strip_suffix(&[Part::AnyDepth]) {
+            Some(start) => other.starts_with(start),
+            None => own == other || (reach == Reach::Wide && other.starts_with(own)),
+        }
     }
 }
 

@@ -106,5 +106,6 @@ fn texts(rule: &Rule) -> impl Iterator<Item = Key<'_>> {
 /// Comparing two rules takes about the product of their weights.
 fn weight(rule: &Rule) -> usize {
     let tests = rule.args.iter().flat_map(|arg| &arg.tests).map(Test::size);
-    1 + tests.chain(rule.path_sets().map(|(_, set)| set.size())).sum::<usize>()
+    let entries = rule.http.iter().map(|set| set.included.len() + set.excluded.len());
+    1 + tests.chain(entries).chain(rule.path_sets().map(|(_, set)| set.size())).sum::<usize>()
 }

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::candidates::Candidates;
 use super::{Code, Finding, Flaw, grants_files, tools_of};
 use crate::error::Fault;
+use crate::http::{Endpoint, Reach};
 use crate::paths::PathSet;
 use crate::regexp::Regexp;
 use crate::rule::Rule;
@@ -63,7 +64,7 @@ impl Compare<'_> {
             ))
         };
         let faults = match stricter(
-            &|other| self.files(other, rule) && its_reads(other),
+            &|other| self.accesses(other, rule) && its_reads(other),
             "all that this rule",
             REMOVE,
         ) {
@@ -91,7 +92,15 @@ impl Compare<'_> {
                     };
                     Some(set.fault(all.or_else(writes)?))
                 });
-                read.chain(write).collect()
+                // Braces make several entries of one.
+                let is_same = |a: &Endpoint, b: &Endpoint| a.written == b.written;
+                let entries = rule.http.iter().flat_map(|set| set.included.chunk_by(is_same));
+                let http = entries.filter_map(|entry| {
+                    let written = &entry.first()?.written;
+                    let what = format!("all that `{}`", written.value);
+                    Some(Fault::at(written, stricter(&|other| sends(other, rule, entry), &what, REMOVE)?))
+                });
+                read.chain(write).chain(http).collect()
             }
         };
         faults.into_iter().map(|fault| Flaw::warning(Code::Shadowed, fault)).collect()
@@ -107,7 +116,7 @@ impl Compare<'_> {
         }
         let says_more =
             |other: &Rule| rule.result.is_some() || (rule.reason.is_some() && rule.reason != other.reason);
-        let by = peers.find(|other| is_plain(other) && !says_more(other) && self.files(other, rule))?;
+        let by = peers.find(|other| is_plain(other) && !says_more(other) && self.accesses(other, rule))?;
         let message = format!(
             "{} has the same effect on all that this rule matches; narrow that rule, or remove this",
             describe(by)
@@ -124,18 +133,16 @@ impl Compare<'_> {
             && tools_of(inner, self.tools).all(|tool| outer.tools.covers(tool.name))
     }
 
-    fn files(&self, outer: &Rule, inner: &Rule) -> bool {
-        if outer.http.is_some() || inner.http.is_some() {
-            return false;
+    fn accesses(&self, outer: &Rule, inner: &Rule) -> bool {
+        let has_access = |rule: &Rule| rule.path_sets().next().is_some() || rule.http.is_some();
+        if !has_access(outer) {
+            // Under an `ask` or a `dry-run` on the whole call, a rule with paths or `http` is still what grants them.
+            return !outer.permits() || !has_access(inner);
         }
-        let has_paths = |rule: &Rule| rule.path_sets().next().is_some();
-        if !has_paths(outer) {
-            // Under an `ask` or a `dry-run` on the whole call, a rule with paths is still what grants them.
-            return !outer.permits() || !has_paths(inner);
-        }
-        has_paths(inner)
+        has_access(inner)
             && inner.read.iter().all(|set| self.reads(outer, set))
             && inner.write.iter().all(|set| self.writes(outer, set))
+            && inner.http.iter().all(|set| sends(outer, inner, &set.included))
     }
 
     fn reads(&self, outer: &Rule, inner: &PathSet) -> bool {
@@ -148,7 +155,7 @@ impl Compare<'_> {
     }
 
     fn are_same(&self, a: &Rule, b: &Rule) -> bool {
-        let covers = |outer, inner| self.files(outer, inner) && self.calls(outer, inner);
+        let covers = |outer, inner| self.accesses(outer, inner) && self.calls(outer, inner);
         let patterns = |a: &Option<Regexp>, b: &Option<Regexp>| alike(a, b, |a, b| a == b);
         patterns(&a.content, &b.content)
             && alike(&a.result, &b.result, |a, b| {
@@ -167,7 +174,15 @@ impl Compare<'_> {
     }
 }
 
-/// Whether it depends on nothing but the call and its paths.
+/// Whether `outer` restricts all that these entries of `inner` do, and blocks or grants all that they grant.
+fn sends(outer: &Rule, inner: &Rule, entries: &[Endpoint]) -> bool {
+    let (Some(own), Some(other)) = (&outer.http, &inner.http) else { return false };
+    let contains = |reaches| entries.iter().all(|entry| own.contains(other, entry, reaches));
+    contains((Reach::of(outer.effect), Reach::of(inner.effect)))
+        && (!outer.permits() || contains((Reach::Narrow, Reach::Narrow)))
+}
+
+/// Whether it depends on nothing but the call, its paths and its requests.
 fn is_plain(rule: &Rule) -> bool {
     rule.session.is_none() && rule.content.is_none() && rule.result.is_none()
 }

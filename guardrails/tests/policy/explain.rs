@@ -1,6 +1,6 @@
 //! Explanations of why rules match, or nearly do.
 
-use paperclip_guardrails::{Stage, Touch, Written};
+use paperclip_guardrails::{HttpRequest, Stage, Touch, Written};
 
 use super::*;
 
@@ -41,6 +41,31 @@ fn rules_are_listed_with_their_places() {
     let policy = policy(&["id: b, effect: block", "id: a, effect: block"]);
     let places: Vec<_> = policy.rule_ids().iter().map(|rule| (rule.id, rule.file, rule.line)).collect();
     assert_eq!(places, [("a", "p.yaml", 4), ("b", "p.yaml", 3)]);
+}
+
+#[test]
+fn a_request_is_told_against_the_entry_that_settles_it() {
+    let policy = policy(&[
+        "id: a, effect: allow, tools: fetch, http: [b.test, 'GET a.test', 'a.test/docs/**']",
+        "id: b, effect: block, read: x, http: a.test/admin",
+        "id: c, effect: ask, tools: fetch, http: {method: [PUT, POST]}",
+        "id: d, effect: allow, tools: fetch, http: ['*', '!a.test']",
+        "id: e, effect: allow, tools: fetch, read: x",
+    ]);
+    let (method, url) = &crate::http::split("POST https://a.test/Admin?key=1");
+    let (args, requests) = (json!({}), &[HttpRequest { method, url }]);
+    assert_says(
+        &lines(&policy, &Request { requests, ..request("fetch", &args) }, &History::default()),
+        &[
+            "a- http- `POST https://a.test/Admin` misses `a.test/docs/**` in its path, `GET a.test` in its method, \
+             `b.test` in its host",
+            "b+ read/http+ `POST https://a.test/Admin` matches `a.test/admin`, as a restriction reads it",
+            "c+ http+ `POST https://a.test/Admin` is restricted by `{ method: PUT or POST }`, which does not grant it",
+            "d- http- `POST https://a.test/Admin` matches `*` but is taken out by the exclusion of `a.test`",
+            "e- read- the call touches no file",
+        ],
+    );
+    assert_says(&writing(&policy, "a", ""), &["b- read/http- writing `a` misses `x`"]);
 }
 
 #[test]

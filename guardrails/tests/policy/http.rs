@@ -14,7 +14,7 @@ pub fn split(text: &str) -> (&str, Url) {
     (method, url.parse().unwrap())
 }
 
-fn judge(policy: &Policy, text: &str) -> String {
+pub fn judge(policy: &Policy, text: &str) -> String {
     let (method, url) = &split(text);
     brief(policy.judge_request(&rules_for(policy, "fetch", &json!({}), &[]), &HttpRequest { method, url }))
 }

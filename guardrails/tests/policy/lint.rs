@@ -22,6 +22,7 @@ fn lint(sources: &[(&str, &str)]) -> Vec<Finding> {
             json!({ "amount": { "type": "number" }, "to": text, "kind": { "enum": ["card", "wire"] } }),
             None,
         ),
+        ("fetch", json!({ "url": text }), None),
         ("quote", json!({ "amount": text }), None),
     ]
     .map(|(name, properties, access)| (name, json!({ "type": "object", "properties": properties }), access));
@@ -74,6 +75,52 @@ fn every_name_and_type_is_checked_against_each_tool() {
             "block, tools: pay, after: {tools: [delete, move], args: {path: x}}",
             "a warning never-matches, a warning unknown-argument",
         ),
+    ]);
+}
+
+#[test]
+fn requests_that_reach_too_far_or_not_far_enough_are_found() {
+    assert_findings(&[
+        ("allow, tools: fetch, http: ['GET *.python.org', 'http://localhost:80/**', 'http://[::1]']", ""),
+        (
+            "allow, tools: fetch, http: ['GET *', '*.com', 'localhost:*']",
+            &["a warning wide-grant"; 3].join(", "),
+        ),
+        ("allow, tools: fetch, http: {host: wiki.corp, addresses: 0.0.0.0/0}", "a warning wide-grant"),
+        ("allow, tools: fetch, http: {host: '*.corp', addresses: 10.0.0.0/8}", ""),
+        ("ask, tools: fetch, http: '*'", ""),
+        ("ask, tools: fetch, http: 'http://{a,b}.test'", "a warning plain-http"),
+        ("block, http: 'http://*'", ""),
+        ("allow, tools: fetch", "a warning no-network"),
+        ("allow, tools: fetch | ask, tools: '*', http: a.test", ""),
+        ("allow, tools: fetch, http: a.test/docs/", "a warning misleading"),
+        (
+            "allow, tools: fetch, http: 'http://localhost' | block, http: 'https://localhost/a'",
+            "b warning misleading",
+        ),
+        ("allow, tools: fetch, http: 'http://localhost' | block, http: ['https://*', 'https://a.test']", ""),
+        ("allow, tools: fetch, http: [www.a.test/b, '!a.test']", "a warning never-matches"),
+        ("block, http: [a.test/b, '!a.test']", "a error never-matches"),
+        ("block, http: [a.test, '!GET a.test']", ""),
+        ("block, http: a.test, budget: {bytes_written: 1}", "a error never-matches"),
+    ]);
+}
+
+#[test]
+fn requests_are_compared_between_rules() {
+    assert_findings(&[
+        ("allow, tools: fetch, http: 'GET api.a.test/b' | block, http: a.test", "a warning shadowed"),
+        ("allow, tools: fetch, http: [a.test/b/c, b.test] | block, http: a.test/b", "a warning shadowed"),
+        ("allow, tools: fetch, http: a.test | block, http: 'POST a.test'", ""),
+        ("allow, tools: fetch, http: a.test | block, http: ['*', '!a.test']", ""),
+        ("allow, tools: fetch, http: a.test | ask, tools: '*', http: '*'", "a warning shadowed"),
+        ("allow, tools: fetch, http: localhost | ask, tools: '*', http: '*'", ""),
+        (
+            "allow, tools: fetch, http: '*.a.test' | allow, tools: fetch, http: 'GET b.a.test'",
+            "b warning redundant",
+        ),
+        ("block, http: A.test | block, http: {host: a.test}", "b warning duplicate"),
+        ("block, http: a.test | block, read: a", ""),
     ]);
 }
 

@@ -6,12 +6,12 @@ mod shadows;
 
 use naive::Decision;
 use paperclip_guardrails::Access::{CreateFolder, List, Read, Write};
-use paperclip_guardrails::{Effect, Stage, Touch, Written};
+use paperclip_guardrails::{Effect, HttpRequest, Stage, Touch, Written};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use random::{Call, INTERVAL, calls, load, rule, rules};
+use random::{Call, INTERVAL, REQUESTS, Sent, calls, load, rule, rules};
 
 use crate::*;
 
@@ -35,7 +35,10 @@ fn play(policy: &Policy, calls: &[Call], mut look: impl FnMut(usize, &Request, &
         let touches =
             [Touch { path: call.path, access: if call.writes { Write } else { Read }, written: None }];
         let now = jiff::Timestamp::from_second((index * INTERVAL) as i64).unwrap();
-        let request = Request { now, touches: &touches, ..request(call.tool, &call.args) };
+        let sent = call.sends.map(|sent| (sent[0], url(sent)));
+        let requests: Vec<_> = sent.iter().map(|(method, url)| HttpRequest { method, url }).collect();
+        let touches = &touches[requests.len()..];
+        let request = Request { now, touches, requests: &requests, ..request(call.tool, &call.args) };
         policy.note(Stage::Seen, &request, &mut history);
         look(index, &request, &history);
         policy.note(Stage::Running, &request, &mut history);
@@ -43,6 +46,10 @@ fn play(policy: &Policy, calls: &[Call], mut look: impl FnMut(usize, &Request, &
             policy.note(Stage::Done, &request, &mut history);
         }
     }
+}
+
+fn url([_, scheme, host, port, path]: Sent) -> url::Url {
+    format!("{scheme}://{host}:{port}{path}").parse().unwrap()
 }
 
 fn decision(verdict: Verdict) -> Decision {
@@ -53,20 +60,25 @@ fn writing(text: &str) -> Written<'_> {
     Written { before: b"", after: text.as_bytes(), moved_from: None }
 }
 
-/// The final verdicts on each call, were it to touch nothing, or any one of a spread of paths in any way.
+/// The final verdicts on each call, were it to touch nothing, or any one of a spread of paths and URLs in any way.
 fn verdicts(policy: &Policy, calls: &[Call]) -> Vec<Decision> {
     let mut verdicts = Vec::new();
     play(policy, calls, |_, request, history| {
         let rules = policy.select(request, history);
         let on_call = policy.judge_call(&rules);
         verdicts.push(decision(on_call));
+        let last = |on_access: Verdict| {
+            decision(if on_access.effect >= on_call.effect { on_access } else { on_call })
+        };
+        for sent in REQUESTS {
+            verdicts
+                .push(last(policy.judge_request(&rules, &HttpRequest { method: sent[0], url: &url(sent) })));
+        }
         for path in PATHS.map(absolute) {
             let accesses = [Read, List, CreateFolder].map(|access| policy.judge_path(&rules, &path, access));
             let moved = Written { moved_from: Some("/tmp/ws/a/a"), ..writing("x") };
             let writes =
                 [writing("x"), writing("y"), moved].map(|file| policy.judge_write(&rules, &path, &file));
-            let last =
-                |on_path: Verdict| decision(if on_path.effect >= on_call.effect { on_path } else { on_call });
             verdicts.extend(accesses.into_iter().chain(writes).map(last));
         }
     });
@@ -106,6 +118,10 @@ proptest! {
                 Err(failed) => return assert!(on_call.effect == Effect::Block && failed.contains(&on_call.rule.unwrap())),
             };
             assert_eq!(decision(on_call), naive::on_call(&matching), "call {index}");
+            for sent in REQUESTS {
+                let verdict = policy.judge_request(&selected, &HttpRequest { method: sent[0], url: &url(sent) });
+                assert_eq!(decision(verdict), naive::on_request(&matching, sent), "call {index} sends {sent:?}");
+            }
             for path in &PATHS.map(absolute) {
                 let read = policy.judge_path(&selected, path, Read);
                 assert_eq!(decision(read), naive::on_read(&matching, path), "call {index} reads {path}");
@@ -122,8 +138,8 @@ proptest! {
         let policy = load(&rules, FILES);
         play(&policy, &calls, |index, request, history| {
             for written in [None, Some(writing("x"))] {
-                let touch = request.touches[0];
-                let touches = &[Touch { written: written.filter(|_| touch.access == Write), ..touch }];
+                let filled = |touch: &Touch<'_>| written.filter(|_| touch.access == Write);
+                let touches: &Vec<_> = &request.touches.iter().map(|touch| Touch { written: filled(touch), ..*touch }).collect();
                 let request = &Request { touches, ..*request };
                 let (verdict, mut matched) = (policy.judge(request, history).0, policy.explain(request, history));
                 matched.retain(|rule| rule.matched && rule.fields.iter().all(|field| field.field != "result"));
@@ -133,6 +149,22 @@ proptest! {
                 assert!(order(matched[0].effect) <= order(verdict.effect.as_str()), "call {index}: {verdict:?} {matched:#?}");
             }
         });
+    }
+
+    #[test]
+    fn a_block_covers_all_that_the_same_entry_grants(
+        glob in vec(select(&["a", "É", "*", "/", "/**/", "%2F", ";", ".", "%20"][..]), 1..4),
+        paths in vec(vec(select(&["a", "É", "E%CC%81", "/", "%2f", ";", ".", "%20", "%3f", "%2e"][..]), 1..5), 100),
+    ) {
+        let load = |effect| load_file(&file(&[&format!("id: it, effect: {effect}, tools: '*', http: 'a.test/{}'", glob.concat())]), &anchors());
+        let (allow, block) = (load("allow"), load("block"));
+        prop_assume!(allow.is_ok());
+        let (allow, block) = (allow.unwrap(), block.unwrap());
+        let urls = paths.iter().chain([&glob]).map(|pieces| format!("https://a.test/{}", pieces.concat()));
+        for url in urls.filter(|url| http::judge(&allow, url) == "allow it") {
+            prop_assert_eq!(http::judge(&block, &url), "block it", "{}", url);
+            prop_assert_eq!(http::judge(&block, &format!("{url}/inside")), "block it", "{}", url);
+        }
     }
 
     #[test]

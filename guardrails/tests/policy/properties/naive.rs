@@ -3,7 +3,7 @@
 use paperclip_guardrails::Effect::{self, Allow, Block};
 use serde_json::Value;
 
-use super::random::{Call, Earlier, Extra, INTERVAL, LISTED_TOOLS, Matcher, Rule, SETS};
+use super::random::{Call, Earlier, Entry, Extra, INTERVAL, LISTED_TOOLS, Matcher, Rule, SETS, Sent};
 
 const WORKSPACE: [&str; 2] = ["tmp", "ws"];
 
@@ -25,7 +25,7 @@ pub fn select<'r>(rules: &'r [Rule], earlier: &[Call], call: &Call) -> Result<Ve
 
 pub fn on_call(rules: &[&Rule]) -> Decision {
     limits_grant_nothing(rules, |rules| {
-        let on_files = |rule: &Rule| has_paths(rule) || has_content(rule);
+        let on_files = |rule: &Rule| has_access(rule) || has_content(rule);
         strictest(rules, |rule| rule.effect == Allow || !on_files(rule))
             .or(most_lenient(rules, |_| true))
             .unwrap_or(NO_RULE)
@@ -52,6 +52,43 @@ pub fn on_write(rules: &[&Rule], path: &str, text: &str) -> Decision {
     })
 }
 
+pub fn on_request(rules: &[&Rule], sent: Sent) -> Decision {
+    limits_grant_nothing(rules, |rules| {
+        let is_granted = rules.iter().any(|rule| rule.effect != Block && lists(&rule.http, false, sent));
+        let deciding = strictest(rules, |rule| sends(rule, sent));
+        deciding.filter(|(effect, _)| is_granted || *effect == Block).unwrap_or(NO_RULE)
+    })
+}
+
+pub fn sends(rule: &Rule, sent: Sent) -> bool {
+    lists(&rule.http, rule.effect != Allow, sent)
+}
+
+fn lists(entries: &[Entry], restricts: bool, sent: Sent) -> bool {
+    entries.iter().any(|entry| !entry.excludes && entry_covers(entry, restricts, sent))
+        && !entries.iter().any(|entry| entry.excludes && entry_covers(entry, !restricts, sent))
+}
+
+fn entry_covers(entry: &Entry, restricts: bool, [method, scheme, host, port, path]: Sent) -> bool {
+    let domain = entry.host.trim_start_matches("*.");
+    let (is_it, is_below) = (host == domain, host.ends_with(&format!(".{domain}")));
+    let path = if restricts { path.to_lowercase() } else { path.into() };
+    let [mut pattern, names] = [entry.path, &path].map(|text| text.split('/').skip(1).collect::<Vec<_>>());
+    pattern.extend((restricts || entry.path.is_empty()).then_some("**"));
+    (["", method].contains(&entry.method) || (restricts && (entry.method, method) == ("GET", "HEAD")))
+        && (entry.scheme == scheme || (entry.scheme.is_empty() && (restricts || scheme == "https")))
+        && (domain == "*"
+            || if restricts {
+                is_it || is_below
+            } else if domain == entry.host {
+                is_it
+            } else {
+                is_below
+            })
+        && (["*", port].contains(&entry.port) || (entry.port.is_empty() && (restricts || port != "81")))
+        && all_fit(&pattern, &names)
+}
+
 fn limits_grant_nothing(rules: &[&Rule], decide: impl Fn(&[&Rule]) -> Decision) -> Decision {
     let is_limit =
         |rule: &Rule| matches!(rule.extra, Some(Extra::Calls { .. } | Extra::Sum(_) | Extra::Repeats(_)));
@@ -74,8 +111,8 @@ fn decisions(rules: &[&Rule], matches: impl Fn(&Rule) -> bool) -> Vec<Decision> 
     rules.iter().filter(|rule| matches(rule)).map(|rule| (rule.effect, Some(rule.id.clone()))).collect()
 }
 
-pub fn has_paths(rule: &Rule) -> bool {
-    !(rule.read.is_empty() && rule.write.is_empty())
+pub fn has_access(rule: &Rule) -> bool {
+    !(rule.read.is_empty() && rule.write.is_empty() && rule.http.is_empty())
 }
 
 fn has_content(rule: &Rule) -> bool {
@@ -133,13 +170,14 @@ fn condition(rule: &Rule, earlier: &[Call], call: &Call) -> Option<bool> {
 
 fn session_matches(rule: &Rule, earlier: &[Call], call: &Call) -> bool {
     let charged = earlier.iter().enumerate().filter(|(index, past)| {
-        let on_path = match past.writes {
-            true => writes(rule, past.path) || (rule.effect == Block && reads(rule, past.path)),
-            false => reads(rule, past.path),
+        let on_path = match (past.sends, past.writes) {
+            (Some(sent), _) => sends(rule, sent),
+            (None, true) => writes(rule, past.path) || (rule.effect == Block && reads(rule, past.path)),
+            (None, false) => reads(rule, past.path),
         };
         names_and_args(rule, past)
             && condition(rule, &earlier[..*index], past) != Some(false)
-            && (on_path || !has_paths(rule))
+            && (on_path || !has_access(rule))
     });
     let amounts = |call| elements(call).into_iter().map(|value| value.as_i64().filter(|amount| *amount >= 0));
     match rule.extra {
@@ -156,6 +194,7 @@ fn session_matches(rule: &Rule, earlier: &[Call], call: &Call) -> bool {
             earlier.iter().rev().take_while(|past| (past.tool, &past.args) == (call.tool, &call.args)).count()
                 >= most
         }
+        Some(Extra::Order { after: Some(after), .. }) if follows_itself(rule, after, call) => true,
         Some(Extra::Order { after, until }) => {
             let last =
                 |which: Earlier, effect| earlier.iter().rposition(|past| describes(which, effect, past));
@@ -167,13 +206,29 @@ fn session_matches(rule: &Rule, earlier: &[Call], call: &Call) -> bool {
     }
 }
 
+/// A call that reads the file comes after itself, unless the rule could be on that very reading.
+fn follows_itself(rule: &Rule, after: Earlier, call: &Call) -> bool {
+    let names_the_tool = rule.tools.iter().any(|glob| match *glob {
+        "$listed" => LISTED_TOOLS.contains(&call.tool),
+        glob => glob != "*" && fits(glob, call.tool),
+    });
+    (rule.effect != Allow && rule.read.is_empty() && (has_access(rule) || names_the_tool))
+        && (matches!(after, Earlier::Read(_)) && !call.writes && describes(after, Block, call))
+}
+
 /// What restricts is read as a `block`, and what unlocks as an `allow` of a call that succeeded.
 fn describes(which: Earlier, effect: Effect, past: &Call) -> bool {
     (effect == Block || past.succeeds)
         && match which {
             Earlier::Tool(tool) => past.tool == tool,
             Earlier::Read(glob) => {
-                (effect == Block || !past.writes) && covers(&[glob], effect, false, past.path)
+                past.sends.is_none()
+                    && (effect == Block || !past.writes)
+                    && covers(&[glob], effect, false, past.path)
+            }
+            Earlier::Fetch(host) => {
+                let entry = Entry { excludes: false, method: "", scheme: "", host, port: "", path: "" };
+                past.sends.is_some_and(|sent| entry_covers(&entry, effect == Block, sent))
             }
         }
 }

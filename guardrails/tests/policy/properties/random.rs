@@ -18,6 +18,7 @@ pub struct Rule {
     pub tools: &'static [&'static str],
     pub read: Vec<String>,
     pub write: Vec<String>,
+    pub http: Vec<Entry>,
     /// On the argument `n`.
     pub matcher: Option<Matcher>,
     pub when: Option<&'static str>,
@@ -25,6 +26,31 @@ pub struct Rule {
     /// Which of three files it is in.
     pub file: usize,
 }
+
+/// An entry of `http`. An empty part is left out.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub excludes: bool,
+    pub method: &'static str,
+    pub scheme: &'static str,
+    pub host: &'static str,
+    pub port: &'static str,
+    pub path: &'static str,
+}
+
+/// A request's method, scheme, host, port and path.
+pub type Sent = [&'static str; 5];
+
+pub const REQUESTS: [Sent; 8] = [
+    ["GET", "https", "a.test", "443", "/a"],
+    ["POST", "https", "a.test", "443", "/a/b"],
+    ["GET", "http", "a.test", "80", "/A"],
+    ["HEAD", "https", "b.a.test", "443", "/b"],
+    ["GET", "https", "b.a.test", "81", "/a/b"],
+    ["POST", "http", "ba.test", "81", "/a"],
+    ["GET", "https", "ba.test", "443", "/a/a/b"],
+    ["GET", "https", "10.0.0.1", "443", "/b"],
+];
 
 #[derive(Clone, Debug)]
 pub enum Matcher {
@@ -54,6 +80,7 @@ pub enum Extra {
 pub enum Earlier {
     Tool(&'static str),
     Read(&'static str),
+    Fetch(&'static str),
 }
 
 #[derive(Clone, Debug)]
@@ -62,6 +89,8 @@ pub struct Call {
     pub args: Value,
     pub path: &'static str,
     pub writes: bool,
+    /// What it sends, in place of touching `path`.
+    pub sends: Option<Sent>,
     pub succeeds: bool,
 }
 
@@ -73,8 +102,16 @@ pub fn calls() -> impl Strategy<Value = Vec<Call>> {
         [0.into(), 1.into(), 2.into(), json!([0, 2]), json!("2"), json!(-1)].map(|n| json!({ "n": n }));
     let args = select([&args[..], &[json!({})]].concat());
     let path = select(&["/tmp/ws/a/b", "/tmp/ws/A/a", "/tmp/ws/b"][..]);
-    let call = (select(&TOOLS[..]), args, path, any::<bool>(), any::<bool>())
-        .prop_map(|(tool, args, path, writes, succeeds)| Call { tool, args, path, writes, succeeds });
+    let call =
+        (select(&TOOLS[..]), args, path, any::<bool>(), weighted(0.3, select(&REQUESTS[..])), any::<bool>())
+            .prop_map(|(tool, args, path, writes, sends, succeeds)| Call {
+                tool,
+                args,
+                path,
+                writes,
+                sends,
+                succeeds,
+            });
     vec((call, 1..3usize), 3..6)
         .prop_map(|runs| runs.into_iter().flat_map(|(call, times)| vec![call; times]).collect())
 }
@@ -101,11 +138,12 @@ pub fn rule(effects: &'static [Effect]) -> impl Strategy<Value = Rule> {
     const CONDITIONS: &[&str] = &["args.n > 0", "tool == 'one'", "session.calls < 2", "has(args.n)"];
     let paths = || weighted(0.5, globs()).prop_map(Option::unwrap_or_default);
     let tests = (weighted(0.3, matcher()), weighted(0.15, select(CONDITIONS)), weighted(0.35, extra()));
-    (select(effects), select(TOOL_LISTS), paths(), paths(), tests, 0..3usize).prop_map(
-        |(effect, tools, read, write, (matcher, when, extra), file)| {
-            Rule { id: "new".into(), effect, tools, read, write, matcher, when, extra, file }.made_valid()
-        },
-    )
+    (select(effects), select(TOOL_LISTS), paths(), paths(), weighted(0.4, entries()), tests, 0..3usize)
+        .prop_map(|(effect, tools, read, write, http, (matcher, when, extra), file)| {
+            let http = http.unwrap_or_default();
+            Rule { id: "new".into(), effect, tools, read, write, http, matcher, when, extra, file }
+                .made_valid()
+        })
 }
 
 pub fn globs() -> impl Strategy<Value = Vec<String>> {
@@ -120,6 +158,28 @@ pub fn globs() -> impl Strategy<Value = Vec<String>> {
     })
 }
 
+pub fn entries() -> impl Strategy<Value = Vec<Entry>> {
+    let entry = |excludes| {
+        let parts = (
+            select(&["", "", "", "GET", "POST"][..]),
+            select(&["", "", "", "https", "http"][..]),
+            select(&["*", "*", "a.test", "a.test", "*.a.test", "b.a.test", "10.0.0.1"][..]),
+            select(&["", "", "", "81", "*"][..]),
+            select(&["", "", "", "/**", "/a", "/a/**", "/*/b", "/a/b"][..]),
+        );
+        parts.prop_map(move |(method, scheme, host, port, path)| Entry {
+            excludes,
+            method,
+            scheme,
+            host,
+            port,
+            path,
+        })
+    };
+    (vec(entry(false), 1..3), weighted(0.3, entry(true)))
+        .prop_map(|(entries, excluded)| entries.into_iter().chain(excluded).collect())
+}
+
 pub fn matcher() -> impl Strategy<Value = Matcher> {
     let plain = prop_oneof![
         vec(select(vec![json!(0), json!(2), json!("two")]), 1..3).prop_map(Matcher::OneOf),
@@ -130,7 +190,11 @@ pub fn matcher() -> impl Strategy<Value = Matcher> {
 }
 
 fn extra() -> impl Strategy<Value = Extra> {
-    let earlier = || select(&[Earlier::Tool("one"), Earlier::Tool("two"), Earlier::Read("a/**")][..]);
+    let earlier = || {
+        select(
+            &[Earlier::Tool("one"), Earlier::Tool("two"), Earlier::Read("a/**"), Earlier::Fetch("a.test")][..],
+        )
+    };
     prop_oneof![
         2 => Just(Extra::Content),
         1 => Just(Extra::Redact),
@@ -173,6 +237,9 @@ impl Rule {
             _ if allows => self.extra = None,
             _ => {}
         }
+        if matches!(self.extra, Some(Extra::Content | Extra::Redact)) {
+            self.http.clear();
+        }
         self
     }
 
@@ -182,6 +249,7 @@ impl Rule {
             |field: &str, value: Option<Value>| value.into_iter().for_each(|value| rule[field] = value);
         set("read", (!self.read.is_empty()).then(|| json!(self.read)));
         set("write", (!self.write.is_empty()).then(|| json!(self.write)));
+        set("http", (!self.http.is_empty()).then(|| self.http.iter().map(Entry::written).collect()));
         set("args", self.matcher.as_ref().map(|matcher| json!({"n": matcher.written()})));
         set("when", self.when.map(Value::from));
         match self.extra {
@@ -205,6 +273,17 @@ impl Rule {
     }
 }
 
+impl Entry {
+    pub fn written(&self) -> String {
+        let part = |before, text: &str, after| {
+            if text.is_empty() { String::new() } else { format!("{before}{text}{after}") }
+        };
+        let (method, scheme, port) =
+            (part("", self.method, " "), part("", self.scheme, "://"), part(":", self.port, ""));
+        format!("{}{method}{scheme}{}{port}{}", if self.excludes { "!" } else { "" }, self.host, self.path)
+    }
+}
+
 impl Matcher {
     fn written(&self) -> Value {
         match self {
@@ -220,6 +299,7 @@ impl Earlier {
         match self {
             Earlier::Tool(tool) => json!({ "tools": tool }),
             Earlier::Read(glob) => json!({ "read": glob }),
+            Earlier::Fetch(host) => json!({ "http": host }),
         }
     }
 }

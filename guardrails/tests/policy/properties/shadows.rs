@@ -7,10 +7,10 @@ use paperclip_guardrails::{Code, Finding, ToolShape};
 use proptest::option::weighted;
 use proptest::test_runner::TestRunner;
 
-use super::random::{Matcher, Rule, TOOLS, globs, matcher};
+use super::random::{Matcher, Rule, TOOLS, entries, globs, matcher};
 use super::*;
 
-const VERDICTS_A_CALL: usize = 1 + 6 * PATHS.len();
+const VERDICTS_A_CALL: usize = 1 + REQUESTS.len() + 6 * PATHS.len();
 
 #[test]
 fn no_claim_about_random_rules_is_false() {
@@ -59,12 +59,20 @@ fn no_claim_about_a_pair_of_awkward_globs_or_matchers_is_false() {
         tools: &["one"],
         read: Vec::new(),
         write: Vec::new(),
+        http: Vec::new(),
         matcher: None,
         when: None,
         extra: None,
         file: 0,
     };
-    let call = |n| Call { tool: "one", args: json!({ "n": n }), path: "/", writes: false, succeeds: true };
+    let call = |n| Call {
+        tool: "one",
+        args: json!({ "n": n }),
+        path: "/",
+        writes: false,
+        sends: None,
+        succeeds: true,
+    };
     let calls = [json!(0), json!(2), json!("two"), json!("other")].map(call);
     let on_globs =
         lists.map(|list| Rule { read: list.split(' ').map(String::from).collect(), ..blank.clone() });
@@ -110,9 +118,9 @@ fn checked_claims(rules: &[Rule], calls: &[Call]) -> Vec<Code> {
 /// Variations on one rule, since unrelated rules seldom cover each other.
 fn relatives() -> impl Strategy<Value = Vec<Rule>> {
     const EFFECTS: &[Effect] = &[Allow, Ask, DryRun, Block];
-    let variation = (rule(EFFECTS), 0..8, globs(), weighted(0.8, matcher()));
+    let variation = (rule(EFFECTS), 0..10, (globs(), entries()), weighted(0.8, matcher()));
     (rule(EFFECTS), vec(variation, 1..5)).prop_map(|(first, variations)| {
-        let vary = |(id, (other, what, globs, matcher)): (usize, (Rule, i32, _, _))| {
+        let vary = |(id, (other, what, (globs, entries), matcher)): (usize, (Rule, i32, (_, _), _))| {
             let mut rule = Rule { id: format!("r{id}"), ..first.clone() };
             match what {
                 0 => rule.effect = other.effect,
@@ -122,6 +130,7 @@ fn relatives() -> impl Strategy<Value = Vec<Rule>> {
                 4 => (rule.read, rule.write) = (other.read, other.write),
                 5 => (rule.matcher, rule.when) = (matcher, other.when),
                 6 => (rule.tools, rule.extra) = (other.tools, other.extra),
+                7 | 8 => (rule.effect, rule.http) = (other.effect, entries),
                 _ => rule = Rule { id: rule.id, ..other },
             }
             rule.made_valid()
@@ -131,17 +140,25 @@ fn relatives() -> impl Strategy<Value = Vec<Rule>> {
 }
 
 fn assert_never_decides(policy: &Policy, rule: &Rule, finding: &Finding, calls: &[Call]) {
-    let [reads, writes] = ["this `write`", "this `read`"].map(|other| !finding.message.contains(other));
+    let is_on = |part: &str| [part, "this rule"].iter().any(|part| finding.message.contains(part));
+    let [reads, writes] = ["this `read`", "this `write`"].map(is_on);
+    let mut named = rule.clone();
+    named.http.retain(|entry| entry.excludes || is_on(&format!("that `{}` does", entry.written())));
     play(policy, calls, |_, request, history| {
         if policy.select(request, history).failure().is_some() {
             return;
         }
         let assert_outranked = |touches: &[Touch]| {
-            let (verdict, _) = policy.judge(&Request { touches, ..*request }, history);
+            let (verdict, _) = policy.judge(&Request { touches, requests: &[], ..*request }, history);
             assert_ne!(verdict.rule, Some(rule.id.as_str()), "{rule:?}: {finding} {touches:?}");
         };
-        if !naive::has_paths(rule) {
+        if !naive::has_access(rule) {
             assert_outranked(&[]);
+        }
+        for sent in REQUESTS.into_iter().filter(|sent| naive::sends(&named, *sent)) {
+            let requests = &[HttpRequest { method: sent[0], url: &url(sent) }];
+            let (verdict, _) = policy.judge(&Request { touches: &[], requests, ..*request }, history);
+            assert_ne!(verdict.rule, Some(rule.id.as_str()), "{rule:?}: {finding} {sent:?}");
         }
         for path in &PATHS.map(absolute) {
             // A `write` grants reading too, and that would go with it.
