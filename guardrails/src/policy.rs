@@ -110,6 +110,13 @@ impl Policy {
         selection
     }
 
+    /// Every rule that restricts some call of `tool`, whatever else it says, for when there is no call to go by.
+    pub fn select_restricting(&self, tool: &str) -> Selection {
+        let restricting =
+            self.naming(tool).filter(|(_, rule)| rule.effect != Effect::Allow && !rule.is_lenient_limit());
+        Selection { rules: restricting.map(|(index, _)| index).collect(), failure: None }
+    }
+
     /// Whether `tool` belongs in a tool list: some rule permits it, and none blocks all its calls.
     pub fn could_permit(&self, tool: &str) -> bool {
         let always_blocks = |rule: &Rule| !rule.permits() && !rule.needs_access() && rule.is_unconditional();

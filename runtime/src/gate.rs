@@ -16,6 +16,7 @@ mod requests;
 mod session;
 mod trial;
 mod upkeep;
+pub(crate) mod visit;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};

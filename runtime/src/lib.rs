@@ -29,6 +29,7 @@ mod formats;
 mod gate;
 mod judgement;
 mod limits;
+mod monitor;
 mod native;
 mod network;
 mod privacy;

@@ -1,12 +1,14 @@
-//! What one call of a Wasm tool may use.
+//! What one call of a tool may use.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 const MIB: u64 = 1 << 20;
+/// In a native program's tree at once.
+pub(crate) const MOST_PROCESSES: usize = 256;
 
-/// The limits on one call of a Wasm tool. A call that passes one fails and changes nothing.
+/// The limits on one call of a tool. A call that passes one fails and changes nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     /// From the start of the tool to its result. 10 seconds by default.
@@ -53,6 +55,7 @@ pub(crate) enum Overrun {
     Output,
     OpenFiles,
     BytesWritten,
+    Processes,
 }
 
 impl Overrun {
@@ -64,19 +67,24 @@ impl Overrun {
             Self::Output => "output_limit",
             Self::OpenFiles => "open_files_limit",
             Self::BytesWritten => "write_limit",
+            Self::Processes => "process_limit",
         }
     }
 
-    /// The name of the setting, and its value in words.
-    pub(crate) fn setting(self, limits: &Limits) -> (&'static str, String) {
+    /// The limit in words, and a sentence on what to do about it. `entry` is the name under `tools`.
+    pub(crate) fn explain(self, entry: &str, limits: &Limits) -> (String, String) {
         let size = |bytes| bytesize::ByteSize(bytes).to_string();
-        match self {
+        let (setting, amount) = match self {
+            Self::Processes => {
+                return (format!("{MOST_PROCESSES} processes"), "Ask for less at once.".into());
+            }
             Self::WallTime => ("wall_time", format!("{:?} of wall time", limits.wall_time)),
             Self::Fuel => ("fuel", format!("{} units of fuel", limits.fuel)),
             Self::Memory => ("memory", format!("{} of memory", size(limits.memory))),
             Self::Output => ("output", format!("{} of output", size(limits.output))),
             Self::OpenFiles => ("open_files", format!("{} open files", limits.open_files)),
             Self::BytesWritten => ("bytes_written", format!("{} written", size(limits.bytes_written))),
-        }
+        };
+        (amount, format!("Ask for less at once, or have the user raise `tools.{entry}.limits.{setting}`."))
     }
 }

@@ -19,7 +19,7 @@ use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 use crate::error::quoted;
 
 const MOST_OUTPUT: usize = 1 << 20;
-const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+pub(crate) const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Program {
@@ -48,6 +48,10 @@ impl Program {
     /// Without the arguments, which may hold a secret.
     pub(crate) fn shown(&self) -> String {
         quoted(&self.name.to_string_lossy())
+    }
+
+    pub(crate) fn find(&self) -> Option<PathBuf> {
+        self.places().into_iter().find(|place| is_executable(place))
     }
 
     /// Each place where the program is looked for, in order.
@@ -95,8 +99,7 @@ impl Program {
     }
 
     fn run_to_end(&self, input: &[u8]) -> io::Result<(ExitStatus, Vec<u8>, Vec<u8>)> {
-        let program = self.places().into_iter().find(|place| is_executable(place));
-        let program = program.ok_or_else(|| io::Error::other("there is no such executable file"))?;
+        let program = self.find().ok_or_else(|| io::Error::other("there is no such executable file"))?;
         // Not a pipe, since `openssl pkeyutl -rawin` asks for its input's size.
         let stdin = File::from(memfd_create("input", MemfdFlags::CLOEXEC)?);
         stdin.write_all_at(input, 0)?;

@@ -119,7 +119,7 @@ impl Sandbox {
         }
     }
 
-    fn assign(&self, job: Job, limits: Limits) -> Result<Worker, Error> {
+    pub(crate) fn assign(&self, job: Job, limits: Limits) -> Result<Worker, Error> {
         let spare = self.spare.lock().take().filter(|worker| worker.channel.is_quiet());
         let mut worker = spare.map_or_else(|| self.launcher.spawn(), Ok)?;
         self.launcher.assign(&mut worker, job, limits)?;

@@ -1,5 +1,6 @@
 //! The tools that a gate knows: built in, loaded from a component, a server's, or functions of the embedder's.
 
+mod command;
 mod examine;
 mod file;
 mod function;
@@ -13,6 +14,7 @@ use std::collections::hash_map::Entry;
 use std::path::Path;
 use std::sync::Arc;
 
+pub(crate) use command::CommandTool;
 pub use examine::{Admission, Examiner, ToolFile};
 pub(crate) use file::Wasm;
 pub(crate) use function::Body;
@@ -59,6 +61,7 @@ pub(crate) struct Tool {
 pub(crate) enum Code {
     Wasm(WasmTool),
     Function(Body),
+    Command(CommandTool),
     Server(ServerTool),
 }
 
@@ -121,7 +124,9 @@ impl Tools {
                 ToolKind::Wasm(wasm) => open(wasm, setting, &mut opened, sandbox)
                     .and_then(|tool| tools.add(tool).map_err(Error::Config)),
                 ToolKind::Adjustment => tools.adjust(setting).map_err(Error::Config),
-                ToolKind::Command(_) => Err(Error::Config("`command` is not supported".into())),
+                ToolKind::Command(launch) => {
+                    command::tool(launch, setting).and_then(|tool| tools.add(tool)).map_err(Error::Config)
+                }
                 ToolKind::Server(_) => Ok(()),
             }
             .map_err(within(setting))?;
@@ -277,23 +282,35 @@ impl Tool {
         match &self.code {
             Code::Wasm(wasm) => Some(&wasm.component.wasm.digest),
             Code::Function(_) => None,
+            Code::Command(command) => Some(&command.digest),
             Code::Server(served) => Some(&served.digest),
         }
     }
 
     /// Whether it reaches files only through the broker, under a call token. Any other is taken at its word.
     pub(crate) fn is_brokered(&self) -> bool {
+        self.brokered_limits().is_some()
+    }
+
+    pub(crate) fn brokered_limits(&self) -> Option<Limits> {
         match &self.code {
-            Code::Function(_) => false,
-            Code::Server(served) => matches!(served.server.address, Address::Local(_)),
-            Code::Wasm(_) => true,
+            Code::Function(_) => None,
+            Code::Server(ServerTool { server, .. }) => {
+                matches!(server.address, Address::Local(_)).then_some(server.limits)
+            }
+            Code::Wasm(WasmTool { limits, .. }) | Code::Command(CommandTool { limits, .. }) => Some(*limits),
         }
     }
 
     /// Fills in the schema's defaults, so that the policy judges what the tool will really do, and checks the result.
     pub(crate) fn complete_args(&self, args: &mut Value) -> Result<(), Problem> {
         let _step = tracing::trace_span!("schema").entered();
-        self.input.complete(&self.manifest.input_schema, args).map_err(|why| {
+        let completed = self.input.complete(&self.manifest.input_schema, args);
+        let fits = completed.and_then(|()| match &self.code {
+            Code::Command(command) => command.template.fill(args, &self.manifest).map(drop),
+            _ => Ok(()),
+        });
+        fits.map_err(|why| {
             Problem::new(
                 "invalid_arguments",
                 format!("The arguments do not fit `{}`: {why}.", self.manifest.name),

@@ -1,9 +1,12 @@
 //! All of the runtime's `unsafe`.
-#![expect(unsafe_code, reason = "loading native code and closing unowned descriptors have no safe form")]
+#![expect(unsafe_code, reason = "these calls have no safe form")]
+
+mod listener;
 
 use std::io;
 use std::path::Path;
 
+pub(crate) use listener::{Listener, limit_on_locks};
 use wasmtime::Engine;
 use wasmtime::component::Component;
 

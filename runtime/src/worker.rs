@@ -18,6 +18,7 @@ mod wasi_streams;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub(crate) use confine::lower;
 use serde_bytes::ByteBuf;
 pub(crate) use survey::imports::reach_files;
 use wasmtime::Engine;
@@ -54,6 +55,9 @@ fn work() -> wasmtime::Result<()> {
     let (mut first, mut channel) = (Channel::new(io::stdin()), Channel::new(io::stdin()));
 
     let Start { version, layers, limits, job } = first.receive()?;
+    if let (Job::Monitor(start), VERSION) = (&job, version) {
+        return Ok(crate::monitor::serve(channel, *start.clone(), layers, limits)?);
+    }
     let images = match job {
         Job::Serve { compiled, .. } => engine::room_for_images(compiled),
         // A probe takes the longer way, which has more to give up.
@@ -95,6 +99,7 @@ fn work() -> wasmtime::Result<()> {
             channel.send(&FromWorker::Ready)?;
             Ok(escapes::try_all(&file, &socket, process, &mut channel)?)
         }
+        Job::Monitor(_) => Ok(()),
         Job::StandBy => Ok(escapes::stand_by(&mut channel)?),
     }
 }

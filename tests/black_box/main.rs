@@ -33,6 +33,7 @@ mod loading;
 mod log_faults;
 mod mcp;
 mod mcp_approvals;
+mod native;
 mod operator;
 mod other_writers;
 mod paths;

@@ -19,7 +19,7 @@ impl Config {
         self.file.iter().for_each(|file| protected.freeze(&file.path));
         let policies =
             [self.policy_paths(), self.replaced.as_deref().unwrap_or_default(), &self.shadow].concat();
-        protect_named(&policies, &self.tools, protected);
+        protect_named(&policies, &self.tools, self.workspace(), protected);
         protect_the_log(&self.keys, &self.audit, protected);
         protect_secrets(&self.secrets, protected);
     }
@@ -33,7 +33,13 @@ impl Config {
         protected.freeze(&file);
         match read_source(&file, "read").and_then(|source| syntax::parse(&source, folder)) {
             Ok(settings) => {
-                protect_named(&[settings.policy, settings.shadow].concat(), &settings.tools, protected);
+                let workspace = settings.workspace.as_ref().map_or(folder, |workspace| &workspace.real);
+                protect_named(
+                    &[settings.policy, settings.shadow].concat(),
+                    &settings.tools,
+                    workspace,
+                    protected,
+                );
                 protect_the_log(&settings.keys, &settings.audit, protected);
                 protect_secrets(&settings.secrets, protected);
             }
@@ -42,12 +48,13 @@ impl Config {
     }
 }
 
-fn protect_named(policy: &[PathBuf], tools: &[ToolSetting], protected: &mut Protected) {
+fn protect_named(policy: &[PathBuf], tools: &[ToolSetting], workspace: &Path, protected: &mut Protected) {
     // The files in a policy folder may be links that lead out of it.
     let policy = with_their_files(policy).into_iter();
     let components = tools.iter().filter_map(|tool| Some(tool.wasm()?.file.clone()));
     let programs = tools.iter().filter_map(ToolSetting::launch).flat_map(Launch::code).cloned();
-    policy.chain(components).chain(programs).for_each(|path| protected.freeze(&path));
+    let scripts = tools.iter().filter_map(|tool| tool.launch()?.script(workspace));
+    policy.chain(components).chain(programs).chain(scripts).for_each(|path| protected.freeze(&path));
 }
 
 fn protect_secrets(secrets: &[Secret], protected: &mut Protected) {

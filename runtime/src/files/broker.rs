@@ -43,6 +43,8 @@ pub(crate) struct Broker<'g> {
     pub(crate) overrun: Option<Overrun>,
     /// Whether the tool has read a file that its arguments name.
     pub(crate) read_named_file: bool,
+    /// Native programs try many files that they do not need, so for them a forbidden read does not block the call.
+    pub(crate) only_refuses_reads: bool,
     bytes_written: u64,
     restricted_files: Option<RestrictedFiles<'g>>,
 }
@@ -88,6 +90,7 @@ impl<'g> Broker<'g> {
             touched,
             overrun: None,
             read_named_file: false,
+            only_refuses_reads: false,
             bytes_written: 0,
             restricted_files: None,
         }
@@ -98,6 +101,10 @@ impl<'g> Broker<'g> {
         let Self { project, grants, limits, staging, judgement, touched, .. } = self;
         let largest_loaded = limits.bytes_written;
         Review { project, grants, keys, judgement, touched, largest_loaded }.judge(staging)
+    }
+
+    pub(crate) fn has_staged(&self) -> bool {
+        !self.staging.layer.is_empty()
     }
 
     /// Sends the answer to one request.
@@ -112,6 +119,9 @@ impl<'g> Broker<'g> {
             }
             FileRequest::Write(pieces) => channel.send(&self.write(&pieces)),
             FileRequest::Change(change) => channel.send(&self.change(change)),
+            FileRequest::Unblocked { path, to_write } => {
+                channel.send(&for_tool(&path, self.unblocked(&path, to_write)))
+            }
             FileRequest::Stat(paths) => channel.send(&self.each(&paths, Self::stat)?),
             FileRequest::Read { paths, offset, length } => {
                 let mut room = self.limits.memory / 2;
@@ -132,6 +142,19 @@ impl<'g> Broker<'g> {
             Ok(for_tool(path, serve(self, path)))
         };
         paths.iter().map(in_time).collect()
+    }
+
+    fn unblocked(&mut self, real: &str, to_write: bool) -> Result<(), Refusal> {
+        let Some(verdict) = self.project.restriction(&self.grants, real.as_ref(), to_write) else {
+            return Ok(());
+        };
+        self.enforce(
+            Verdict { effect: Effect::Block, ..verdict },
+            Access::Read,
+            Purpose::Look,
+            real.as_ref(),
+            accessing,
+        )
     }
 
     /// Judges a path as it is named, as it resolves, and as it was before any staged move.
@@ -179,14 +202,15 @@ impl<'g> Broker<'g> {
     ) -> Result<(), Refusal> {
         let names = &self.project.names;
         let subject = || subject(access, &names.display(path));
-        if purpose == Purpose::Use {
+        let is_served = verdict.effect <= if writes(access) { Effect::DryRun } else { self.grants.readable };
+        if purpose == Purpose::Use && (is_served || writes(access) || !self.only_refuses_reads) {
             if verdict.effect > self.judgement.effect {
                 self.touched.decisive = Some((names.display(path), writes(access)));
                 self.touched.folders.extend((access == Access::List).then(|| names.display(path)));
             }
             self.judgement.tighten(verdict, subject);
         }
-        if verdict.effect <= if writes(access) { Effect::DryRun } else { self.grants.readable } {
+        if is_served {
             return Ok(());
         }
         if self.touched.denied.len() < MOST_DENIALS_KEPT {

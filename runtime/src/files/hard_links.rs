@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::time::Instant;
 
-use paperclip_guardrails::{Access, Verdict};
+use paperclip_guardrails::Verdict;
 
 use super::scope::{Grants, Project};
 use crate::sandbox::protocol::Kind;
@@ -41,11 +41,9 @@ impl<'p> RestrictedFiles<'p> {
                     folders.push(path);
                     continue;
                 }
-                // A name that merely has no grant restricts nothing.
-                let verdict = project.judge_name(&grants.rules, &path, Access::Read);
-                let restricted =
-                    verdict.effect > grants.readable && verdict.rule.or(verdict.reason).is_some();
-                if restricted && let Some(file) = disk.metadata(&path)?.filter(has_several_names) {
+                if let Some(verdict) = project.restriction(grants, &path, false)
+                    && let Some(file) = disk.metadata(&path)?.filter(has_several_names)
+                {
                     found.insert((file.dev(), file.ino()), verdict);
                 }
             }

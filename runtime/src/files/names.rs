@@ -54,7 +54,7 @@ impl Names {
 }
 
 /// `Path::strip_prefix` for normalised paths, which need not be taken apart.
-pub(super) fn inside<'p>(path: &'p Path, folder: &Path) -> Option<&'p Path> {
+pub(crate) fn inside<'p>(path: &'p Path, folder: &Path) -> Option<&'p Path> {
     let folder = folder.as_os_str().as_bytes();
     match path.as_os_str().as_bytes().strip_prefix(folder.strip_suffix(b"/").unwrap_or(folder))? {
         rest @ [] | [b'/', rest @ ..] => Some(Path::new(OsStr::from_bytes(rest))),

@@ -11,6 +11,8 @@ use crate::config::{CONFIG_FILE, Config};
 
 /// Starts the name of each temporary file of an apply.
 pub(super) const SLOT_PREFIX: &str = ".paperclip-apply-";
+/// Starts the name of a native program's own temporary folder.
+pub(crate) const SCRATCH_PREFIX: &str = ".paperclip-scratch-";
 
 #[derive(Clone, Default)]
 pub(crate) struct Protected {
@@ -35,8 +37,11 @@ impl Protected {
 
     /// Why a tool may not read `path`.
     pub(crate) fn against_reading(&self, path: &Path) -> Option<&'static str> {
+        let text = path.as_os_str().as_bytes();
         let hidden = self.unreachable.iter().any(|folder| is_within(path, folder))
-            || memchr::memmem::find(path.as_os_str().as_bytes(), SLOT_PREFIX.as_bytes()).is_some();
+            || [SLOT_PREFIX, SCRATCH_PREFIX]
+                .iter()
+                .any(|prefix| memchr::memmem::find(text, prefix.as_bytes()).is_some());
         hidden.then_some("It belongs to Paperclip, and is out of every tool's reach.")
     }
 

@@ -11,7 +11,7 @@ use unicode_normalization::UnicodeNormalization;
 use super::staging::Staging;
 use crate::sandbox::protocol::Kind;
 
-pub(super) const MOST_LINKS: usize = 40;
+pub(crate) const MOST_LINKS: usize = 40;
 
 /// For each folder that has been searched, the one entry that has each composed name, or `None` if several do.
 pub(super) type UnicodeNames = HashMap<PathBuf, HashMap<String, Option<(OsString, Kind)>>>;

@@ -54,6 +54,21 @@ impl<'t> Staging<'t> {
         }
     }
 
+    /// Says whether it could: only what is new has a mode to choose, since no diff would show a change of one.
+    pub(super) fn set_mode(&mut self, path: &Path, mode: u32) -> bool {
+        // To `chown`, this id means no change.
+        const OWN: u32 = u32::MAX;
+        let hidden = self.layer.underneath(path.into());
+        let is_new = hidden.is_none_or(|hidden| self.below.entry(&hidden).is_ok_and(|old| old.is_none()));
+        let (kept, mode) = match self.layer.0.get_mut(path).filter(|_| is_new) {
+            Some(Node::New(Staged::File(_, kept))) => (kept, mode),
+            Some(Node::New(Staged::Folder(kept))) => (kept, mode | 0o700),
+            _ => return false,
+        };
+        *kept = Some(Permissions { mode: mode & 0o775, user: OWN, group: OWN });
+        true
+    }
+
     pub(super) fn create_folder(&mut self, path: &Path) -> io::Result<()> {
         self.depend_on_absence(path);
         self.place(path, Node::New(Staged::Folder(None)))

@@ -192,7 +192,7 @@ fn launcher(config: &Config, program: Option<PathBuf>, pool: &Arc<Pool>) -> Resu
     Ok(Launcher { keeper, program, layers })
 }
 
-fn protected(states: [&State; 2], cache: &Cache, worker_program: &Path) -> Protected {
+pub(super) fn protected(states: [&State; 2], cache: &Cache, worker_program: &Path) -> Protected {
     let mut protected = Protected::default();
     let mut folders = states.map(State::folder).to_vec();
     folders.dedup();

@@ -4,6 +4,7 @@ mod approved_run;
 mod disclosure;
 pub(super) mod ending;
 mod hold;
+mod native;
 pub(super) mod pipeline;
 mod server;
 pub(super) mod session_rules;
@@ -24,6 +25,7 @@ use super::execute::{self, Failure};
 use super::record::{CallRecord, Recording};
 use super::recover;
 use super::requests::ledger::{Ledger, Stop};
+use crate::config::Address;
 use crate::error::{Error, Problem};
 use crate::files::apply::Apply;
 use crate::files::changes::Changes;
@@ -118,7 +120,17 @@ impl<'a> Passage<'a> {
                 self.settle(call, ran)
             }
             Code::Function(body) => self.call_function(call, permit, body, verdict),
-            Code::Server(served) => self.call_server(call, permit, served, verdict),
+            Code::Command(command) => {
+                self.call_native(call, &command.launch, verdict, |passage, recorded| {
+                    passage.run_command(recorded, call, permit, command, args)
+                })
+            }
+            Code::Server(served) => match &served.server.address {
+                Address::Local(launch) => self.call_native(call, launch, verdict, |passage, recorded| {
+                    passage.run_local_server(recorded, call, permit, (served, launch), args)
+                }),
+                Address::Remote { .. } => self.call_server(call, permit, served, verdict),
+            },
         }
     }
 
@@ -126,7 +138,7 @@ impl<'a> Passage<'a> {
     fn is_skipped(&self, permit: &Permit) -> bool {
         let tool = permit.tool();
         let names_a_target = permit.named().iter().any(|path| path.access != PathAccess::Read);
-        let unstaged = !tool.is_brokered() && !tool.manifest.read_only;
+        let unstaged = !matches!(tool.code, Code::Wasm(_)) && !tool.manifest.read_only;
         self.may_not_change() && (names_a_target || unstaged)
     }
 

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::Core;
 use super::call::Passage;
-use super::decide::Permit;
+use super::decide::{Named, Permit};
 use super::record::Recorded;
 use super::requests::NetworkBroker;
 use crate::error::{Error, Problem};
@@ -18,8 +18,9 @@ use crate::files::broker::Broker;
 use crate::files::changes::Changes;
 use crate::judgement::Judgement;
 use crate::limits::{Limits, Overrun};
+use crate::sandbox::channel::Channel;
 use crate::sandbox::pool::Owner;
-use crate::sandbox::process::Worker;
+use crate::sandbox::process::{Serve, Worker};
 use crate::sandbox::protocol::{self, FromWorker, Order, Output};
 use crate::tokens::call::Subject;
 use crate::tools::{Body, PathAccess, Tool, WasmTool};
@@ -59,7 +60,7 @@ pub(super) fn wasm(
     let mut brokers = brokers(passage, call, permit, &wasm.component.wasm.digest, limits, args)?;
     let files = brokers.files.read_ahead(&to_read);
     let order = Order::Call { tool: &wasm.export, args, files, may_ask: true };
-    let finished = converse(&mut worker, &order, &mut brokers);
+    let finished = worker.converse(&order, brokers.files.deadline, &mut brokers);
     if matches!(finished, Ok(_) | Err(protocol::Failure::Error(_))) {
         worker.reads_named_files |= brokers.files.read_named_file;
         core.sandbox.pool.put(owner, worker);
@@ -115,7 +116,8 @@ pub(super) fn function(
     args: &Value,
 ) -> Result<Value, Failure> {
     let _step = tracing::trace_span!("execute").entered();
-    let (body, args) = (Arc::clone(body), with_judged_paths(args, &permit));
+    let (body, args) =
+        (Arc::clone(body), with_paths(args, &permit, |path| path.real().to_string_lossy().into()));
     let call = move || catch_unwind(AssertUnwindSafe(|| body(&args)));
     let output = match core.sandbox.launcher.keeper.unconfined(call)? {
         Ok(Ok(Value::Object(object))) => object,
@@ -126,30 +128,14 @@ pub(super) fn function(
     checked(permit.tool(), output)
 }
 
-/// Serves the worker's requests until it has a result, or must be stopped.
-fn converse(worker: &mut Worker, order: &Order, brokers: &mut Brokers) -> Result<Output, protocol::Failure> {
-    let Brokers { files: broker, network } = brokers;
-    let stopped = |error: io::Error| match error.kind() {
-        io::ErrorKind::TimedOut => protocol::Failure::Overrun(Overrun::WallTime),
-        io::ErrorKind::FileTooLarge => protocol::Failure::Overrun(Overrun::Output),
-        _ => protocol::Failure::Trap("its worker ended, or broke the protocol".into()),
-    };
-    worker.channel.deadline = Some(broker.deadline);
-    worker.channel.send(order).map_err(stopped)?;
-    worker.asked_nothing = true;
-    loop {
-        match worker.channel.receive().map_err(stopped)? {
-            FromWorker::Finished(result) => return result,
-            FromWorker::Request(request) => broker.serve(request, &mut worker.channel).map_err(stopped)?,
-            FromWorker::Http(request) => {
-                worker.channel.send(&network.serve(request, broker)).map_err(stopped)?
-            }
-            _ => return Err(stopped(io::ErrorKind::InvalidData.into())),
+impl Serve for Brokers<'_> {
+    fn serve(&mut self, message: FromWorker, channel: &mut Channel) -> io::Result<Option<Overrun>> {
+        match message {
+            FromWorker::Request(request) => self.files.serve(request, channel)?,
+            FromWorker::Http(request) => channel.send(&self.network.serve(request, &mut self.files))?,
+            _ => return Err(io::ErrorKind::InvalidData.into()),
         }
-        worker.asked_nothing = false;
-        if let Some(overrun) = broker.overrun {
-            return Err(protocol::Failure::Overrun(overrun));
-        }
+        Ok(self.files.overrun)
     }
 }
 
@@ -160,8 +146,7 @@ fn parse(
 ) -> Result<Map<String, Value>, Failure> {
     let name = &tool.manifest.name;
     let past = |overrun: Overrun| {
-        let (setting, amount) = overrun.setting(limits);
-        let remedy = format!("Ask for less at once, or have the user raise `tools.{name}.limits.{setting}`.");
+        let (amount, remedy) = overrun.explain(name, limits);
         Problem::new(
             overrun.code(),
             format!("The tool was stopped at its limit of {amount}, and changed no file. {remedy}"),
@@ -198,10 +183,10 @@ fn as_content(value: Value) -> Map<String, Value> {
     Map::from_iter([("content".to_owned(), value)])
 }
 
-/// A function opens paths by itself, so it must get the ones that were judged.
-fn with_judged_paths(args: &Value, permit: &Permit) -> Value {
+/// Code that reads its arguments' paths by itself must get the ones that were judged.
+pub(super) fn with_paths(args: &Value, permit: &Permit, spelling: impl Fn(&Named) -> String) -> Value {
     let judged: HashMap<_, _> =
-        permit.named().iter().map(|path| (path.given.as_str(), path.real())).collect();
+        permit.named().iter().map(|path| (path.given.as_str(), spelling(path))).collect();
     let mut args = args.clone();
     for argument in permit.tool().manifest.paths.iter().flat_map(|paths| paths.keys()) {
         let values = match args.get_mut(argument) {
@@ -209,8 +194,8 @@ fn with_judged_paths(args: &Value, permit: &Permit) -> Value {
             value => value.map(std::slice::from_mut).unwrap_or_default(),
         };
         for value in values {
-            if let Some(real) = value.as_str().and_then(|given| judged.get(given)) {
-                *value = real.to_string_lossy().into();
+            if let Some(path) = value.as_str().and_then(|given| judged.get(given)) {
+                *value = path.as_str().into();
             }
         }
     }

@@ -1,7 +1,7 @@
 //! How a native program is started, as the operator configured it.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,12 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
+    /// The file that its program is to run, if that is an interpreter.
+    pub(crate) fn script(&self, workspace: &Path) -> Option<PathBuf> {
+        let named = super::own_files::script(&self.program, &self.arguments)?;
+        Some(workspace.join(named)).filter(|file| file.is_file())
+    }
+
     /// Where the configuration says that its code is.
     pub(crate) fn code(&self) -> impl Iterator<Item = &PathBuf> {
         self.runtime.iter().chain(Some(&self.program).filter(|program| program.is_absolute()))

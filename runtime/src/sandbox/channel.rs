@@ -85,6 +85,10 @@ impl Channel {
         postcard::from_bytes(body).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
     }
 
+    pub(crate) fn hang_up(&self) {
+        let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Both);
+    }
+
     /// Whether the other end is still there, and has said nothing out of turn.
     pub(crate) fn is_quiet(&self) -> bool {
         let peeked = recv(&self.socket, &mut [0], RecvFlags::DONTWAIT | RecvFlags::PEEK);

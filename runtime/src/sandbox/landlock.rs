@@ -1,10 +1,11 @@
-//! Landlock domains: one that denies a worker everything, and one that holds the broker to the policy's ceiling.
+//! Landlock domains: those that deny a worker everything or nearly, and one that holds the broker to the policy's ceiling.
 
 use std::os::fd::AsFd;
+use std::path::Path;
 
 use landlock::{
     ABI, Access, AccessFs, AccessNet, BitFlags, LandlockStatus, PathBeneath, Ruleset, RulesetAttr,
-    RulesetCreated, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
+    RulesetCreated, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope, path_beneath_rules,
 };
 
 /// The newest ABI that the `landlock` crate knows. An older kernel enforces the part that it has.
@@ -14,16 +15,45 @@ pub(crate) const OLDEST_ABI: u8 = 2;
 
 /// Denies this thread every right that ABI `abi` knows. What older ABIs leave open, seccomp closes.
 pub(crate) fn deny_everything(abi: u8) -> Result<u8, String> {
+    allow_only(abi, std::iter::empty(), Tcp::Closed)
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Right {
+    /// To read, list and execute.
+    Run,
+    Change,
+    RemoveEmptyFolders,
+}
+
+#[derive(PartialEq)]
+pub(crate) enum Tcp {
+    Open,
+    Closed,
+}
+
+/// The same but for these files and folders. One that is missing is left out, which grants less.
+pub(crate) fn allow_only<'a>(
+    abi: u8,
+    paths: impl Iterator<Item = (&'a Path, Right)>,
+    tcp: Tcp,
+) -> Result<u8, String> {
     let abi = ABI::from(i32::from(abi));
+    let special = AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::MakeSock | AccessFs::MakeFifo;
+    let rights = |right| match right {
+        Right::Run => AccessFs::from_read(abi),
+        Right::Change => AccessFs::from_all(abi) & !special,
+        Right::RemoveEmptyFolders => AccessFs::RemoveDir.into(),
+    };
     let ruleset = || {
         let mut ruleset = Ruleset::default().handle_access(AccessFs::from_all(abi))?;
-        if !AccessNet::from_all(abi).is_empty() {
+        if tcp == Tcp::Closed && !AccessNet::from_all(abi).is_empty() {
             ruleset = ruleset.handle_access(AccessNet::from_all(abi))?;
         }
         if !Scope::from_all(abi).is_empty() {
             ruleset = ruleset.scope(Scope::from_all(abi))?;
         }
-        ruleset.create()
+        ruleset.create()?.add_rules(paths.flat_map(|(path, right)| path_beneath_rules([path], rights(right))))
     };
     enforce(ruleset().map_err(|error| error.to_string())?)
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
 use super::process::Worker;
 
@@ -21,19 +21,41 @@ struct Idle {
     worker: Worker,
 }
 
-/// The longest idle come first.
 #[derive(Default)]
-pub(crate) struct Pool(Mutex<Vec<Idle>>);
+pub(crate) struct Pool {
+    /// The longest idle come first.
+    idle: Mutex<Vec<Idle>>,
+    busy: Mutex<Vec<Owner>>,
+    turn_ended: Condvar,
+}
+
+/// While it is held, no other thread gets one for the same owner.
+pub(crate) struct Turn<'a>(&'a Pool, &'a Owner);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.0.busy.lock().retain(|owner| owner != self.1);
+        self.0.turn_ended.notify_all();
+    }
+}
 
 impl Pool {
+    /// For a server, which has a memory: a second process would split the session's state in two.
+    pub(crate) fn wait_for_turn<'a>(&'a self, owner: &'a Owner) -> Turn<'a> {
+        let mut busy = self.busy.lock();
+        self.turn_ended.wait_while(&mut busy, |busy| busy.contains(owner));
+        busy.push(owner.clone());
+        Turn(self, owner)
+    }
+
     pub(crate) fn take(&self, owner: &Owner) -> Option<Worker> {
-        let mut idle = self.0.lock();
+        let mut idle = self.idle.lock();
         let position = idle.iter().rposition(|idle| idle.owner == *owner)?;
         Some(idle.remove(position).worker)
     }
 
     pub(crate) fn put(&self, owner: Owner, worker: Worker) {
-        let mut idle = self.0.lock();
+        let mut idle = self.idle.lock();
         idle.push(Idle { owner, since: Instant::now(), worker });
         let retired = (idle.len() > MOST_IDLE).then(|| idle.remove(0));
         // Ending a process takes a while, so it is done without the lock.
@@ -42,13 +64,13 @@ impl Pool {
     }
 
     pub(crate) fn retire_all(&self) {
-        let retired = std::mem::take(&mut *self.0.lock());
+        let retired = std::mem::take(&mut *self.idle.lock());
         drop(retired);
     }
 
     pub(crate) fn retire_idle(&self) {
         let retired: Vec<_> =
-            self.0.lock().extract_if(.., |idle| idle.since.elapsed() > RETIRE_AFTER).collect();
+            self.idle.lock().extract_if(.., |idle| idle.since.elapsed() > RETIRE_AFTER).collect();
         drop(retired);
     }
 }

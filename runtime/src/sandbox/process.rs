@@ -8,12 +8,16 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use rustix::process::Pid;
+use serde::Serialize;
+
 use super::channel::Channel;
 use super::probe::Layers;
-use super::protocol::{FromWorker, Job, Start, VERSION, WORKER_ARGUMENT};
+use super::protocol::{Failure, FromWorker, Job, Output, Start, VERSION, WORKER_ARGUMENT};
 use super::threads::Keeper;
 use crate::error::Error;
-use crate::limits::Limits;
+use crate::limits::{Limits, Overrun};
+use crate::native::{self, Native};
 
 const START_TIME: Duration = Duration::from_secs(30);
 
@@ -25,7 +29,7 @@ pub(crate) struct Launcher {
     pub(crate) layers: Layers,
 }
 
-/// Killed when dropped.
+/// Killed when dropped, with all that it has started.
 pub(crate) struct Worker {
     child: Child,
     pub(crate) channel: Channel,
@@ -33,6 +37,7 @@ pub(crate) struct Worker {
     pub(crate) reads_named_files: bool,
     /// Whether its last call needed nothing but the files that were sent with it.
     pub(crate) asked_nothing: bool,
+    pub(crate) native: Option<Box<Native>>,
 }
 
 impl Launcher {
@@ -94,10 +99,44 @@ fn spawn(program: &Path) -> io::Result<Worker> {
         channel: Channel::new(ours),
         reads_named_files: false,
         asked_nothing: false,
+        native: None,
     })
 }
 
+/// What answers a worker's requests.
+pub(crate) trait Serve {
+    /// Gives the limit that the worker has passed, if it must be stopped.
+    fn serve(&mut self, message: FromWorker, channel: &mut Channel) -> io::Result<Option<Overrun>>;
+}
+
 impl Worker {
+    /// Gives an order, and serves the worker's requests until it has a result or must be stopped.
+    pub(crate) fn converse(
+        &mut self,
+        order: &impl Serialize,
+        deadline: Instant,
+        brokers: &mut (impl Serve + ?Sized),
+    ) -> Result<Output, Failure> {
+        let stopped = |error: io::Error| match error.kind() {
+            io::ErrorKind::TimedOut => Failure::Overrun(Overrun::WallTime),
+            io::ErrorKind::FileTooLarge => Failure::Overrun(Overrun::Output),
+            _ => Failure::Trap("its worker ended, or broke the protocol".into()),
+        };
+        self.channel.deadline = Some(deadline);
+        self.channel.send(order).map_err(stopped)?;
+        self.asked_nothing = true;
+        loop {
+            let request = match self.channel.receive().map_err(stopped)? {
+                FromWorker::Finished(result) => return result,
+                request => request,
+            };
+            self.asked_nothing = false;
+            if let Some(overrun) = brokers.serve(request, &mut self.channel).map_err(stopped)? {
+                return Err(Failure::Overrun(overrun));
+            }
+        }
+    }
+
     pub(crate) fn process_id(&self) -> u32 {
         self.child.id()
     }
@@ -105,6 +144,10 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
+        if self.native.is_some() {
+            self.channel.hang_up();
+            native::end_tree(Pid::from_child(&self.child));
+        }
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

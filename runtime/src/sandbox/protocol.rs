@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -43,6 +44,8 @@ pub(crate) enum Job<'a> {
         /// The folders that `wasi:filesystem` starts from. The first is the workspace.
         folders: Vec<String>,
     },
+    /// Start a native program, and answer its system calls.
+    Monitor(Box<crate::native::start::Start>),
     /// Try to get out, at targets that the supervisor has set up for the purpose.
     Probe { file: PathBuf, socket: PathBuf, process: i32 },
     /// Be the process that a probe aims at.
@@ -74,6 +77,21 @@ pub(crate) enum Order<'a> {
     },
 }
 
+/// Each but `Send` is answered with `Finished`.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum ToMonitor {
+    /// Run a command to its end, with this on its standard input.
+    Run(String),
+    /// A line for a server.
+    Send(String),
+    /// Wait for its next line.
+    Receive,
+    /// A line that is waiting, or else no text.
+    Peek,
+    /// The call is over: stage what is left. The monitor then exits if the server has kept a granted file open.
+    Settle,
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) enum FromWorker {
     /// Confined, and ready for an order.
@@ -99,6 +117,16 @@ pub(crate) enum FromWorker {
 pub(crate) enum Output {
     Text(String),
     Json(String),
+}
+
+impl Output {
+    /// What a command's standard output stands for.
+    pub(crate) fn printed(bytes: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(bytes).into_owned();
+        let is_object =
+            text.trim_start().starts_with('{') && serde_json::from_str::<IgnoredAny>(&text).is_ok();
+        if is_object { Self::Json(text) } else { Self::Text(text) }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -128,6 +156,8 @@ pub(crate) enum FileRequest {
     Write(Vec<Piece>),
     /// `()`
     Change(FileChange),
+    /// `()`, if no rule keeps the call from a file that a monitor can reach by itself.
+    Unblocked { path: String, to_write: bool },
 }
 
 /// What a path is looked up for. A look at a forbidden path is only refused, and anything more blocks the call.
@@ -167,6 +197,7 @@ pub(crate) struct Piece {
 pub(crate) enum FileChange {
     Replace { path: String, contents: ByteBuf },
     Resize { path: String, size: u64 },
+    SetMode { path: String, mode: u32 },
     CreateFolder(String),
     Remove { path: String, recursive: bool },
     Rename { from: String, to: String, replace: bool },

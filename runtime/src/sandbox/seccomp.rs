@@ -6,7 +6,7 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
-type Rules = BTreeMap<libc::c_long, Vec<SeccompRule>>;
+pub(crate) type Rules = BTreeMap<libc::c_long, Vec<SeccompRule>>;
 
 const ALLOWED: &[libc::c_long] = &[
     // The channel to the supervisor, which is the only socket and is already connected.
@@ -63,10 +63,17 @@ fn rules() -> Result<Rules, seccompiler::Error> {
 fn install(rules: Rules) -> Result<(), seccompiler::Error> {
     // On this error, and on no other, wasmtime does without an image that it cannot make.
     let denied = SeccompAction::Errno(libc::ENOSYS as u32);
-    let filter = SeccompFilter::new(rules, denied, SeccompAction::Allow, std::env::consts::ARCH.try_into()?)?;
-    seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
+    seccompiler::apply_filter(&compile(rules, SeccompAction::Allow, denied)?)
 }
 
-fn argument_is(index: u8, value: u64) -> Result<SeccompRule, seccompiler::BackendError> {
+pub(crate) fn compile(
+    rules: Rules,
+    matching: SeccompAction,
+    others: SeccompAction,
+) -> Result<BpfProgram, seccompiler::BackendError> {
+    SeccompFilter::new(rules, others, matching, std::env::consts::ARCH.try_into()?)?.try_into()
+}
+
+pub(crate) fn argument_is(index: u8, value: u64) -> Result<SeccompRule, seccompiler::BackendError> {
     SeccompRule::new(vec![SeccompCondition::new(index, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, value)?])
 }

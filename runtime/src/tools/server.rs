@@ -17,10 +17,11 @@ use crate::config::{Address, Config, ServerSetting, ToolKind, ToolSetting};
 use crate::digest;
 use crate::error::{Error, Problem, quoted};
 use crate::gate::WAIT_TOOL;
+use crate::gate::visit::visit;
 use crate::limits::Limits;
 use crate::sandbox::Sandbox;
 use crate::sandbox::protocol::VERSION;
-use crate::upstream::{Listed, Server, ServerTool};
+use crate::upstream::{self, Listed, Server, ServerTool};
 
 const LONGEST_NAME: usize = 64;
 /// An editor gives up on Paperclip itself not long after this.
@@ -184,13 +185,18 @@ impl Servers<'_> {
     fn first_sight(&self, (setting, server): Entry) -> Result<Vec<Listed>, Error> {
         let limits =
             Limits { wall_time: setting.limits.wall_time.min(LONGEST_FIRST_SIGHT), ..setting.limits };
-        self.config.state()?.pin_new_server(&setting.name, self.list_now(&server.address, &limits)?)
+        self.config
+            .state()?
+            .pin_new_server(&setting.name, self.list_now(&setting.name, &server.address, &limits)?)
     }
 
     /// Starts or reaches the server, with no grants, to ask for its tools.
-    fn list_now(&self, address: &Address, _limits: &Limits) -> Result<Vec<Listed>, Error> {
+    fn list_now(&self, name: &str, address: &Address, limits: &Limits) -> Result<Vec<Listed>, Error> {
         match address {
-            Address::Local(_) => Err(Error::Config("a local server is not supported".into())),
+            Address::Local(launch) => {
+                visit((self.config, self.sandbox), (name, launch), *limits, upstream::list)?
+                    .map_err(|fault| Error::Config(fault.to_string()))
+            }
             Address::Remote { .. } => Err(Error::Config("a remote server is not supported".into())),
         }
     }

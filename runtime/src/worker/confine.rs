@@ -82,7 +82,7 @@ fn data_reserved() -> io::Result<u64> {
     Ok(kibibytes << 10)
 }
 
-fn lower(resource: Resource, limit: u64) -> nix::Result<()> {
+pub(crate) fn lower(resource: Resource, limit: u64) -> nix::Result<()> {
     let limit = limit.min(getrlimit(resource)?.1);
     setrlimit(resource, limit, limit)
 }

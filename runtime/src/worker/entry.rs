@@ -1,6 +1,5 @@
 //! The three ways into a component: our own world, a WASI command, and any other function.
 
-use serde::de::IgnoredAny;
 use wasmtime::component::{ComponentExportIndex, Func, Instance, InstancePre, Val};
 use wasmtime::{Result, Store, format_err};
 use wasmtime_wasi::I32Exit;
@@ -108,12 +107,10 @@ async fn command(
         Err(error) => error.downcast::<I32Exit>()?.0,
     };
     if status != 0 {
-        let message = format!("The command failed, and changed nothing.\n{}", store.data().last_printed());
+        let message = format!("The command failed, and changed no file.\n{}", store.data().last_printed());
         return Ok(Err(Failure::Error(message.trim_end().into())));
     }
-    let text = String::from_utf8_lossy(&stdout).into_owned();
-    let is_object = text.trim_start().starts_with('{') && serde_json::from_str::<IgnoredAny>(&text).is_ok();
-    Ok(Ok(if is_object { Output::Json(text) } else { Output::Text(text) }))
+    Ok(Ok(Output::printed(&stdout)))
 }
 
 async fn call_function(function: Func, store: &mut Store<Guest>, args: &str) -> Ended {

@@ -25,6 +25,7 @@ impl Broker<'_> {
                 for_tool(&path, self.replace(&path, contents.into_vec()))
             }
             FileChange::Resize { path, size } => for_tool(&path, self.resize(&path, size)),
+            FileChange::SetMode { path, mode } => for_tool(&path, self.set_mode(&path, mode)),
             FileChange::CreateFolder(path) => for_tool(&path, self.create_folder(&path)),
             FileChange::Remove { path, recursive } => for_tool(&path, self.remove(&path, recursive)),
             FileChange::Rename { from, to, replace } => {
@@ -79,6 +80,14 @@ impl Broker<'_> {
         let size = contents.len() as u64;
         self.replace(given, contents)?;
         Ok((place, size))
+    }
+
+    fn set_mode(&mut self, given: &str, mode: u32) -> Result<(), Refusal> {
+        let place = self.look_at(given, LastLink::Follow)?;
+        if self.staging.set_mode(&place.real, mode) || self.metadata(&place)?.mode & 0o777 == mode {
+            return Ok(());
+        }
+        Err(io::ErrorKind::Unsupported.into())
     }
 
     fn create_folder(&mut self, given: &str) -> Result<(), Refusal> {

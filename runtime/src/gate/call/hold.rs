@@ -247,12 +247,12 @@ pub(in crate::gate) fn resume(
         Err(problem) => Ending::blocked(problem),
         Ok(_) if passage.facts.targets() != origin.targets => conflict("where a path leads"),
         Ok(_) if call.args != args => conflict("the tool's defaults"),
-        Ok(permit) if has_run => match &permit.tool().code {
-            Code::Wasm(wasm) => {
-                let ran = passage.take_up(permit, wasm.limits, held, &opened);
+        Ok(permit) if has_run => match permit.tool().brokered_limits() {
+            Some(limits) => {
+                let ran = passage.take_up(permit, limits, held, &opened);
                 passage.settle(&call, ran)?
             }
-            _ => conflict("the tool"),
+            None => conflict("the tool"),
         },
         Ok(permit) => match (held.run, &permit.tool().code) {
             (Run::NotYet, Code::Wasm(_)) => conflict("the tool"),

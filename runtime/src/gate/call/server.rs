@@ -35,9 +35,7 @@ impl Passage<'_> {
         answer: Result<Map<String, Value>, Fault>,
     ) -> Result<Value, Failure> {
         let past = |overrun: Overrun| {
-            let (setting, amount) = overrun.setting(limits);
-            let remedy =
-                format!("Ask for less at once, or have the user raise `tools.{name}.limits.{setting}`.");
+            let (amount, remedy) = overrun.explain(name, limits);
             Problem::new(overrun.code(), format!("The server passed its limit of {amount}. {remedy}")).into()
         };
         let output = Value::Object(answer.map_err(|fault| match fault {
@@ -48,6 +46,11 @@ impl Passage<'_> {
             Fault::Tool(words) => Failure::from_tool("tool_error", words),
             Fault::Transport(error) if error.kind() == ErrorKind::TimedOut => past(Overrun::WallTime),
             Fault::Transport(error) if error.kind() == ErrorKind::FileTooLarge => past(Overrun::Output),
+            Fault::Transport(error)
+                if let Some(&overrun) = error.get_ref().and_then(|it| it.downcast_ref()) =>
+            {
+                past(overrun)
+            }
             fault => Failure::from_tool("server_failed", format!("The server `{name}` failed: {fault}")),
         })?);
         let structured = Relayed::of(&output).and_then(|result| result.structured);

@@ -114,8 +114,9 @@ impl Examiner {
             let known = if names.is_empty() { "none".into() } else { crate::tools::offer::listed(names) };
             return Err(Error::Config(format!("there is no MCP server {}; there are {known}", quoted(name))));
         };
-        let listed =
-            servers.list_now(&entry.address, &setting.limits).map_err(crate::tools::within(setting))?;
+        let listed = servers
+            .list_now(&setting.name, &entry.address, &setting.limits)
+            .map_err(crate::tools::within(setting))?;
         let pinned = state.server_pins(name).ok().flatten().unwrap_or_default();
         let (names, mut differ) = (pinned.iter().chain(&listed).map(|tool| &tool.name), Differ::new());
         let change = |tool: &String| {

@@ -1,0 +1,305 @@
+//! The monitor: a worker that starts one native program, and stands between it and every file and socket.
+//!
+//! The program's tree can open nothing by itself. seccomp hands each of its system calls that takes a path to the
+//! monitor, which puts it to the broker as a Wasm tool's worker would. So a block inside a granted folder holds, writes
+//! are staged, and no namespace is needed. Between calls the monitor answers nothing.
+
+mod answer;
+mod brokered;
+mod caller;
+mod confine;
+mod direct;
+mod filter;
+mod group;
+mod open_files;
+mod places;
+mod proxy;
+mod status;
+mod streams;
+mod supervisor;
+mod syscall;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use self::caller::Caller;
+use self::open_files::OpenFiles;
+use self::places::CurrentFolders;
+use self::proxy::Proxy;
+use self::streams::Streams;
+use self::supervisor::Supervisor;
+use crate::limits::{Limits, MOST_PROCESSES, Overrun};
+use crate::native::start::Start;
+use crate::native::view::View;
+use crate::sandbox::channel::Channel;
+use crate::sandbox::probe::Layers;
+use crate::sandbox::protocol::{Failure, FromWorker, Output, ToMonitor};
+use crate::trusted_code::Listener;
+
+/// How often the tree's processes and memory are counted, in a call and between calls.
+const COUNT_EVERY: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
+/// The entries that may gather before those of closed files are looked for.
+const TIDY_FROM: usize = 256;
+
+/// What a system call comes to.
+type Outcome<T> = Result<T, Errno>;
+
+struct Monitor {
+    supervisor: Supervisor,
+    limits: Limits,
+    view: View,
+    streams: Streams,
+    proxy: Proxy,
+    events: Receiver<Event>,
+    bell: Arc<OwnedFd>,
+    /// How the first process ended, unless it succeeded.
+    ended: Option<Result<(), String>>,
+    current_folders: CurrentFolders,
+    open_files: OpenFiles,
+    tidy_at: usize,
+    last_seen: Option<(PathBuf, brokered::Seen)>,
+    /// The umask that the supervisor applies to what it creates.
+    usual_mask: u32,
+}
+
+/// What the monitor's other threads tell it.
+enum Event {
+    Ended(Result<(), String>),
+    Request(Box<proxy::Exchange>),
+}
+
+#[derive(Clone)]
+struct Teller(Sender<Event>, Arc<OwnedFd>);
+
+/// Serves the supervisor until it hangs up, and then leaves no process behind.
+pub(crate) fn serve(mut channel: Channel, start: Start, layers: Layers, limits: Limits) -> io::Result<()> {
+    let (scratch, opened) = (start.view.scratch.clone(), Monitor::new(start, layers, limits));
+    let served = match opened {
+        Ok((mut monitor, listener)) => {
+            channel.send(&FromWorker::Ready).and_then(|()| monitor.obey(&listener))
+        }
+        Err(why) => channel.send(&FromWorker::Unconfined(why.to_string())),
+    };
+    group::end();
+    // The supervisor may be gone.
+    let _ = std::fs::remove_dir_all(scratch);
+    served
+}
+
+impl Monitor {
+    fn new(start: Start, layers: Layers, limits: Limits) -> io::Result<(Self, Listener)> {
+        std::env::set_current_dir(&start.folder)?;
+        let current_folders = CurrentFolders::new(&start.folder)?;
+        let usual_mask = 0o777 & !Caller(rustix::process::getpid()).masked(0o777)?;
+        let ((sender, events), bell) = (mpsc::channel(), Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?));
+        let teller = Teller(sender, Arc::clone(&bell));
+        confine::monitor(&start.view, layers, &limits)?;
+
+        let (proxy, (streams, theirs)) = (Proxy::new(&start.view, teller.clone())?, Streams::new()?);
+        let listener = confine::start_program(&start, layers, theirs, teller)?;
+        let monitor = Self {
+            supervisor: Supervisor::new(),
+            limits,
+            view: start.view,
+            streams,
+            proxy,
+            events,
+            bell,
+            ended: None,
+            current_folders,
+            open_files: OpenFiles::default(),
+            tidy_at: TIDY_FROM,
+            last_seen: None,
+            usual_mask,
+        };
+        Ok((monitor, listener))
+    }
+
+    fn obey(&mut self, listener: &Listener) -> io::Result<()> {
+        let nothing = |()| Output::Text(String::new());
+        loop {
+            let Some(order) = self.supervisor.next_order(COUNT_EVERY[1])? else {
+                self.check_limits().map_err(io::Error::other)?;
+                continue;
+            };
+            let is_settling = matches!(order, ToMonitor::Settle);
+            let result = match order {
+                ToMonitor::Run(input) => self.run(listener, input),
+                ToMonitor::Send(line) => {
+                    self.streams.send(line + "\n");
+                    continue;
+                }
+                ToMonitor::Receive => self.receive(listener),
+                ToMonitor::Peek => self.peek(),
+                ToMonitor::Settle => self.stage_drafts().map(nothing),
+            };
+            self.supervisor.finish(result)?;
+            // A file that stays open would show the next call what is no longer there, and lose what it writes.
+            if is_settling && !self.has_closed_everything() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn run(&mut self, listener: &Listener, input: String) -> Result<Output, Failure> {
+        self.streams.send(input);
+        self.streams.close_input_when_sent();
+        self.answer_until(listener, |_| false)?;
+        group::end();
+        self.streams.pump(self.limits.output)?;
+        if let Some(Err(how)) = &self.ended {
+            let message = format!(
+                "The command failed ({how}), and its staged changes were discarded.\n{}",
+                self.streams.last_errors()
+            );
+            return Err(Failure::Error(message.trim_end().into()));
+        }
+        self.stage_drafts()?;
+        Ok(Output::printed(&self.streams.take_all()))
+    }
+
+    fn receive(&mut self, listener: &Listener) -> Result<Output, Failure> {
+        self.answer_until(listener, Streams::has_line)?;
+        self.streams.take_line().map_or_else(|| self.peek(), |line| Ok(Output::Text(line)))
+    }
+
+    /// A line that is waiting, or else no text.
+    fn peek(&mut self) -> Result<Output, Failure> {
+        self.hear_events();
+        self.streams.pump(self.limits.output)?;
+        match (self.streams.take_line(), &self.ended) {
+            (None, Some(ended)) => {
+                let how = ended.clone().err().unwrap_or_else(|| "exit status: 0".into());
+                Err(Failure::Trap(format!("it ended ({how}). {}", self.streams.last_errors())))
+            }
+            (line, _) => Ok(Output::Text(line.unwrap_or_default())),
+        }
+    }
+
+    /// Keeps the program going until `is_done`, or until its first process ends.
+    fn answer_until(
+        &mut self,
+        listener: &Listener,
+        is_done: fn(&mut Streams) -> bool,
+    ) -> Result<(), Failure> {
+        let lost = |error: Errno| Failure::Trap(error.to_string());
+        let mut next_count = Instant::now() + COUNT_EVERY[0];
+        self.last_seen = None;
+        while self.ended.is_none() && !is_done(&mut self.streams) {
+            let own = [listener.as_fd(), self.bell.as_fd(), self.supervisor.as_fd()];
+            let mut watched: Vec<_> = own.iter().map(|it| PollFd::new(it, PollFlags::IN)).collect();
+            watched.extend(self.streams.to_watch());
+            match poll(&mut watched, COUNT_EVERY[0].try_into().ok().as_ref()) {
+                Ok(_) | Err(Errno::INTR) => {}
+                Err(error) => return Err(lost(error)),
+            }
+            let mut ready = watched.iter().map(|it| !it.revents().is_empty());
+            let [has_call, has_event, has_hung_up] = [(); 3].map(|()| ready.next() == Some(true));
+            let has_output = ready.any(|ready| ready);
+            if has_hung_up {
+                return Err(lost(Errno::PIPE));
+            } else if has_output {
+                self.streams.pump(self.limits.output)?;
+            }
+            if has_call {
+                self.answer_one(listener);
+            }
+            if has_event {
+                rustix::io::read(&*self.bell, &mut [0; 8]).map_err(lost)?;
+                self.hear_events();
+            }
+            if self.open_files.len() >= self.tidy_at {
+                self.tidy()?;
+            }
+            if Instant::now() >= next_count {
+                self.check_limits().map_err(Failure::Overrun)?;
+                self.check_open_bytes()?;
+                next_count = Instant::now() + COUNT_EVERY[0];
+            }
+        }
+        Ok(())
+    }
+
+    fn hear_events(&mut self) {
+        while let Ok(event) = self.events.try_recv() {
+            match event {
+                Event::Ended(how) => self.ended = Some(how),
+                Event::Request(exchange) => exchange.put_to(&mut self.supervisor),
+            }
+        }
+    }
+
+    fn check_limits(&self) -> Result<(), Overrun> {
+        let members = group::members();
+        if members.len() > MOST_PROCESSES {
+            Err(Overrun::Processes)
+        } else if members.into_iter().map(group::memory_of).sum::<u64>() > self.limits.memory {
+            Err(Overrun::Memory)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_open_bytes(&mut self) -> Result<(), Failure> {
+        let is_over = |monitor: &Self| monitor.open_files.bytes() > monitor.limits.memory;
+        if is_over(self) {
+            self.tidy()?;
+        }
+        if is_over(self) { Err(Failure::Overrun(Overrun::Memory)) } else { Ok(()) }
+    }
+
+    fn tidy(&mut self) -> Result<(), Failure> {
+        for file in self.open_files.take_closed() {
+            file.changed_contents().transpose().map_or(Ok(()), |draft| self.stage_draft(draft))?;
+        }
+        self.tidy_at = TIDY_FROM.max(self.open_files.len() * 2);
+        Ok(())
+    }
+
+    fn stage_drafts(&mut self) -> Result<(), Failure> {
+        self.check_open_bytes()?;
+        let drafts: Vec<_> = self.open_files.finish_drafts().collect();
+        drafts.into_iter().try_for_each(|draft| self.stage_draft(draft))
+    }
+
+    /// The program was told that its writes succeeded, so the call cannot go on without them.
+    fn stage_draft(&mut self, draft: Outcome<(PathBuf, Vec<u8>)>) -> Result<(), Failure> {
+        if draft.as_ref().is_ok_and(|(_, contents)| contents.len() as u64 > self.limits.bytes_written) {
+            return Err(Failure::Overrun(Overrun::BytesWritten));
+        }
+        let staged = draft.and_then(|(path, contents)| self.stage(&path, contents));
+        staged.map_err(|error| Failure::Trap(format!("a file that it wrote could not be staged: {error}")))
+    }
+
+    fn has_closed_everything(&mut self) -> bool {
+        !self.open_files.has_drafts() && {
+            self.open_files.take_closed();
+            self.open_files.len() == 0
+        }
+    }
+}
+
+impl Teller {
+    fn tell(&self, event: Event) {
+        let _ = self.0.send(event);
+        let _ = rustix::io::write(&*self.1, &1u64.to_ne_bytes());
+    }
+}
+
+/// Another description of a file that has no path.
+fn reopen(file: &File, flags: OFlags) -> Outcome<OwnedFd> {
+    rustix::fs::open(format!("/proc/self/fd/{}", file.as_raw_fd()), flags | OFlags::CLOEXEC, Mode::empty())
+}
+
+fn errno(error: io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
+}
