@@ -66,7 +66,7 @@ pub use retention::{Pruned, prunable};
 pub use sealing::SessionKeys;
 pub use settings::Settings;
 pub use snapshot::{latest_checkpoint, stated_key};
-pub use stored::{PolicyFile, Stored, policy_digest};
+pub use stored::{PolicyFile, Stored, policy_digest, sha256_of_all};
 pub use story::{Breach, Story};
 pub use verify::{Verified, verify, verify_with_progress};
 pub use witness::{WitnessKey, keep_witnessed, witnessed};

@@ -149,18 +149,19 @@ impl Log {
         retention::prune(
             &self.folder,
             older_than,
-            |before| self.record(caller, Event::Retention { before }),
+            |before| self.record(&Entry { caller, ..Entry::new(Event::Retention { before }) }).map(drop),
             progress,
         )
+    }
+
+    /// Appends and commits an entry that has no paths or contents.
+    pub fn record(&self, entry: &Entry) -> Result<Receipt, Error> {
+        self.commit(self.append(entry, None)?)
     }
 
     /// Fails once a write or a sync has failed. Only opening the log again clears that.
     pub fn check_healthy(&self) -> Result<(), Error> {
         self.failure.get().map_or(Ok(()), |cause| Err(Error::Poisoned(cause.clone())))
-    }
-
-    fn record(&self, caller: Option<&str>, event: Event) -> Result<(), Error> {
-        self.commit(self.append(&Entry { caller, ..Entry::new(event) }, None)?).map(drop)
     }
 
     fn await_commit(&self, Ticket { commit, place_in_batch }: &Ticket) -> Result<Receipt, Error> {

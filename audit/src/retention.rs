@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
+use std::ops::ControlFlow::{Break, Continue};
 use std::path::Path;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::lines::Line;
-use crate::replay::replay_whole;
 use crate::segment::{self, Segment};
 use crate::skim::{self, Skimmed};
 use crate::snapshot::Snapshot;
@@ -94,20 +94,23 @@ impl Expired {
                 continue;
             }
             let Pruned { segments, mut records, mut bytes } = expired.total;
-            let mut is_old = true;
-            let counted = skim::each_record(log, &segment, end, |_, record| {
-                is_old = record.time.parse::<Timestamp>().ok_or(FaultKind::Malformed)? < older_than;
+            let mut count = |record: &Skimmed| {
+                if record.time.parse::<Timestamp>().ok_or(FaultKind::Malformed)? >= older_than {
+                    return Ok(Break(()));
+                }
                 let sizes =
                     record.blobs.values().filter_map(|hash| fs::metadata(blobs::path(log, *hash)).ok());
                 (records, bytes) = (records + 1, bytes + sizes.map(|blob| blob.len()).sum::<u64>());
-                // There is no need to read on.
-                if is_old { Ok(()) } else { Err(FaultKind::Empty) }
+                Ok(Continue(()))
+            };
+            let counted = segment.each_line(end, |index, line| match segment.is_record(line, index) {
+                true => skim::skim(log, line, &mut count),
+                false => Ok(Continue(())),
             });
             let is_fresh = records == expired.total.records && !snapshot.closed().contains(first);
-            if !is_old || is_fresh {
+            if is_fresh || counted?.is_break() {
                 break;
             }
-            counted?;
             expired.segments.push(*first);
             expired.total = Pruned { segments: segments + 1, records, bytes: bytes + end };
             progress(segments + 1, snapshot.firsts.len() as u64);
@@ -116,24 +119,23 @@ impl Expired {
     }
 }
 
-/// The pruned form of a segment. It keeps the header, the closing commit and the first record of each policy.
+/// The pruned form of a verified segment. It keeps the header, the closing commit and the first record of each policy.
 fn reduce(log: &Path, segment: &Segment, end: u64) -> Result<Vec<u8>, Fault> {
-    let (key, tree) = segment.header()?;
     let (mut pruned, mut policies, mut is_closing) = (Vec::new(), HashSet::new(), false);
-    replay_whole(segment, tree, end, &key, |line, tree| {
+    let _ = segment.each_line(end, |index, line| {
         let is_new_policy =
             |record: &Skimmed| Ok(record.policy_stated().is_some_and(|it| policies.insert(it.into_owned())));
         is_closing |= line.starts_with(closing::LINE_START);
-        let is_kept = match segment.is_record(line, tree.size()) {
+        let is_kept = match segment.is_record(line, index) {
             true => skim::skim(log, line, is_new_policy)?,
-            false => is_closing || tree.size() == segment.first,
+            false => is_closing || index == segment.first,
         };
         match is_kept {
             true => pruned.extend(line),
             false => pruned.extend(Hash::leaf(line).to_base64().bytes()),
         }
         pruned.push(b'\n');
-        Ok(())
+        Ok(Continue(()))
     })?;
     Ok(pruned)
 }
@@ -141,12 +143,9 @@ fn reduce(log: &Path, segment: &Segment, end: u64) -> Result<Vec<u8>, Fault> {
 /// Removes the records of a segment that has its pruned form: blobs first, since only the records name them.
 fn clear_away(log: &Path, first: u64) -> Result<(), Error> {
     let path = log.join(segment::name(first));
-    let (pruned, Ok(file)) = (Segment::open(log, first)?, File::open(&path)) else { return Ok(()) };
-    if !pruned.is_pruned {
-        return Ok(());
-    }
+    let Some(Ok(file)) = segment::is_pruned(log, first).then(|| File::open(&path)) else { return Ok(()) };
     let whole = Segment { first, path, file: file.into(), is_pruned: false };
-    let kept = blobs_of(&pruned)?;
+    let kept = blobs_of(&Segment::open(log, first)?)?;
     for hash in blobs_of(&whole)?.iter().filter(|hash| !kept.contains(hash)) {
         folder::remove(&blobs::path(log, *hash))?;
     }

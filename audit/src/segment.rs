@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -101,6 +101,23 @@ impl Segment {
             Some(key) if tree.is_well_formed() && line.starts_with(HEADER_START) => Ok((key, tree)),
             _ => Err(fault(FaultKind::Malformed)),
         }
+    }
+
+    /// Gives `visit` each line before `end` with its index, unchecked, until it breaks off or fails.
+    pub fn each_line(
+        &self,
+        end: u64,
+        mut visit: impl FnMut(u64, &[u8]) -> Result<ControlFlow<()>, FaultKind>,
+    ) -> Result<ControlFlow<()>, Fault> {
+        let (mut lines, mut index) = (self.lines(0..end), self.first);
+        while let Some(line) = lines.next()? {
+            let Line::Whole(line) = line else { return Err(self.fault(index, FaultKind::Malformed)) };
+            if visit(index, line).map_err(|kind| self.fault(index, kind))?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+            index += 1;
+        }
+        Ok(ControlFlow::Continue(()))
     }
 
     /// The leaf hash that a line of this segment has, or stands for.

@@ -1,6 +1,7 @@
 //! Reads just the clear fields that the story, the index and retention go by, without copying them.
 
 use std::borrow::Cow;
+use std::ops::ControlFlow;
 use std::path::Path;
 
 use jiff::Timestamp;
@@ -9,7 +10,6 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use crate::blobs::{self, Blobs};
-use crate::lines::Line;
 use crate::segment::Segment;
 use crate::{Fault, FaultKind};
 
@@ -54,19 +54,18 @@ pub(crate) fn each_record(
     end: u64,
     mut visit: impl FnMut(u64, &Skimmed) -> Result<(), FaultKind>,
 ) -> Result<(), Fault> {
-    let (mut lines, mut index) = (segment.lines(0..end), segment.first);
-    while let Some(line) = lines.next()? {
-        let visited = match line {
-            Line::Whole(line) if segment.is_record(line, index) => {
-                skim(log, line, |record| visit(index, record))
-            }
-            Line::Whole(_) => Ok(()),
-            Line::Unended(_) => Err(FaultKind::Malformed),
-        };
-        visited.map_err(|kind| segment.fault(index, kind))?;
-        index += 1;
-    }
-    Ok(())
+    let visit_line = |index, line: &[u8]| {
+        if segment.is_record(line, index) {
+            skim(log, line, |record| visit(index, record))?;
+        }
+        Ok(ControlFlow::Continue(()))
+    };
+    segment.each_line(end, visit_line).map(drop)
+}
+
+/// Whether a record of this type, with this `loaded`, puts the policy that it names in force.
+pub(crate) fn puts_policy_in_force(kind: &str, is_loaded: bool) -> bool {
+    kind == "start" || (kind == "reload" && is_loaded)
 }
 
 pub(crate) fn skim<T>(
@@ -129,7 +128,7 @@ impl Skimmed<'_> {
 
     /// The digest of the policy that it puts in force and holds the text of.
     pub fn policy_stated(&self) -> Option<Cow<'_, str>> {
-        let puts_in_force = self.kind.is("start") || (self.kind.is("reload") && self.loaded.is_true());
+        let puts_in_force = puts_policy_in_force(&self.kind.text()?, self.loaded.is_true());
         self.policy
             .text()
             .filter(|_| puts_in_force && (self.paths.is_some() || self.blobs.contains_key("paths")))

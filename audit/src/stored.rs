@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 
 use crate::blobs::{self, Blobs};
 use crate::sealing::Payload;
+use crate::skim::puts_policy_in_force;
 use crate::tree::Hash;
 use crate::{Breach, Error, Event, Fault, FaultKind, SessionKeys, segment};
 
@@ -45,10 +46,15 @@ pub struct PolicyFile {
 
 /// The digest by which records name the policy whose files have these texts.
 pub fn policy_digest<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
+    sha256_of_all(texts.into_iter().map(str::as_bytes))
+}
+
+/// One digest for several texts, in hexadecimal, which differs if a byte moves from one to the next.
+pub fn sha256_of_all<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
     let mut context = Context::new(&SHA256);
-    for text in texts {
-        context.update(&(text.len() as u64).to_be_bytes());
-        context.update(text.as_bytes());
+    for part in parts {
+        context.update(&(part.len() as u64).to_be_bytes());
+        context.update(part);
     }
     hex::encode(context.finish())
 }
@@ -100,8 +106,9 @@ impl Stored {
         struct Sealed {
             policy: Vec<PolicyFile>,
         }
-        let is_loaded = self.kind() == "reload" && self.fields.get("loaded") == Some(&Value::Bool(true));
-        let Some(digest) = self.text("policy").filter(|_| self.kind() == "start" || is_loaded) else {
+        let is_loaded = self.fields.get("loaded") == Some(&Value::Bool(true));
+        let Some(digest) = self.text("policy").filter(|_| puts_policy_in_force(self.kind(), is_loaded))
+        else {
             return Ok(None);
         };
         let files = self.paths(keys)?.and_then(|json| serde_json::from_slice::<Sealed>(&json).ok());

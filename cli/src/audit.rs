@@ -87,14 +87,6 @@ fn key(project: &Project, log: Option<PathBuf>) -> Result<VerifierKey, Failure> 
 
 /// The state, if it has a log.
 fn logged(state: State, is_of_project: bool) -> Result<State, Failure> {
-    if state.audit_folder().try_exists().is_ok_and(|exists| !exists) {
-        let remedy = match is_of_project {
-            true => {
-                "This project has had no calls yet, unless they were logged under another PAPERCLIP_STATE"
-            }
-            false => "Run this in the project's folder, or set PAPERCLIP_STATE",
-        };
-        return Err(Failure::NotFound(format!("there is no log in {}. {remedy}", state.folder().display())));
-    }
+    state.check_has_log(is_of_project)?;
     Ok(state)
 }

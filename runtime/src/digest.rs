@@ -1,21 +1,12 @@
 //! Digests and random names, in hexadecimal.
 
-use aws_lc_rs::digest::{Context, SHA256};
+use aws_lc_rs::digest::SHA256;
+pub(crate) use paperclip_audit::sha256_of_all;
 
 use crate::error::Error;
 
 pub(crate) fn sha256(bytes: &[u8]) -> String {
     hex::encode(aws_lc_rs::digest::digest(&SHA256, bytes))
-}
-
-/// One digest for several texts, which differs if a byte moves from one to the next.
-pub(crate) fn sha256_of_all<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
-    let mut context = Context::new(&SHA256);
-    for part in parts {
-        context.update(&(part.len() as u64).to_be_bytes());
-        context.update(part);
-    }
-    hex::encode(context.finish())
 }
 
 /// A name for a folder or a session that follows from `parts`.

@@ -93,8 +93,7 @@ impl State {
     }
 
     fn record(&self, session: Option<&str>, event: Event) -> Result<Receipt, Error> {
-        let (log, user) = (self.open_log()?, this_user());
-        Ok(log.commit(log.append(&Entry { caller: Some(&user), session, ..Entry::new(event) }, None)?)?)
+        Ok(self.open_log()?.record(&Entry { caller: Some(&this_user()), session, ..Entry::new(event) })?)
     }
 }
 

@@ -113,12 +113,21 @@ impl State {
         private_folder::open(&self.folder, "PAPERCLIP_STATE").map(drop)
     }
 
+    /// Fails if it has no log. The remedy depends on whether the folder is known to be a project's.
+    pub fn check_has_log(&self, is_of_project: bool) -> Result<(), Error> {
+        let remedy = match is_of_project {
+            _ if self.audit_folder().try_exists().unwrap_or(true) => return Ok(()),
+            true => {
+                "This project has had no calls yet, unless they were logged under another PAPERCLIP_STATE"
+            }
+            false => "Run this in the project's folder, or set PAPERCLIP_STATE",
+        };
+        Err(Error::NotFound(format!("there is no log in {}. {remedy}", self.folder.display())))
+    }
+
     /// So that a command in the wrong folder does not start a log there.
     fn require_log(&self) -> Result<(), Error> {
-        if !self.audit_folder().exists() {
-            let remedy = "Run this in the project's folder, or set PAPERCLIP_STATE";
-            return Err(Error::NotFound(format!("there is no log in {}. {remedy}", self.folder.display())));
-        }
+        self.check_has_log(false)?;
         self.secure()
     }
 

@@ -8,6 +8,7 @@ use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use cap_std::fs::Dir;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
@@ -42,6 +43,11 @@ impl Stamp {
         let (modified, changed) =
             ((metadata.mtime(), metadata.mtime_nsec()), (metadata.ctime(), metadata.ctime_nsec()));
         Self { inode: metadata.ino(), size: metadata.size(), modified, changed }
+    }
+
+    /// When the file last changed, from 1970. No program can set that.
+    pub(crate) fn changed(self) -> Option<Duration> {
+        Some(Duration::new(self.changed.0.try_into().ok()?, self.changed.1.try_into().ok()?))
     }
 
     /// A rename sets the change time, so this leaves it out.

@@ -169,7 +169,7 @@ pub(super) fn recovery(log: &Log, origin: &Origin, action: &str) -> Result<(), E
         call: Some(&origin.call),
         ..Entry::new(event)
     };
-    log.commit(log.append(&entry, None)?)?;
+    log.record(&entry)?;
     Ok(())
 }
 

@@ -110,13 +110,7 @@ type Cause = fn(&mut LeftOut) -> &mut u64;
 impl<'a> Reader<'a> {
     fn new(inspection: &'a Inspection, filter: &'a LogFilter) -> Result<Self, Error> {
         let (state, mut protected) = (inspection.config.state()?, Protected::default());
-        if !state.audit_folder().exists() {
-            let remedy = "Run this in the project's folder, or set PAPERCLIP_STATE";
-            return Err(Error::NotFound(format!(
-                "there is no log in {}. {remedy}",
-                state.folder().display()
-            )));
-        }
+        state.check_has_log(false)?;
         filter.session.iter().try_for_each(|id| state.check_session(id))?;
         inspection.config.protect(&mut protected);
         protected.hide(state.folder());

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use crate::error::Error;
+use crate::files::disk::Stamp;
 use crate::sandbox::cache::Cache;
 use crate::{config, digest};
 
@@ -37,7 +38,7 @@ impl Wasm {
     pub(super) fn open(given: &Path, cache: &Cache) -> Result<Self, Error> {
         const EXTENSION: &str = "digest";
         let path = std::path::absolute(given).map_err(Error::io("read", given))?;
-        let (stamp, key) = (stamp(&path), digest::sha256(path.as_os_str().as_encoded_bytes()));
+        let (stamp, key) = (settled_stamp(&path), digest::sha256(path.as_os_str().as_encoded_bytes()));
         let remembered = stamp.as_ref().and_then(|stamp| {
             let note = fs::read_to_string(cache.file(&key, EXTENSION)).ok()?;
             Some(note.strip_prefix(stamp)?.strip_suffix('\n')?.to_owned())
@@ -73,7 +74,7 @@ impl Wasm {
 
     pub(crate) fn check_unchanged(&self) -> Result<(), Error> {
         match &self.origin {
-            Origin::File { path, stamp: then } if then.is_none() || *then != stamp(path) => {
+            Origin::File { path, stamp: then } if then.is_none() || *then != settled_stamp(path) => {
                 self.bytes().map(drop)
             }
             _ => Ok(()),
@@ -85,10 +86,10 @@ fn read(path: &Path) -> Result<Vec<u8>, Error> {
     config::read_file(path, LARGEST_COMPONENT).map_err(Error::io("read", path))
 }
 
-/// What any write or replacement changes. No program can set the time of the last change.
-fn stamp(path: &Path) -> Option<String> {
+/// The file's device and [`Stamp`], once any further change is sure to alter that.
+fn settled_stamp(path: &Path) -> Option<String> {
     let file = fs::metadata(path).ok()?;
-    let changed = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?);
-    let is_settled = changed + SETTLED_AFTER < SystemTime::UNIX_EPOCH.elapsed().ok()?;
-    is_settled.then(|| format!("{} {} {} {changed:?} ", file.dev(), file.ino(), file.len()))
+    let stamp = Stamp::of(&file);
+    let is_settled = stamp.changed()? + SETTLED_AFTER < SystemTime::UNIX_EPOCH.elapsed().ok()?;
+    is_settled.then(|| format!("{} {stamp:?} ", file.dev()))
 }
