@@ -16,6 +16,7 @@ use serde_json::Value;
 
 use crate::error::{Error, quoted};
 use crate::gate::Inspection;
+use crate::gate::evidence::note_sent;
 use crate::gate::in_force::digest_of;
 use crate::report::Status;
 use log::{Entry, LoggedCall};
@@ -25,7 +26,7 @@ use touches::Gap;
 
 const UNEXPLAINED: &str = "The logged verdict rested on something that the log does not hold, such as a file's \
     contents, a link, a result, or the order of calls made at once.";
-const NEVER_RAN: &str = "It did not run to its end, so what else it would have touched is not known.";
+const NEVER_RAN: &str = "It did not run to its end, so what else it would have touched or sent is not known.";
 const MAY_BE_HIDDEN: &str =
     "The path that decides was not named, so a listing or a search would leave it out instead.";
 const RESULT_UNKNOWN: &str = "A rule could withhold its result, and results are not logged.";
@@ -79,6 +80,8 @@ pub struct Compared {
     pub now: Decided,
     /// The path that decided that, if one did.
     pub path: Option<String>,
+    /// The method and URL of the request that decided that, if one did.
+    pub request: Option<String>,
     /// What the log cannot tell, in sentences.
     pub doubts: Vec<String>,
 }
@@ -209,6 +212,7 @@ impl Compared {
             was: call.was.clone(),
             now,
             path: None,
+            request: None,
             doubts: Vec::new(),
         }
     }
@@ -263,7 +267,8 @@ impl Candidate {
             if !call.approved {
                 self.policy.note(Stage::Seen, request, &mut session.imagined);
             }
-            let (verdict, touch) = self.policy.judge(request, &session.imagined);
+            let (verdict, touch) = call.observed.judge(&self.policy, request, &session.imagined);
+            let stopped_at = touch.and_then(|index| index.checked_sub(request.touches.len()));
             let was = call.was.verdict;
             // The live verdict of this very policy saw all that the log lacks.
             let is_settled = verdict.effect == Effect::Block || call.policy == self.digest;
@@ -277,7 +282,11 @@ impl Candidate {
                 format!("The rule {} redacted some of its result, and is {loss}.", quoted(rule))
             }));
             let is_unknown = !is_explained && (verdict.effect < was || call.policy == self.digest);
-            self.note(call, request, if is_unknown { was } else { verdict.effect }, session);
+            let effect = if is_unknown { was } else { verdict.effect };
+            self.note(call, request, effect, session);
+            if let Some(count) = stopped_at.filter(|_| effect > Effect::Ask) {
+                note_sent(&self.policy, request, count, &mut session.imagined);
+            }
             if verdict.effect == was && doubts.is_empty() {
                 return None;
             }
@@ -290,6 +299,8 @@ impl Candidate {
             doubts.extend(others.into_iter().filter(|(holds, _)| *holds).map(|(_, doubt)| doubt.into()));
             let mut compared =
                 Compared { path: path.map(str::to_owned), doubts, ..Compared::new(call, verdict.into()) };
+            let deciding = stopped_at.and_then(|index| request.requests.get(index));
+            compared.request = deciding.map(|sent| format!("{} {}", sent.method, sent.url));
             if is_unknown {
                 compared.change = Direction::Unknown;
                 // Whatever the verdict rested on, the same rule would see it again.

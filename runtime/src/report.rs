@@ -265,6 +265,11 @@ pub(crate) fn text_of(output: &Value) -> Option<&str> {
 }
 
 impl Status {
+    /// Whether the policy stopped the call, and no approval can let it go on.
+    pub(crate) fn is_cut_short(self) -> bool {
+        matches!(self, Self::Blocked | Self::Previewed)
+    }
+
     /// As in JSON and in the log.
     pub fn as_str(self) -> &'static str {
         match self {

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod arguments;
+mod requests;
 mod rules;
 mod text;
 
@@ -114,8 +115,12 @@ impl Inspection {
         let not_covered = to_cover - covered;
         let moves_a_folder =
             wanted.iter().flat_map(|call| &call.gaps).any(|gap| matches!(gap, Gap::Inside { .. }));
+        let hides_a_name =
+            drafts.iter().flat_map(|draft| &draft.calls).any(|call| suggester.hides_a_name(call));
         let carried = match cover {
-            Cover::Session { widens, .. } if !drafts.is_empty() && (*widens || moves_a_folder) => {
+            Cover::Session { widens, .. }
+                if !drafts.is_empty() && (*widens || moves_a_folder || hides_a_name) =>
+            {
                 rules::carried(&Restrictions::of(&self.sources()?)?)?
             }
             _ => String::new(),
@@ -190,7 +195,8 @@ impl Suggester<'_> {
         let mut values =
             self.manifest(call).map(|manifest| self.arguments.quotable(manifest, call)).unwrap_or_default();
         values.retain(|_, values| with_numbers || !values.iter().all(serde_json::Value::is_number));
-        format!("{:?}", (&call.observed.tool, arguments::present(call), &call.observed.path_args.0, values))
+        let accesses = (&call.observed.path_args.0, requests::targets(call));
+        format!("{:?}", (&call.observed.tool, arguments::present(call), accesses, values))
     }
 }
 

@@ -1,5 +1,6 @@
 //! `paperclip policy explain`.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -38,6 +39,9 @@ pub struct Explain {
     /// The time that conditions and budgets see, such as 2030-01-31T09:00:00+01:00
     #[arg(long, value_name = "TIME", value_parser = time)]
     at: Option<Timestamp>,
+    /// What host names are taken to resolve to. Nothing is looked up, so without it their addresses are not judged
+    #[arg(long, value_name = "ADDRESS")]
+    resolves_to: Vec<IpAddr>,
     #[command(flatten)]
     caller: Caller,
     #[command(flatten)]
@@ -57,6 +61,7 @@ impl Explain {
         };
         let mut trial = self.caller.enter(&build_gate(builder)?)?.trial()?;
         self.at.map(|time| trial.set_time(time)).transpose()?;
+        trial.set_addresses(self.resolves_to)?;
         let calls = trial.run(plan)?;
 
         if out.wants_json() {
@@ -100,10 +105,10 @@ fn cause(call: &Tried) -> (&str, Option<&'static str>) {
 }
 
 fn as_json(call: &Tried, rules: &[Explanation]) -> Value {
-    let CallReport { id, tool, args, verdict, rule, reason, error, .. } = &call.report;
+    let CallReport { id, tool, args, verdict, rule, reason, error, requests, .. } = &call.report;
     json!({
         "id": id, "tool": tool, "args": args, "verdict": verdict, "rule": rule, "reason": reason,
-        "cause": cause(call).0, "error": error, "rules": rules,
+        "cause": cause(call).0, "error": error, "requests": requests, "rules": rules,
     })
 }
 
@@ -117,6 +122,19 @@ fn show(call: &Tried, rules: &[Explanation], out: &mut Output) {
     if let Some(error) = report.error.as_ref().filter(|error| error.message != report.reason) {
         out.field("error", &error.message);
         out.field("note", "The tool failed, so what it would have gone on to touch was not judged.");
+    }
+    for request in &report.requests {
+        let addresses: Vec<_> = request.addresses.iter().map(IpAddr::to_string).collect();
+        let at = if addresses.is_empty() {
+            "not looked up".into()
+        } else {
+            format!("at {}", addresses.join(", "))
+        };
+        out.field("request", format!("{} {} ({at}, not sent)", request.method, request.url));
+    }
+    let is_by_url = |id: &String| rules.iter().any(|rule| rule.matched && rule.rule.id == id);
+    if report.requests.iter().any(|request| request.rule.as_ref().is_some_and(|id| !is_by_url(id))) {
+        out.field("note", "The address decided. Below, each rule is explained by the URL alone.");
     }
     for Explanation { rule, effect, matched, fields } in rules {
         let standing = match matched {

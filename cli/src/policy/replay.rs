@@ -138,6 +138,7 @@ fn show(call: &Compared, out: &mut Output) {
     out.field("was", by(&call.was));
     out.field(if call.change == Direction::Unknown { "perhaps" } else { "now" }, by(&call.now));
     out.fields("path", &call.path);
+    out.fields("request", &call.request);
     out.fields("doubt", &call.doubts);
     writeln!(out);
 }

@@ -1,6 +1,7 @@
 //! All that the calls of one plan are taken under.
 
 use std::cell::RefCell;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -52,6 +53,8 @@ pub(super) struct Rehearsal {
     pub(super) caller: Option<Caller>,
     /// Whether a person is taken to say yes.
     pub(super) approves: bool,
+    /// What any host name is taken to resolve to, unless it is empty.
+    pub(super) addresses: Vec<IpAddr>,
 }
 
 /// Whose history of a session it is.

@@ -1,6 +1,7 @@
 //! All that is known of a call that has run, in the policy's terms.
 
 use std::collections::HashSet;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -13,8 +14,11 @@ use url::Url;
 use super::context::Context;
 use super::decide::Facts;
 use super::in_force::InForce;
+use super::requests::judge_addresses;
 use crate::files::scope::writes;
 use crate::files::touched::{Accessed, Touched};
+use crate::network::Addresses;
+use crate::report::{RequestReport, RequestState};
 use crate::validator::Call;
 
 /// What the verdict on one call rested on.
@@ -35,8 +39,19 @@ pub(crate) struct Observed {
     pub(crate) accesses: Vec<Accessed>,
     /// How many of those, from the first, the arguments name and the tool did not make.
     pub(crate) only_named: usize,
-    /// The method and URL of each request, whether or not it was sent.
-    pub(crate) requests: Vec<(String, Url)>,
+    /// Each request, whether or not it was sent.
+    pub(crate) requests: Vec<Requested>,
+}
+
+/// One request of a call.
+pub(crate) struct Requested {
+    pub(crate) method: String,
+    pub(crate) url: Url,
+    /// Empty if its host was not resolved.
+    pub(crate) addresses: Vec<IpAddr>,
+    /// Whether it was sent, or was tried and failed.
+    pub(crate) set_out: bool,
+    pub(crate) failed: bool,
 }
 
 /// The [`Stage`]s that a call really came to.
@@ -45,6 +60,8 @@ pub(crate) struct Reached {
     pub(crate) seen: bool,
     pub(crate) running: bool,
     pub(crate) done: bool,
+    /// It was stopped for good, and so is charged only for the requests that had set out by then.
+    pub(crate) cut_short: bool,
 }
 
 /// Each argument that holds paths, with those as they are named and as they resolve.
@@ -94,11 +111,7 @@ impl Observed {
             now: facts.now,
             only_named: only_named.len(),
             accesses: only_named.into_iter().chain(confirmed).chain(made).collect(),
-            requests: touched
-                .requests
-                .iter()
-                .filter_map(|it| Some((it.method.clone(), it.url.parse().ok()?)))
-                .collect(),
+            requests: touched.requests.iter().filter_map(Requested::of).collect(),
         }
     }
 
@@ -106,7 +119,7 @@ impl Observed {
         let Self { tool, args, path_args, caller, session, now, accesses, .. } = self;
         let touches: Vec<_> = accesses.iter().map(Accessed::as_touch).collect();
         let requests: Vec<_> =
-            self.requests.iter().map(|(method, url)| HttpRequest { method, url }).collect();
+            self.requests.iter().map(|Requested { method, url, .. }| HttpRequest { method, url }).collect();
         work(&Request {
             tool,
             args,
@@ -121,7 +134,28 @@ impl Observed {
 
     /// `request`, which must be this call's, with only what the call really did. Nothing less can unlock a rule.
     pub(crate) fn deeds<'r>(&self, request: &Request<'r>) -> Request<'r> {
-        Request { touches: request.touches.get(self.only_named..).unwrap_or_default(), ..*request }
+        let requests = if self.requests.iter().any(|it| it.failed) { &[] } else { request.requests };
+        Request { touches: request.touches.get(self.only_named..).unwrap_or_default(), requests, ..*request }
+    }
+
+    /// [`Policy::judge`] on `request`, which must be this call's, and on the addresses that it is known to go to.
+    pub(crate) fn judge<'p>(
+        &self,
+        policy: &'p Policy,
+        request: &Request,
+        history: &History,
+    ) -> (Verdict<'p>, Option<usize>) {
+        let rules = policy.select(request, history);
+        let mut decided = policy.judge_selected(&rules, request);
+        for ((index, sent), known) in (request.touches.len()..).zip(request.requests).zip(&self.requests) {
+            let addresses = Addresses::at_port_of(sent.url, known.addresses.clone());
+            judge_addresses(policy, &rules, sent, addresses, |verdict, _| {
+                if verdict.effect > decided.0.effect {
+                    decided = (verdict, Some(index));
+                }
+            });
+        }
+        decided
     }
 
     /// The verdict of a policy that is not in charge. Its history follows the call as it really went.
@@ -137,10 +171,38 @@ impl Observed {
             };
             let deeds = self.deeds(request);
             let seen = note(reached.seen, Stage::Seen, request, history);
-            let (verdict, _) = policy.judge(request, history);
-            let running = note(reached.running, Stage::Running, request, history);
+            let (verdict, _) = self.judge(policy, request, history);
+            let running = match reached.cut_short && !reached.running {
+                true => note_sent(
+                    policy,
+                    request,
+                    self.requests.iter().take_while(|it| it.set_out).count(),
+                    history,
+                ),
+                false => note(reached.running, Stage::Running, request, history),
+            };
             let done = note(reached.done, Stage::Done, &deeds, history);
             (verdict, seen.max(running).max(done))
+        })
+    }
+}
+
+/// Charges a call that was stopped after its first `count` requests.
+pub(crate) fn note_sent(policy: &Policy, request: &Request, count: usize, history: &mut History) -> Noted {
+    let Some(requests @ [_, ..]) = request.requests.get(..count) else { return Noted::Nothing };
+    let reads: Vec<_> = request.touches.iter().copied().filter(|touch| touch.written.is_none()).collect();
+    policy.note(Stage::Running, &Request { requests, touches: &reads, ..*request }, history)
+}
+
+impl Requested {
+    fn of(report: &RequestReport) -> Option<Self> {
+        let failed = report.error.is_some();
+        Some(Self {
+            method: report.method.clone(),
+            url: report.url.parse().ok()?,
+            addresses: report.addresses.clone(),
+            set_out: failed || report.state == RequestState::Sent,
+            failed,
         })
     }
 }

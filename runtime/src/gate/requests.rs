@@ -4,7 +4,7 @@
 
 pub(super) mod ledger;
 
-use paperclip_guardrails::{Effect, Noted, Verdict};
+use paperclip_guardrails::{Effect, Noted, Policy, Selection, Verdict};
 use serde_json::Value;
 
 use self::ledger::{Ledger, Stop};
@@ -62,7 +62,7 @@ impl NetworkBroker<'_> {
     }
 
     fn serve_one(&mut self, request: &Outgoing, files: &mut Broker) -> HttpResult {
-        let report = listing(self.context, self.call, request, files.touched.opened.is_empty());
+        let mut report = listing(self.context, self.call, request, files.touched.opened.is_empty());
         if let Some(answer) = self.ledger.answer_again(&report.digest) {
             return answer;
         } else if files.touched.requests.len() >= MOST_REQUESTS {
@@ -72,7 +72,7 @@ impl NetworkBroker<'_> {
         if !is_approved && !request.is_safe() {
             self.ledger.stop_if_it_may_be_a_repeat();
         }
-        let judgement = judge(self.context.project(), &files.grants, request, &report);
+        let judgement = judge(self.context, &files.grants, request, &mut report);
         // Session rules must see it.
         files.touched.requests.push(report.clone());
         let mut attempt = Attempt { request, judgement, is_approved, report };
@@ -209,6 +209,7 @@ fn listing(context: &Context, call: &Call, request: &Outgoing, has_read_nothing:
     RequestReport {
         method: request.method().to_owned(),
         url: url.to_string(),
+        addresses: Vec::new(),
         state: RequestState::NotSent,
         verdict: Effect::Block,
         rule: None,
@@ -227,7 +228,8 @@ fn listing(context: &Context, call: &Call, request: &Outgoing, has_read_nothing:
 }
 
 /// The verdict on a request, as far as it can be known without a lookup.
-fn judge(project: &Project, grants: &Grants, request: &Outgoing, report: &RequestReport) -> Judgement {
+fn judge(context: &Context, grants: &Grants, request: &Outgoing, report: &mut RequestReport) -> Judgement {
+    let (project, imagined) = (context.project(), &context.rehearsal.addresses);
     let verdict = match project.policy.judge_request(&grants.rules, &request.to_judge()) {
         verdict if verdict.effect == Effect::Block => verdict,
         _ if !project.trusted => built_in_block("The network needs the user to run `paperclip trust`."),
@@ -235,28 +237,45 @@ fn judge(project: &Project, grants: &Grants, request: &Outgoing, report: &Reques
         verdict => verdict,
     };
     let mut judgement = Judgement::on(verdict, subject(report));
-    if let Some(addresses) = Addresses::without_lookup(request.url()) {
+    let imagined = || (!imagined.is_empty()).then(|| Addresses::at_port_of(request.url(), imagined.clone()));
+    if let Some(addresses) = Addresses::without_lookup(request.url()).or_else(imagined) {
         route(project, grants, request, addresses, &mut judgement, report);
     }
     judgement
 }
 
-/// Judges each address, and what it leads to if it stands for another.
+/// Lets the addresses count towards the verdict, and lists them.
 fn route(
     project: &Project,
     grants: &Grants,
     request: &Outgoing,
     addresses: Addresses,
     judgement: &mut Judgement,
-    report: &RequestReport,
+    report: &mut RequestReport,
 ) -> Option<Route> {
-    let (policy, rules, request) = (&project.policy, &grants.rules, request.to_judge());
-    let mut overrule = |verdict: Verdict| judgement.overrule(verdict, || subject(report));
+    report.addresses = addresses.iter().collect();
+    judge_addresses(&project.policy, &grants.rules, &request.to_judge(), addresses, |verdict, refused| {
+        let why = refused.map(|kind| format!(", as its host has {kind}, which no rule names"));
+        judgement.overrule(verdict, || subject(report) + &why.unwrap_or_default());
+    })
+}
+
+/// Judges each address, and what it leads to if it stands for another. A refused address comes with its kind.
+pub(super) fn judge_addresses<'p>(
+    policy: &'p Policy,
+    rules: &Selection,
+    request: &paperclip_guardrails::HttpRequest,
+    addresses: Addresses,
+    mut overrule: impl FnMut(Verdict<'p>, Option<&str>),
+) -> Option<Route> {
     let forms = addresses.iter().flat_map(|ip| [ip, address::reached(ip)]);
-    forms.filter_map(|ip| policy.judge_address(rules, &request, ip)).for_each(&mut overrule);
-    let refuse =
-        |kind: &&str| overrule(built_in_block(&format!("Its host has {kind}, which no rule names.")));
-    addresses.check(|ip| policy.names_address(rules, &request, ip)).inspect_err(refuse).ok()
+    forms
+        .filter_map(|ip| policy.judge_address(rules, request, ip))
+        .for_each(|verdict| overrule(verdict, None));
+    // A rule could name it, so this block is not a built-in one.
+    let unnamed = Verdict { effect: Effect::Block, rule: None, reason: None };
+    let route = addresses.check(|ip| policy.names_address(rules, request, ip));
+    route.inspect_err(|kind| overrule(unnamed, Some(kind))).ok()
 }
 
 fn subject(report: &RequestReport) -> String {

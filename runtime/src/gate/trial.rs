@@ -1,5 +1,7 @@
 //! Trying calls against a policy, for its author.
 
+use std::net::IpAddr;
+
 use jiff::Timestamp;
 use paperclip_guardrails::{Caller, History, Policy};
 use serde_json::{Value, json};
@@ -12,7 +14,8 @@ use crate::files::layer::Layer;
 use crate::report::CallReport;
 
 /// Calls that go through the whole gate and change nothing. Each sees the files and the history that the permitted
-/// ones before it would have left. They are logged as checks, and no function is called.
+/// ones before it would have left. They are logged as checks, no function is called, and no request
+/// is sent or looked up: a tool stops at its first.
 pub struct Trial {
     session: Session,
     /// Gone after an error.
@@ -64,6 +67,11 @@ impl Trial {
     /// Whether a person is taken to say yes from now on, so that later calls see what an `ask` held.
     pub fn set_approving(&mut self, approves: bool) -> Result<(), Error> {
         self.context().map(|context| context.rehearsal.approves = approves)
+    }
+
+    /// What host names are taken to resolve to from now on. With none, their addresses are not judged.
+    pub fn set_addresses(&mut self, addresses: Vec<IpAddr>) -> Result<(), Error> {
+        self.context().map(|context| context.rehearsal.addresses = addresses)
     }
 
     /// The policy that judges the calls.

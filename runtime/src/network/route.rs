@@ -62,7 +62,7 @@ impl Addresses {
         refused.map_or(Ok(Route(self.0)), Err)
     }
 
-    fn at_port_of(url: &Url, addresses: Vec<IpAddr>) -> Self {
+    pub(crate) fn at_port_of(url: &Url, addresses: Vec<IpAddr>) -> Self {
         let port = url.port_or_known_default().unwrap_or_default();
         Self(addresses.into_iter().take(MOST_ADDRESSES).map(|ip| SocketAddr::new(ip, port)).collect())
     }

@@ -2,19 +2,19 @@
 
 use std::collections::{HashMap, HashSet};
 
-use paperclip_audit::{Event, SessionKeys, Stored};
+use paperclip_audit::{Event, RequestRecord, SessionKeys, Stored};
 use paperclip_guardrails::{Access, Caller, Effect, Source};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::touches::{Gap, Parts, Touches};
+use super::touches::{Gap, Parts, Touches, elements};
 use super::{Decided, LeftOut, LogFilter};
 use crate::error::Error;
 use crate::files::names::Names;
 use crate::files::protected::Protected;
-use crate::gate::evidence::{Observed, Reached};
+use crate::gate::evidence::{Observed, Reached, Requested};
 use crate::gate::{Inspection, WAIT_TOOL, in_force};
-use crate::report::Status;
+use crate::report::{RequestState, Status};
 use crate::state::State;
 
 /// What the log tells, in its order.
@@ -59,7 +59,8 @@ impl LoggedCall {
     }
 
     pub(super) fn reached(&self) -> Reached {
-        Reached { seen: !self.approved, running: self.took_effect(), done: self.status == Status::Done }
+        let (done, cut_short) = (self.status == Status::Done, self.status.is_cut_short());
+        Reached { seen: !self.approved, running: self.took_effect(), done, cut_short }
     }
 }
 
@@ -250,8 +251,9 @@ impl<'a> Reader<'a> {
             now: verdict.time,
             accesses,
             only_named,
-            requests: Vec::new(),
+            requests: requests(outcome, &paths),
         };
+        let ran_through = ran_through && observed.requests.iter().all(|request| request.set_out);
         if was.verdict == Effect::Block && self.is_protected(&observed) {
             return Ok(Err(|counts| &mut counts.built_in));
         }
@@ -300,6 +302,21 @@ impl<'a> Reader<'a> {
             Some(Err(_)) | None => None,
         })
     }
+}
+
+/// From the outcome's clear list and its sealed one, which are in the same order.
+fn requests(outcome: &Stored, paths: &Value) -> Vec<Requested> {
+    let records: Vec<RequestRecord> = clear(outcome, "requests").unwrap_or_default();
+    let requested = |(record, target): (&RequestRecord, &Value)| {
+        Some(Requested {
+            method: field(target, "method")?,
+            url: field::<String>(target, "url")?.parse().ok()?,
+            addresses: field(target, "addresses").unwrap_or_default(),
+            set_out: record.error.is_some() || record.state == RequestState::Sent.as_str(),
+            failed: record.error.is_some(),
+        })
+    };
+    records.iter().zip(paths.get("requests").map_or(&[][..], elements)).filter_map(requested).collect()
 }
 
 fn decided(record: &Stored) -> Option<Decided> {

@@ -1,6 +1,7 @@
 //! What became of a call's HTTP requests, and how much of that the planner is told.
 
 use std::fmt::Write;
+use std::net::IpAddr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -18,6 +19,9 @@ pub struct RequestReport {
     pub method: String,
     /// As it was judged.
     pub url: String,
+    /// What its host resolved to, if it came that far.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<IpAddr>,
     /// What was done with it.
     pub state: RequestState,
     /// The verdict on this request alone.

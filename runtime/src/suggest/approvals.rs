@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use paperclip_guardrails::{Effect, History, Policy};
 use serde_json::Value;
 
-use super::{Draft, RuleEdit, Suggester, arguments, grouped, text};
+use super::{Draft, RuleEdit, Suggester, arguments, grouped, requests, text};
 use crate::error::Error;
 use crate::replay::log::LoggedCall;
 
@@ -73,6 +73,12 @@ impl Suggester<'_> {
         if path_args.is_empty() && calls.iter().any(|call| !call.observed.accesses.is_empty()) {
             return None;
         }
+        // Nor to the URLs that it chose, or was redirected to.
+        let shared = self.arguments.shared(manifest, calls);
+        let values: Vec<_> = shared.values().flatten().copied().collect();
+        if !calls.iter().all(|call| requests::are_given(call, &values)) {
+            return None;
+        }
         let test = |name: &str, values: &[&Value]| {
             let passes = |value: &str| match arguments::range(values) {
                 Some((least, most)) => format!("{value} >= {least} && {value} <= {most}"),
@@ -93,7 +99,7 @@ impl Suggester<'_> {
                 paths.iter().map(|path| self.names.display(path.as_ref()).into()).collect();
             parts.push(test(name, &Vec::from_iter(&paths)));
         }
-        parts.extend(self.arguments.shared(manifest, calls).iter().map(|(name, values)| test(name, values)));
+        parts.extend(shared.iter().map(|(name, values)| test(name, values)));
         parts.extend(arguments::absences(manifest, first));
         Some(parts.join(" && "))
     }

@@ -41,29 +41,31 @@ impl Arguments {
         manifest: &'a Manifest,
         call: &'a LoggedCall,
     ) -> BTreeMap<&'a str, &'a [Value]> {
-        let rules =
-            call.observed.as_request(|request| self.finds_secrets.select(request, &History::default()));
-        let is_plain = |value: &Value| match value {
-            Value::String(text) => {
-                text.len() <= LONGEST_QUOTED
-                    && !text.contains(char::is_whitespace)
-                    && text
-                        .split(|c: char| !c.is_alphanumeric())
-                        .all(|word| word.chars().count() <= LONGEST_WORD)
-                    && self.finds_secrets.screen(&rules, &mut value.clone()).is_ok()
-            }
-            other => other.is_number() || other.is_boolean(),
-        };
         let quotable = |(name, schema): (&'a String, &Value)| {
             let values = elements(call.observed.args.get(name)?);
             let is_public = schema.get("enum").is_some()
                 || values.iter().all(Value::is_boolean)
                 || !PRIVATE_NAMES.iter().any(|word| name.to_lowercase().contains(word));
             let can_be_named = !name.is_empty() && !name.contains('.') && !is_path(manifest, name);
-            (is_public && can_be_named && !values.is_empty() && values.iter().all(is_plain))
-                .then_some((name.as_str(), values))
+            (is_public
+                && can_be_named
+                && !values.is_empty()
+                && values.iter().all(|value| self.is_plain(call, value)))
+            .then_some((name.as_str(), values))
         };
         declared(manifest).filter_map(quotable).collect()
+    }
+
+    /// Whether a value from this call is short, and looks like no secret. A URL's query or user name may hold one.
+    pub(super) fn is_plain(&self, call: &LoggedCall, value: &Value) -> bool {
+        let Value::String(text) = value else { return value.is_number() || value.is_boolean() };
+        let rules =
+            call.observed.as_request(|request| self.finds_secrets.select(request, &History::default()));
+        text.len() <= LONGEST_QUOTED
+            && !text.contains(char::is_whitespace)
+            && !(text.contains("://") && text.contains(['?', '#', '@']))
+            && text.split(|c: char| !c.is_alphanumeric()).all(|word| word.chars().count() <= LONGEST_WORD)
+            && self.finds_secrets.screen(&rules, &mut value.clone()).is_ok()
     }
 
     /// The distinct values of each argument that is quotable in all the calls.

@@ -13,7 +13,7 @@ use crate::replay::restrictions::Restrictions;
 use crate::replay::touches::{Gap, elements};
 
 /// Past this many files in one folder, a wildcard stands for them.
-const MOST_NAMED: usize = 4;
+pub(super) const MOST_NAMED: usize = 4;
 
 /// A suggested rule, and the calls that it is for.
 pub(super) struct Draft<'c> {
@@ -50,9 +50,11 @@ pub(super) fn carried(Restrictions { lists, paths, rules }: &Restrictions) -> Re
 }
 
 impl Suggester<'_> {
-    /// Whether the call's tool is known, and globs can name all that it touched.
+    /// Whether the call's tool is known, and globs can name all that it touched and sent.
     pub(super) fn can_name(&self, call: &LoggedCall) -> bool {
-        self.manifest(call).is_some() && self.touched(call).all(|(path, _)| text::glob(&path).is_some())
+        self.manifest(call).is_some()
+            && self.touched(call).all(|(path, _)| text::glob(&path).is_some())
+            && self.can_name_requests(call)
     }
 
     /// The calls are of one tool, and have arguments of the same names.
@@ -67,6 +69,7 @@ impl Suggester<'_> {
         let manifest = self.manifest(first)?;
         let mut lines = vec!["effect: allow".into(), format!("tools: [{}]", text::quoted(&manifest.name))];
         lines.extend(self.path_lines(&calls, widens));
+        lines.extend(self.http_lines(&calls, widens));
 
         let shared = self.arguments.shared(manifest, &calls);
         let matchers: BTreeMap<_, _> =
@@ -161,6 +164,6 @@ fn globs<'p>(paths: impl Iterator<Item = &'p str>, widens: bool) -> Vec<String> 
     items
 }
 
-fn item(glob: &str, comment: &str) -> String {
+pub(super) fn item(glob: &str, comment: &str) -> String {
     format!("  - {}{comment}", text::quoted(glob))
 }

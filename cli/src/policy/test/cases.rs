@@ -1,6 +1,7 @@
 //! The tests of one file, with every field checked.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,8 +12,8 @@ use paperclip_runtime::Function;
 use serde_json::{Map, Value, json};
 
 use super::syntax::{
-    CallerSyntax, CaseSyntax, ContentsSyntax, EffectSyntax, FileSyntax, FilesSyntax, MOST_CALLS, ToolSyntax,
-    VERSION,
+    CallerSyntax, CaseSyntax, ContentsSyntax, EffectSyntax, FileSyntax, FilesSyntax, MOST_CALLS, Texts,
+    ToolSyntax, VERSION,
 };
 use crate::policy::tools_file::described;
 
@@ -52,6 +53,7 @@ pub struct Call {
     pub args: Value,
     pub repeat: Option<u32>,
     pub approved: bool,
+    pub addresses: Vec<IpAddr>,
     pub returns: Option<Value>,
     pub expect: Effect,
     pub rule: Option<String>,
@@ -156,7 +158,10 @@ impl Reader<'_> {
     fn call(&self, call: CaseSyntax) -> Result<Option<Call>, LoadError> {
         let on_result = given(&call.output).or(given(&call.redacted));
         let Some(tool) = call.tool.0 else {
-            let on_call = given(&call.args).or(given(&call.repeat)).or(given(&call.approved));
+            let on_call = given(&call.args)
+                .or(given(&call.repeat))
+                .or(given(&call.approved))
+                .or(given(&call.resolves_to));
             let on_verdict = given(&call.expect).or(given(&call.rule)).or(given(&call.returns));
             let stray = on_call.or(on_verdict).or(given(&call.condition_fails)).or(on_result);
             return stray
@@ -188,6 +193,7 @@ impl Reader<'_> {
             args: value(call.args).unwrap_or_default().into(),
             repeat: value(call.repeat),
             approved: approval.is_some(),
+            addresses: self.addresses(call.resolves_to)?,
             returns: value(call.returns),
             expect,
             rule: value(call.rule),
@@ -221,6 +227,18 @@ impl Reader<'_> {
             Ok((path.clone(), (text.clone(), size as usize)))
         };
         files.iter().map(file).collect()
+    }
+
+    fn addresses(&self, field: Field<Texts>) -> Result<Vec<IpAddr>, LoadError> {
+        let Some(field) = field.0 else { return Ok(Vec::new()) };
+        let place = place(&field);
+        match Vec::from(field.value).iter().map(|text| text.parse()).collect::<Result<Vec<_>, _>>() {
+            Ok(addresses) if !addresses.is_empty() => Ok(addresses),
+            _ => self.refuse(
+                &place,
+                "this is not an address or a list of them; write it as 10.1.2.3 or \"fd00::1\"",
+            ),
+        }
     }
 
     fn time(&self, at: Field<String>) -> Result<Option<Timestamp>, LoadError> {

@@ -48,6 +48,7 @@ impl Runner {
             step.caller.iter().try_for_each(|caller| trial.set_caller(caller.clone()))?;
             let Some(call) = &step.call else { continue };
             trial.set_approving(call.approved)?;
+            trial.set_addresses(call.addresses.clone())?;
             for round in (1..=call.repeat.unwrap_or(1)).map(|round| call.repeat.and(Some(round))) {
                 let args = round.map_or_else(|| call.args.clone(), |round| numbered(&call.args, round));
                 if let Some(Difference { expected, got, reason, help }) =
@@ -158,7 +159,8 @@ fn in_condition(call: &Call, report: &CallReport, failed: bool) -> Option<Differ
 
 fn in_result(call: &Call, report: &CallReport) -> Option<Difference> {
     let Some(output) = &report.output else {
-        let help = Some("A declared tool is not run. Give its result in `returns`.".into());
+        let help =
+            Some("A declared tool is not run, nor a request sent. Give the result in `returns`.".into());
         return checks_result(call).then(|| Difference { help, ..plain("a result".into(), "none".into()) });
     };
     let redacted: BTreeSet<_> = report.redacted.iter().cloned().collect();

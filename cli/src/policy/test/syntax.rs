@@ -73,7 +73,9 @@ pub struct CaseSyntax {
     pub repeat: Field<u32>,
     /// A person says yes to the `ask`, so the call takes effect.
     pub approved: Field<bool>,
-    /// What a declared tool returns, for the rules on results.
+    /// The addresses that a request's host name is taken to have. Nothing is looked up or sent.
+    pub resolves_to: Field<Texts>,
+    /// What a declared tool, or one that makes a request, returns, for the rules on results.
     pub returns: Field<Value>,
     /// The verdict that the call should get.
     pub expect: Field<EffectSyntax>,

@@ -97,6 +97,7 @@ impl Passage<'_> {
             seen: self.facts.sight == Sight::First,
             running: self.admitted,
             done: self.is_done(ending),
+            cut_short: ending.status.is_cut_short(),
         };
         let observed =
             self.observed.get_or_insert_with(|| Observed::new(context, call, &self.facts, &self.touched));

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use paperclip_audit::{ChangeRecord, Event, Log, RequestRecord, SessionKeys};
 use paperclip_guardrails::{Effect, Verdict};
@@ -300,11 +301,13 @@ struct ChangedPath<'a> {
 struct Target<'a> {
     method: &'a str,
     url: &'a str,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    addresses: &'a [IpAddr],
 }
 
 impl<'a> Target<'a> {
-    fn of(RequestReport { method, url, .. }: &'a RequestReport) -> Self {
-        Self { method, url }
+    fn of(RequestReport { method, url, addresses, .. }: &'a RequestReport) -> Self {
+        Self { method, url, addresses }
     }
 }
 
