@@ -84,6 +84,11 @@ impl Config {
         Self::read(&folder.as_ref().join(CONFIG_FILE), true)
     }
 
+    /// Fails as [`load`](Self::load) would, if this were the text of a configuration in `folder`.
+    pub fn check_text(source: &Source, folder: &Path) -> Result<(), Error> {
+        syntax::parse(source, folder)?.workspace.map(drop)
+    }
+
     /// Serves these folders under [`INIT_POLICY`], with no configuration file. The first is the workspace.
     pub fn folders(folders: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self, Error> {
         let folders =

@@ -3,12 +3,14 @@
 mod client;
 mod link;
 mod listed;
+mod remote;
 mod result;
 
 use std::io;
 
 pub(crate) use link::{Link, Server, ServerTool, list};
 pub(crate) use listed::Listed;
+pub(crate) use remote::{Called, Endpoint, Idle};
 pub(crate) use result::Relayed;
 
 use crate::error::{Problem, quoted};
@@ -38,7 +40,7 @@ pub(crate) trait Transport {
 /// Why a server gave no result. Its text may quote the server.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Fault {
-    #[error("{0}")]
+    #[error("{}", in_words(.0))]
     Transport(#[from] io::Error),
     /// It had ended since its last call, and has not seen this one.
     #[error("{0}")]
@@ -70,5 +72,13 @@ impl Fault {
             Self::Tool(words) => Self::Protocol(format!("it answered `{method}` with {}", quoted(&words))),
             other => other,
         }
+    }
+}
+
+fn in_words(error: &io::Error) -> String {
+    if error.kind() == io::ErrorKind::TimedOut {
+        "it did not answer in time".into()
+    } else {
+        error.to_string()
     }
 }

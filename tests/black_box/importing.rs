@@ -94,14 +94,14 @@ fn a_runner_becomes_what_is_installed_or_says_how_to_install_it() {
     project.write(&format!("{NPM}/package.json"), r#"{"version": "2.0.0", "bin": {"notes": "./main.js"}}"#);
     project.write(&format!("{NPM}/main.js"), "");
     project.write(&format!("{UV}/bin/acme-clock"), "");
-    project.write(&format!("{UV}/pyvenv.cfg"), "home = /opt/python/bin\n");
+    project.write(&format!("{UV}/pyvenv.cfg"), "");
     let [npm, uv] = [NPM, UV].map(|folder| folder.replace("../home", "~"));
     let expected = json!({
         "notes": {
             "mcp": ["node", format!("{npm}/main.js"), "--flag"],
             "runtime": ["~/.local/share/mcp-servers/node_modules"],
         },
-        "clock": {"mcp": [format!("{uv}/bin/acme-clock"), "--zone=UTC"], "runtime": [uv, "/opt/python"]},
+        "clock": {"mcp": [format!("{uv}/bin/acme-clock"), "--zone=UTC"], "runtime": [uv]},
     });
     assert_eq!(import_servers(&project, servers).0, expected);
 }

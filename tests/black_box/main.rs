@@ -57,6 +57,7 @@ mod retention;
 #[expect(dead_code, reason = "the audit crate's own tests use the rest")]
 mod sample;
 mod schemas;
+mod servers;
 mod sessions;
 mod signing;
 mod staging;

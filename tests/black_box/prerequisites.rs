@@ -3,15 +3,18 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::harness::repository;
+
 pub fn folder() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("prerequisites")
 }
 
-/// The same `PATH` as scripts/prerequisites.sh checks.
+/// The same `PATH` as scripts/prerequisites.sh checks, and then the MCP servers that it installs.
 pub fn path() -> String {
     let own = ["python", "go", "openssl", "chromium", "node"]
         .map(|name| format!("{}/{name}/bin", folder().display()));
-    format!("{}:/usr/bin:/bin", own.join(":"))
+    let servers = [folder().join("mcp-servers/bin"), repository().join("tests/mcp-client/node_modules/.bin")];
+    format!("{}:/usr/bin:/bin:{}", own.join(":"), servers.map(|it| it.display().to_string()).join(":"))
 }
 
 /// A program with an environment of its own. Panics if it is not installed.

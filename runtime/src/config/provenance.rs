@@ -18,11 +18,6 @@ pub(crate) struct Provenance {
 }
 
 impl Config {
-    /// Fails as [`load`](Self::load) would, if this were the text of a configuration in `folder`.
-    pub fn check_text(source: &crate::config::Source, folder: &std::path::Path) -> Result<(), Error> {
-        super::syntax::parse(source, folder)?.workspace.map(drop)
-    }
-
     pub(crate) fn provenance(&self) -> Provenance {
         let file = self.file.as_ref();
         Provenance {

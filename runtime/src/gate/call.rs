@@ -22,7 +22,7 @@ use super::context::{Context, Mode};
 use super::decide::{Decision, Facts, Permit, Sight, decide};
 use super::evidence::{Evidence, Observed};
 use super::execute::{self, Failure};
-use super::record::{CallRecord, Recording};
+use super::record::{CallRecord, Recorded, Recording};
 use super::recover;
 use super::requests::ledger::{Ledger, Stop};
 use crate::config::Address;
@@ -33,7 +33,7 @@ use crate::files::journal::Locked;
 use crate::files::touched::Touched;
 use crate::judgement::Judgement;
 use crate::report::Status;
-use crate::tools::{Body, Code, PathAccess};
+use crate::tools::{Code, PathAccess};
 use crate::undo;
 use crate::validator::Call;
 
@@ -119,7 +119,9 @@ impl<'a> Passage<'a> {
                 let ran = execute::wasm(self, call, permit, wasm, args);
                 self.settle(call, ran)
             }
-            Code::Function(body) => self.call_function(call, permit, body, verdict),
+            Code::Function(body) => self.call_unstaged(call, permit, verdict, |passage, recorded, permit| {
+                execute::function(&passage.context.core, recorded, permit, body, &call.args)
+            }),
             Code::Command(command) => {
                 self.call_native(call, &command.launch, verdict, |passage, recorded| {
                     passage.run_command(recorded, call, permit, command, args)
@@ -129,7 +131,11 @@ impl<'a> Passage<'a> {
                 Address::Local(launch) => self.call_native(call, launch, verdict, |passage, recorded| {
                     passage.run_local_server(recorded, call, permit, (served, launch), args)
                 }),
-                Address::Remote { .. } => self.call_server(call, permit, served, verdict),
+                Address::Remote(endpoint) => {
+                    self.call_unstaged(call, permit, verdict, |passage, recorded, permit| {
+                        passage.call_remote_server(recorded, permit, (served, endpoint), &call.args)
+                    })
+                }
             },
         }
     }
@@ -217,19 +223,23 @@ impl<'a> Passage<'a> {
         }
     }
 
-    /// Its effects cannot be staged, so all that could stop it comes first.
-    fn call_function(
+    /// A function's or a remote server's effects cannot be staged, so all that could stop the call comes first.
+    fn call_unstaged(
         &mut self,
         call: &Call,
         permit: Permit,
-        body: &Body,
         verdict: Recording,
+        run: impl FnOnce(&mut Self, Recorded, Permit) -> Result<Value, Failure>,
     ) -> Result<Ending, Error> {
         let (core, took_effect) = (&self.context.core, !permit.tool().manifest.read_only);
         if let Some(ending) = self.stop_before_start(call, took_effect) {
             return Ok(ending);
         }
-        let mut result = execute::function(core, verdict.sync(&core.log)?, permit, body, &call.args);
+        let mut result = run(self, verdict.sync(&core.log)?, permit);
+        // A server's tool was not as it was pinned, and so was not called.
+        if self.judgement.effect == Effect::Block {
+            return Ok(Ending::blocked(self.judgement.as_problem()));
+        }
         self.screen(&mut result);
         let ending = match result {
             _ if self.judgement.effect == Effect::Block => Ending::withheld(&self.judgement),

@@ -19,9 +19,10 @@ use crate::error::{Error, Problem, quoted};
 use crate::gate::WAIT_TOOL;
 use crate::gate::visit::visit;
 use crate::limits::Limits;
+use crate::network::Network;
 use crate::sandbox::Sandbox;
 use crate::sandbox::protocol::VERSION;
-use crate::upstream::{self, Listed, Server, ServerTool};
+use crate::upstream::{self, Idle, Listed, Server, ServerTool};
 
 const LONGEST_NAME: usize = 64;
 /// An editor gives up on Paperclip itself not long after this.
@@ -124,7 +125,7 @@ impl Tools {
         pins: Vec<Listed>,
     ) -> Result<(), Error> {
         let (name, address) = (setting.name.clone(), entry.address.clone());
-        let server = Arc::new(Server { name, address, limits: setting.limits, pins });
+        let server = Arc::new(Server { name, address, limits: setting.limits, pins, idle: Idle::default() });
         // Settings that miss their tool would leave it with more than the operator meant.
         let own_names = || server.pins.iter().map(|pin| pin.name.as_str());
         if let Some(stray) = entry.tools.iter().find(|it| !own_names().any(|name| name == it.name)) {
@@ -192,13 +193,16 @@ impl Servers<'_> {
 
     /// Starts or reaches the server, with no grants, to ask for its tools.
     fn list_now(&self, name: &str, address: &Address, limits: &Limits) -> Result<Vec<Listed>, Error> {
-        match address {
-            Address::Local(launch) => {
-                visit((self.config, self.sandbox), (name, launch), *limits, upstream::list)?
-                    .map_err(|fault| Error::Config(fault.to_string()))
-            }
-            Address::Remote { .. } => Err(Error::Config("a remote server is not supported".into())),
-        }
+        let Self { config, sandbox } = self;
+        let listed = match address {
+            Address::Local(launch) => visit((config, sandbox), (name, launch), *limits, upstream::list)?,
+            Address::Remote(endpoint) => endpoint.list(
+                &Network::new(sandbox.launcher.keeper.clone(), config.secrets.clone()),
+                name,
+                limits,
+            ),
+        };
+        listed.map_err(|fault| Error::Config(fault.to_string()))
     }
 }
 

@@ -9,7 +9,7 @@ use super::{Fault, Listed, Transport};
 use crate::error::quoted;
 
 /// It has no `initialize`, and each request states it instead.
-const STATELESS_REVISION: &str = "2026-07-28";
+pub(super) const STATELESS_REVISION: &str = "2026-07-28";
 /// Newest first.
 const EARLIER_REVISIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
 const METHOD_NOT_FOUND: i32 = -32601;
@@ -17,7 +17,7 @@ const METHOD_NOT_FOUND: i32 = -32601;
 const MOST_TOOLS: usize = 1000;
 const LARGEST_LIST: usize = 8 << 20;
 /// Lines that are not the answer, while one is awaited.
-const MOST_STRAYS: usize = 100_000;
+pub(super) const MOST_STRAYS: usize = 100_000;
 
 #[derive(Default)]
 pub(super) struct Client {
@@ -196,23 +196,23 @@ impl Client {
         Err(flood())
     }
 
-    /// A server gets no sampling, elicitation or roots: those would reach the planner and the user past the gate.
     fn attend(&mut self, transport: &mut dyn Transport, message: &Incoming) -> io::Result<()> {
-        let Some(method) = message.method.as_deref() else { return Ok(()) };
-        let response = match (&message.id, method) {
-            (Value::Null, _) => {
-                self.list_has_changed |= method == "notifications/tools/list_changed";
-                return Ok(());
+        match (&message.id, message.method.as_deref()) {
+            (Value::Null, method) => {
+                self.list_has_changed |= method == Some("notifications/tools/list_changed")
             }
-            (id, "ping") => json!({"jsonrpc": "2.0", "id": id, "result": {}}),
-            (id, _) => {
-                let error =
-                    json!({"code": METHOD_NOT_FOUND, "message": "Paperclip offers servers only `ping`"});
-                json!({"jsonrpc": "2.0", "id": id, "error": error})
-            }
-        };
-        transport.send(&response.to_string())
+            (id, Some(method)) => transport.send(&reply_to(id, method))?,
+            (_, None) => {}
+        }
+        Ok(())
     }
+}
+
+/// A server gets no sampling, elicitation or roots: those would reach the planner and the user past the gate.
+pub(super) fn reply_to(id: &Value, method: &str) -> String {
+    let refusal = json!({"code": METHOD_NOT_FOUND, "message": "Paperclip offers servers only `ping`"});
+    let (field, outcome) = if method == "ping" { ("result", json!({})) } else { ("error", refusal) };
+    json!({"jsonrpc": "2.0", "id": id, field: outcome}).to_string()
 }
 
 /// Many servers print banners and logs among their messages. Those are `None`, or else errors.

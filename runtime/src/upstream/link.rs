@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Map, Value};
 
 use super::client::Client;
-use super::{Fault, Listed, Transport, result};
+use super::{Fault, Idle, Listed, Transport, result};
 use crate::config::Address;
 use crate::error::Problem;
 use crate::limits::Limits;
@@ -24,9 +24,10 @@ pub(crate) struct Server {
     pub(crate) address: Address,
     pub(crate) limits: Limits,
     pub(crate) pins: Vec<Listed>,
+    /// Only a remote server has any. A local one's processes are pooled with the workers.
+    pub(crate) idle: Idle,
 }
 
-#[derive(Clone)]
 pub(crate) struct ServerTool {
     pub(crate) server: Arc<Server>,
     /// As the server names it.

@@ -147,34 +147,24 @@ fn from_pypi(wanted: &Wanted, places: &Places) -> Result<(Vec<String>, Vec<PathB
         .map(|environment| environment.join("bin").join(wanted.program.unwrap_or(name)))
         .find(|program| program.is_file())
         .ok_or_else(|| wanted.missing("uv tool install"))?;
-    Ok(([&[portable(&program, places)], wanted.arguments].concat(), code_around(&program, places)))
+    Ok((
+        [&[portable(&program, places)], wanted.arguments].concat(),
+        Vec::from_iter(code_around(&program, places)),
+    ))
 }
 
-/// What a program or a script needs beside the system: its Python environment, its npm package, or just itself.
-fn code_around(file: &Path, places: &Places) -> Vec<PathBuf> {
-    if !file.is_absolute() || !file.is_file() {
-        return Vec::new();
-    }
+/// The Python environment, the `node_modules` or the npm package that a program or a script belongs to.
+fn code_around(file: &Path, places: &Places) -> Option<PathBuf> {
     let is_narrow =
         |folder: &&Path| !places.workspace.starts_with(folder) && !places.home.starts_with(folder);
-    let folders = || file.ancestors().skip(1).filter(is_narrow);
-    let settings =
-        folders().find_map(|folder| Some((folder, fs::read_to_string(folder.join("pyvenv.cfg")).ok()?)));
-    if let Some((environment, settings)) = settings {
-        let bin = settings.lines().find_map(|line| line.strip_prefix("home")?.trim_start().strip_prefix('='));
-        let python = bin.and_then(|bin| Path::new(bin.trim()).parent()).filter(is_narrow);
-        return [environment]
-            .into_iter()
-            .chain(python.filter(|it| !it.starts_with("/usr")))
-            .map(Into::into)
-            .collect();
-    }
-    let package = folders().filter(|folder| folder.ends_with("node_modules")).last();
+    let folders =
+        || file.ancestors().skip(1).filter(is_narrow).filter(|_| file.is_absolute() && file.is_file());
     let is_script =
-        file.extension().is_some_and(|it| ["js", "mjs", "cjs", "ts", "py"].iter().any(|known| it == *known));
-    let package =
-        package.or_else(|| folders().find(|folder| is_script && folder.join("package.json").exists()));
-    package.or(is_script.then_some(file)).map(Into::into).into_iter().collect()
+        file.extension().is_some_and(|it| ["js", "mjs", "cjs", "ts"].iter().any(|known| it == *known));
+    let environment = folders().find(|folder| folder.join("pyvenv.cfg").exists());
+    let modules = folders().filter(|folder| folder.ends_with("node_modules")).last();
+    let package = folders().find(|folder| is_script && folder.join("package.json").exists());
+    environment.or(modules).or(package).map(Into::into)
 }
 
 fn on_path(program: &str) -> Option<PathBuf> {

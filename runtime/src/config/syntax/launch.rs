@@ -5,14 +5,15 @@ use std::path::PathBuf;
 
 use paperclip_guardrails::{Field, LoadError, Spanned};
 use schemars::JsonSchema;
-use serde::Deserialize;
 use serde::de::{self, Deserializer, Visitor};
+use serde::{Deserialize, Serialize};
 use ureq::http::{HeaderName, HeaderValue, Uri};
 
 use super::log::Origin;
 use super::or_default;
 use crate::error::quoted;
 use crate::native::Launch;
+use crate::upstream::Endpoint;
 
 /// The transport's own, and those that carry credentials, which belong under `secrets`.
 const RESERVED_HEADERS: [&str; 11] = [
@@ -30,11 +31,11 @@ const RESERVED_HEADERS: [&str; 11] = [
 ];
 
 /// Where an MCP server is.
-#[derive(Clone, Debug, PartialEq, serde::Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Address {
     Local(Launch),
-    Remote { url: String, headers: BTreeMap<String, String> },
+    Remote(Endpoint),
 }
 
 /// A program and its arguments, or else one text, which only a URL may be.
@@ -122,7 +123,7 @@ impl Origin<'_> {
             Ok((lower, value.value))
         };
         let headers = or_default(headers).into_iter().map(header).collect::<Result<_, _>>()?;
-        Ok(Address::Remote { url: url.into(), headers })
+        Ok(Address::Remote(Endpoint { url: url.into(), headers }))
     }
 
     fn environment(&self, variables: Variables) -> Result<BTreeMap<String, String>, LoadError> {

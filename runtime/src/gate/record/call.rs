@@ -79,7 +79,7 @@ impl<'a> CallRecord<'a> {
             effect: judgement.effect.as_str().into(),
             rule: judgement.rule.as_deref().map(Cow::from),
             session_token: context.identity.token_id().into(),
-            call_token: tool.filter(|tool| runs && tool.is_brokered()).map(|_| self.id.as_str().into()),
+            call_token: tool.and_then(|tool| tool.digest()).filter(|_| runs).map(|_| self.id.as_str().into()),
         };
         // The arguments go in as the very text that the tool gets.
         let mut contents =

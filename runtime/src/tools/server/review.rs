@@ -74,7 +74,7 @@ impl Examiner {
         let is_wanted = |tool: &str| name == setting.name || name == tool;
         let address = match &entry.address {
             Address::Local(launch) => [&[launch.program.display().to_string()], &*launch.arguments].concat(),
-            Address::Remote { url, .. } => vec![url.clone()],
+            Address::Remote(endpoint) => vec![endpoint.url.clone()],
         };
         let (mut offered, mut annotations, mut left_out, mut problem) = (vec![], vec![], vec![], None);
         for tool in tools.offered.into_iter().filter(|tool| is_wanted(&tool.manifest.name)) {
