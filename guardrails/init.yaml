@@ -12,6 +12,9 @@ rules:
     read: ["**"]
     write: ["**"]
 
+  # No tool can use the network, and `fetch` is not offered, until a rule has `http`:
+  # - { id: read-the-docs, effect: allow, tools: [fetch], http: ["GET https://docs.python.org"] }
+
   # `ask` holds the changes until a person answers: see `paperclip approvals list`.
   - id: ask-before-recursive-deletes
     effect: ask

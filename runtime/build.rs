@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 
 fn main() -> std::io::Result<()> {
-    for name in ["files", "grep", "validator"] {
+    for name in ["fetch", "files", "grep", "validator"] {
         let path = format!("components/{name}.wasm");
         println!("cargo::rerun-if-changed={path}");
         println!("cargo::rustc-env=DIGEST_OF_{name}={}", hex::encode(Sha256::digest(std::fs::read(path)?)));

@@ -1,10 +1,10 @@
 //! `paperclip approvals`: the calls that wait for a person.
 
-use paperclip_runtime::{Approval, ApprovalState, Approver, Error, HeldCall, State};
+use paperclip_runtime::{Approval, ApprovalState, Approver, Error, HeldCall, RequestReport, State};
 use serde_json::json;
 
 use crate::args::{Answer, ApprovalsCommand};
-use crate::blocks::count;
+use crate::blocks::{count, has_sent};
 use crate::exit::{Exit, Failure};
 use crate::output::{BOLD, DIM, Output};
 use crate::plan;
@@ -48,7 +48,7 @@ pub fn dispatch(command: ApprovalsCommand, project: &Project, out: &mut Output) 
             out.result(&denied, |out| {
                 out.heading(denied.state.as_str(), &denied.call.tool, &denied.call.id);
                 show_answer(&denied, out);
-                out.nothing_applied();
+                out.nothing_applied(has_sent(&denied.call.requests));
             });
         }
     }
@@ -77,6 +77,9 @@ fn list(approvals: &[Approval], project: &Project, state: &State, out: &mut Outp
 
 /// Such as "delete old, and 3 more".
 fn gist(call: &HeldCall) -> String {
+    if let Some(request) = call.held_request() {
+        return format!("{} {}", request.method, request.url);
+    }
     let (first, all) = match (call.changes.first(), call.opened.first()) {
         (Some(first), _) => {
             (format!("{} {}", first.op.as_str(), route(&first.path, first.to.as_deref())), call.changes.len())
@@ -102,6 +105,7 @@ fn show(approval: &Approval, project: &Project, state: &State, out: &mut Output)
         &args.map(|(name, value)| format!("{}: {value}\n", Line(name))).collect::<String>(),
     );
     out.fields("read", call.opened.iter().map(|path| route(path, None)));
+    out.requests(&call.requests);
     out.changes(&call.changes);
     if !call.moved_in.is_empty() {
         out.field("moved in", "The move brings these files with it.");
@@ -114,6 +118,9 @@ fn show(approval: &Approval, project: &Project, state: &State, out: &mut Output)
     }
     // The planner's text can be long enough to scroll the start away, so the end says what there was.
     let effect = match call.changes.len() {
+        _ if let Some(RequestReport { method, url, .. }) = call.held_request() => {
+            format!("runs the tool again, and sends the held request once: {method} {}", Line(url))
+        }
         _ if !call.has_run => "calls a function, whose effects cannot be shown beforehand".to_owned(),
         _ if call.failure.is_some() => "changes no file, and tells the planner of that failure".to_owned(),
         0 => "changes no file, and gives the planner the result".to_owned(),
@@ -121,7 +128,7 @@ fn show(approval: &Approval, project: &Project, state: &State, out: &mut Output)
             format!("applies the {} above, and gives the planner the result", count(changes, "change"))
         }
     };
-    writeln!(out, "\nNothing has been applied. Approving {effect}.");
+    writeln!(out, "\n{} Approving {effect}.", call.so_far());
     for verb in ["approve", "deny"] {
         writeln!(out, "  {}", Line(project.next_command(state, &format!("approvals {verb} {}", call.id))));
     }

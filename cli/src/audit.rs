@@ -11,6 +11,7 @@ mod prune;
 mod publish;
 mod reader;
 mod report;
+mod requests;
 mod show;
 mod source;
 mod summary;

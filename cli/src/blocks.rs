@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use anstyle::{AnsiColor, Style};
-use paperclip_runtime::Change;
+use bytesize::ByteSize;
+use paperclip_runtime::{Change, RequestContents, RequestReport, RequestState};
 use serde_json::Value;
 use unicode_width::UnicodeWidthChar;
 
@@ -78,15 +79,36 @@ impl Output {
         }
     }
 
+    /// HTTP requests, with all that is in one which was held or previewed.
+    pub fn requests(&mut self, requests: &[RequestReport]) {
+        for request in requests {
+            let error = request.error.as_ref().map(|error| error.code.as_str());
+            let fate = fate(request.state.as_str(), request.status, request.response_bytes, error);
+            self.field("request", format_args!("{} {}", request.method, request.url));
+            self.field(
+                "",
+                format_args!("{fate} [{}]", decided(request.verdict.as_str(), request.rule.as_deref())),
+            );
+            self.fields("secret", &request.secrets);
+            let Some(RequestContents { headers, body, base64, .. }) = &request.contents else { continue };
+            self.fields("header", headers.iter().map(|(name, value)| format!("{name}: {value}")));
+            if !body.is_empty() {
+                self.quotation(if *base64 { "body, in base64" } else { "body" }, body);
+            }
+        }
+    }
+
     /// A tool's own text.
     pub fn quotation(&mut self, label: &str, text: &str) {
         writeln!(self, "  {DIM}{label}{DIM:#}{}", if text.is_empty() { "    (empty)" } else { "" });
         self.quoted_lines(text.split_terminator('\n').map(Quoted::new), |_| Style::new());
     }
 
-    /// Says that a call left the files as they were.
-    pub fn nothing_applied(&mut self) {
-        writeln!(self, "  {BOLD}Nothing was applied.{BOLD:#}");
+    /// Says that a call left the files as they were, and whether it `has_sent` requests all the same.
+    pub fn nothing_applied(&mut self, has_sent: bool) {
+        let words =
+            if has_sent { "No file was changed, but requests were sent." } else { "Nothing was applied." };
+        writeln!(self, "  {BOLD}{words}{BOLD:#}");
     }
 
     /// A terminal would wrap a long line to the margin, where the rest could pass for another line, or for ours.
@@ -135,6 +157,20 @@ pub fn style_of(word: &str) -> Style {
 /// Such as "block, by rule hide-secrets".
 pub fn decided(effect: &str, rule: Option<&str>) -> String {
     rule.map_or_else(|| format!("{effect}, by no rule"), |rule| format!("{effect}, by rule {rule}"))
+}
+
+/// What became of a request, such as "sent: 200, 1.2 KiB".
+pub fn fate(state: &str, status: Option<u16>, bytes: Option<u64>, error: Option<&str>) -> String {
+    match (state.replace('-', " "), status, error) {
+        (state, Some(status), _) => format!("{state}: {status}, {}", ByteSize(bytes.unwrap_or_default())),
+        (state, None, Some(error)) => format!("{state}: {error}"),
+        (state, None, None) => state,
+    }
+}
+
+/// Whether any of them reached a server, or may have.
+pub fn has_sent(requests: &[RequestReport]) -> bool {
+    requests.iter().any(|request| request.state == RequestState::Sent)
 }
 
 /// Such as "1 call" or "2 calls".

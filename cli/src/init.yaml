@@ -16,6 +16,10 @@ policy: policy.yaml
 # How long, and how much, is kept for `paperclip undo`.
 # undo: { keep_for: 7d, keep_at_most: 256MiB }
 
+# Values that are added to requests as headers, and that no tool or model sees.
+# secrets:
+#   github: { env: GITHUB_TOKEN, host: api.github.com, header: Authorization, format: "Bearer {}" }
+
 # Your own tools, beside the built-in ones, and limits for either kind.
 # tools:
 #   wordcount: { wasm: tools/wordcount.wasm }

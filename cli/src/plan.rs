@@ -7,7 +7,7 @@ use paperclip_runtime::{CallReport, Effect, Error, MAX_INPUT, State, Status, Val
 use serde_json::Value;
 
 use crate::args::{Caller, Input, Run};
-use crate::blocks::count;
+use crate::blocks::{count, has_sent};
 use crate::exit::{Exit, Failure};
 use crate::output::{BOLD, DIM, Output, note};
 use crate::project::{Project, open_gate};
@@ -44,6 +44,7 @@ pub fn check(project: &Project, input: &Input, caller: Caller, out: &mut Output)
             out.arguments(&call.args);
             out.fields("rule", &call.rule);
             out.field("reason", &call.reason);
+            out.requests(&call.requests);
             writeln!(out);
         }
         let tally = tally(verdicts.calls.iter().map(|call| call.verdict.as_str()));
@@ -83,7 +84,7 @@ pub fn show_all(calls: &[CallReport], project: &Project, state: &State, out: &mu
             out.field("next", project.next_command(state, &format!("approvals show {id}")));
         }
         if call.status != Status::Done {
-            out.nothing_applied();
+            out.nothing_applied(has_sent(&call.requests));
         }
         writeln!(out);
     }
@@ -124,6 +125,7 @@ fn show(call: &CallReport, out: &mut Output) {
     if let Some(error) = call.error.as_ref().filter(|error| error.message != call.reason) {
         out.field("error", format_args!("{} ({})", error.message, error.code));
     }
+    out.requests(&call.requests);
     out.changes(&call.changes);
     match &call.output {
         Some(Value::Object(fields))

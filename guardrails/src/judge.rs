@@ -90,10 +90,10 @@ impl Policy {
         if let Some(block) = self.blocked_without_limits(rules, |rules| self.judge_call(rules)) {
             return block;
         }
-        let rules = self.selected(rules);
-        let direct =
-            strictest(rules.clone().filter(|rule| rule.effect == Effect::Allow || !rule.needs_access()));
-        Verdict::by(direct.or_else(|| most_lenient(rules)))
+        let selected = self.selected(rules);
+        let direct = rules
+            .strictest(selected.clone().filter(|rule| rule.effect == Effect::Allow || !rule.needs_access()));
+        rules.verdict(direct.or_else(|| rules.most_lenient(selected)))
     }
 
     /// Judges one access to `path`, which is blocked unless it is absolute and normalised.
@@ -106,16 +106,16 @@ impl Policy {
             return block;
         }
         let Some(path) = &Subject::new(path, &self.anchors) else { return Verdict::by(None) };
-        let rules = self.selected(rules);
+        let selected = self.selected(rules);
         let direct = match access {
-            Access::Read | Access::List => strictest(rules.clone().filter(|rule| rule.reads(path))),
+            Access::Read | Access::List => rules.strictest(selected.clone().filter(|rule| rule.reads(path))),
             Access::Write | Access::CreateFolder => {
-                strictest(rules.clone().filter(|rule| rule.governs_write(path)))
+                rules.strictest(selected.clone().filter(|rule| rule.governs_write(path)))
             }
         };
         let granting = |with_content: bool| {
             let writable = |rule: &&Rule| rule.content.is_some() == with_content && rule.writes(path);
-            most_lenient(rules.clone().filter(|rule| rule.permits()).filter(writable))
+            rules.most_lenient(selected.clone().filter(|rule| rule.permits()).filter(writable))
         };
         let leads_to_grant = |rule: &&Rule| {
             let sets = match access {
@@ -125,11 +125,11 @@ impl Policy {
             };
             sets.into_iter().flatten().any(|set| set.lies_beneath(path))
         };
-        Verdict::by(
+        rules.verdict(
             direct
                 .or_else(|| granting(false))
                 .or_else(|| granting(true))
-                .or_else(|| most_lenient(rules.clone().filter(leads_to_grant))),
+                .or_else(|| rules.most_lenient(selected.clone().filter(leads_to_grant))),
         )
     }
 
@@ -145,9 +145,9 @@ impl Policy {
         let brings_in = |rule: &Rule| rule.brings_in(path, origin.as_ref(), written);
         let mut granted = false;
         let matching = self.selected(rules).filter(|rule| rule.governs_write(path) || brings_in(rule));
-        let deciding = strictest(matching.inspect(|rule| granted |= rule.write.is_some()));
+        let deciding = rules.strictest(matching.inspect(|rule| granted |= rule.write.is_some()));
         // A content rule without paths restricts, but never grants.
-        Verdict::by(deciding.filter(|rule| granted || !rule.permits()))
+        rules.verdict(deciding.filter(|rule| granted || !rule.permits()))
     }
 
     /// Judges one request by its method and URL.
@@ -176,11 +176,11 @@ impl Policy {
 
     /// An `ask` or a `dry-run` restricts more than it grants, and past a limit it grants nothing.
     fn judge_target(&self, rules: &Selection, target: &Target) -> Verdict<'_> {
-        let rules = self.selected(rules);
+        let selected = self.selected(rules);
         let is_granted =
-            rules.clone().filter_map(Rule::granted_requests).any(|set| set.covers(target, Reach::Narrow));
-        let deciding = strictest(rules.filter(|rule| rule.governs_request(target)));
-        Verdict::by(deciding.filter(|rule| is_granted || !rule.permits()))
+            selected.clone().filter_map(Rule::granted_requests).any(|set| set.covers(target, Reach::Narrow));
+        let deciding = rules.strictest(selected.filter(|rule| rule.governs_request(target)));
+        rules.verdict(deciding.filter(|rule| is_granted || !rule.permits()))
     }
 
     /// Whether a selected `content` rule covers `path`. If not, [`Policy::judge_write`] ignores the contents.
@@ -192,7 +192,7 @@ impl Policy {
     /// Whether the `read` of a selected `ask` or `dry-run` covers `path`, so that what it holds must not show.
     pub fn guards_reading(&self, rules: &Selection, path: &str) -> bool {
         let guards = |path: Subject| {
-            self.selected(rules).any(|rule| rule.effect != Effect::Allow && rule.reads(&path))
+            self.selected(rules).any(|rule| rules.effect_of(rule) != Effect::Allow && rule.reads(&path))
         };
         Subject::new(path, &self.anchors).is_none_or(guards)
     }
@@ -207,11 +207,17 @@ impl Policy {
     }
 }
 
-fn strictest<'p>(rules: impl Iterator<Item = &'p Rule>) -> Option<&'p Rule> {
-    rules.min_by_key(|rule| (Reverse(rule.effect), &rule.id.value))
-}
+impl Selection {
+    fn strictest<'p>(&self, rules: impl Iterator<Item = &'p Rule>) -> Option<&'p Rule> {
+        rules.min_by_key(|rule| (Reverse(self.effect_of(rule)), &rule.id.value))
+    }
 
-/// The most lenient of the rules that permit anything.
-fn most_lenient<'p>(rules: impl Iterator<Item = &'p Rule>) -> Option<&'p Rule> {
-    rules.filter(|rule| rule.permits()).min_by_key(|rule| (rule.effect, &rule.id.value))
+    /// The most lenient of the rules that permit anything.
+    fn most_lenient<'p>(&self, rules: impl Iterator<Item = &'p Rule>) -> Option<&'p Rule> {
+        rules.filter(|rule| rule.permits()).min_by_key(|rule| (self.effect_of(rule), &rule.id.value))
+    }
+
+    fn verdict<'p>(&self, rule: Option<&'p Rule>) -> Verdict<'p> {
+        Verdict { effect: rule.map_or(Effect::Block, |rule| self.effect_of(rule)), ..Verdict::by(rule) }
+    }
 }

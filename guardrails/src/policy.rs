@@ -29,9 +29,11 @@ pub struct Policy {
 
 /// The rules that match one call, leaving aside what it touches. It has meaning only for the policy that made it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
 pub struct Selection {
     rules: TinyVec<[u32; 14]>,
+    /// The id of an `ask` that counts as an `allow`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    approved: Option<Box<str>>,
     /// The rule whose `when` failed, and why. No rule is then selected, which blocks.
     #[serde(skip)]
     failure: Option<Box<(u32, String)>>,
@@ -40,7 +42,17 @@ pub struct Selection {
 impl Selection {
     /// The rule at `index`, and no other.
     pub(crate) fn only(index: u32) -> Selection {
-        Selection { rules: [index].into_iter().collect(), failure: None }
+        Selection { rules: [index].into_iter().collect(), ..Selection::default() }
+    }
+
+    /// Has the `ask` with this id count as an `allow`, since a person has said yes to all that it covers in this call.
+    pub fn approve(&mut self, rule: &str) {
+        self.approved = Some(rule.into());
+    }
+
+    pub(crate) fn effect_of(&self, rule: &Rule) -> Effect {
+        let is_approved = rule.effect == Effect::Ask && self.approved.as_deref() == Some(&rule.id.value);
+        if is_approved { Effect::Allow } else { rule.effect }
     }
 
     /// A sentence that says why a `when` failed, if one did. It quotes nothing but the condition.
@@ -103,7 +115,7 @@ impl Policy {
                 Ok(false) => {}
                 Err(cause) => {
                     let failure = Box::new((index, format!("Its condition failed, because {cause}.")));
-                    return Selection { rules: TinyVec::new(), failure: Some(failure) };
+                    return Selection { failure: Some(failure), ..Selection::default() };
                 }
             }
         }
@@ -114,7 +126,7 @@ impl Policy {
     pub fn select_restricting(&self, tool: &str) -> Selection {
         let restricting =
             self.naming(tool).filter(|(_, rule)| rule.effect != Effect::Allow && !rule.is_lenient_limit());
-        Selection { rules: restricting.map(|(index, _)| index).collect(), failure: None }
+        Selection { rules: restricting.map(|(index, _)| index).collect(), ..Selection::default() }
     }
 
     /// Whether `tool` belongs in a tool list: some rule permits it, and none blocks all its calls.
@@ -169,7 +181,7 @@ impl Policy {
         let is_limit = |index: &u32| self.rules.get(*index as usize).is_some_and(Rule::is_lenient_limit);
         let others = || selection.rules.iter().copied().filter(|index| !is_limit(index)).collect();
         (self.has_lenient_limits && selection.rules.iter().any(is_limit))
-            .then(|| Selection { rules: others(), failure: None })
+            .then(|| Selection { rules: others(), ..Selection::default() })
     }
 
     /// The rule whose `when` failed.

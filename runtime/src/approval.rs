@@ -13,7 +13,7 @@ use crate::config::{Config, Provenance};
 use crate::error::{Error, Problem, quoted};
 use crate::gate::Standing;
 use crate::gate::record::{Author, CallRecord};
-use crate::report::{Change, RequestReport, Status, told_of_sent};
+use crate::report::{Change, RequestReport, RequestState, Status, told_of_sent};
 use crate::state::State;
 use crate::store::{Sealed, Slot, Store, StoredApproval};
 use crate::tokens::session::{Claims, SessionTokens, this_user};
@@ -162,6 +162,21 @@ impl Approver {
                 Ok(Self { token_id: Some(holder.token_id().into()), ..Self::new(holder.subject(), "token") })
             }
             Err(problem) => Err(Author::operator(state)?.refusal(&state.open_log()?, problem, None)),
+        }
+    }
+}
+
+impl HeldCall {
+    /// The request that approving sends, if the call was held for one.
+    pub fn held_request(&self) -> Option<&RequestReport> {
+        self.requests.iter().find(|request| request.state == RequestState::Held)
+    }
+
+    /// A sentence for the approver on what the call has done already.
+    pub fn so_far(&self) -> &'static str {
+        match self.requests.iter().any(|request| request.state == RequestState::Sent) {
+            true => "No file has been changed, but earlier requests were sent.",
+            false => "Nothing has been applied.",
         }
     }
 }

@@ -49,7 +49,7 @@ macro_rules! built_in {
 }
 
 /// Each component's bytes, digest and manifest.
-const BUILT_IN: [(&[u8], &str, &str); 2] = [built_in!("files"), built_in!("grep")];
+const BUILT_IN: [(&[u8], &str, &str); 3] = [built_in!("files"), built_in!("grep"), built_in!("fetch")];
 
 pub(crate) struct Tool {
     pub(crate) manifest: Manifest,
@@ -276,6 +276,11 @@ impl Tool {
         if let Code::Wasm(wasm) = &mut self.code {
             wasm.limits = setting.limits;
         }
+    }
+
+    /// Whether it is the built-in `fetch`, whose arguments are its request.
+    pub(crate) fn is_fetch(&self) -> bool {
+        self.digest() == Some(env!("DIGEST_OF_fetch"))
     }
 
     pub(crate) fn digest(&self) -> Option<&str> {

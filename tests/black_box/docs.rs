@@ -51,6 +51,9 @@ fn every_whole_policy_and_configuration_loads() {
         for yaml in unnamed.filter(is_whole) {
             let project = initialised();
             project.write(if yaml.contains("rules:") { "policy.yaml" } else { "paperclip.yaml" }, yaml);
+            if yaml.contains("\nsecrets:") {
+                assert_eq!(project.cli(&["trust"], "").code, 0, "{path:?}");
+            }
             let output = project.cli(&["tool", "list"], "");
             assert_eq!(output.code, 0, "{path:?}: {output:?}");
             loaded += 1;

@@ -34,6 +34,7 @@ mod log_faults;
 mod mcp;
 mod mcp_approvals;
 mod native;
+mod network;
 mod operator;
 mod other_writers;
 mod paths;

@@ -1,5 +1,6 @@
 //! Native programs as tools. All that they aim at, the test has made.
 
+mod approvals;
 mod escapes;
 mod files;
 mod templates;

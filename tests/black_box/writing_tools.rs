@@ -123,7 +123,7 @@ fn rust_without_wasi() -> Option<PathBuf> {
 }
 
 /// The toolchains keep this user's settings, such as its registries, but none that were made for building Paperclip.
-fn with_toolchains(project: &Project, script: &str) -> Output {
+pub fn with_toolchains(project: &Project, script: &str) -> Output {
     let mut shell = Command::new("bash");
     shell.args(["-euo", "pipefail", "-c", script]).current_dir(&project.workspace);
     for (name, _) in std::env::vars_os() {

@@ -13,10 +13,11 @@ struct Component {
     with_manifest: bool,
 }
 
-const COMPONENTS: [Component; 5] = [
+const COMPONENTS: [Component; 6] = [
     Component { name: "validator", folder: "runtime/components", with_manifest: false },
     Component { name: "files", folder: "runtime/components", with_manifest: true },
     Component { name: "grep", folder: "runtime/components", with_manifest: true },
+    Component { name: "fetch", folder: "runtime/components", with_manifest: true },
     Component { name: "hostile", folder: "tests/components", with_manifest: false },
     Component { name: "wordcount", folder: "tests/components", with_manifest: false },
 ];

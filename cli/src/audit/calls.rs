@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::unseal::{Keyring, Part, SEALED, clear};
 use crate::visible::route;
 
-/// Far more than Paperclip writes for one call.
-const MOST_RECORDS_OF_A_CALL: usize = 64;
+/// Far more than Paperclip writes for one call, which can have a hundred requests.
+const MOST_RECORDS_OF_A_CALL: usize = 256;
 
 /// One run of a call or an undo so far, or a record that stands alone.
 ///
@@ -264,7 +264,7 @@ impl Story {
         };
         let can_be_held = |step: &Stored| match step.kind() {
             "verdict" => !only_waits(step),
-            kind => kind == "outcome",
+            kind => matches!(kind, "request" | "outcome"),
         };
         let is_over = match self.last.kind() {
             "outcome" => status_of(&self.last) != "pending" || !self.steps().all(can_be_held),
@@ -320,6 +320,8 @@ pub fn paths_in(paths: &Part) -> Vec<&str> {
         match value {
             Value::String(path) => found.push(path.as_str()),
             Value::Array(items) => pending.extend(items.iter().rev()),
+            // A request's method and URL.
+            Value::Object(fields) if fields.contains_key("method") && fields.contains_key("url") => {}
             Value::Object(fields) => pending.extend(fields.values().rev()),
             _ => {}
         }
@@ -334,7 +336,7 @@ pub fn texts(list: Option<&Value>) -> impl Iterator<Item = &str> {
 
 /// Whether the verifier takes a record for a step of its call. It checks nothing of any other, such as a `shadow`.
 fn is_step(record: &Stored) -> bool {
-    matches!(record.kind(), "verdict" | "undo" | "approval" | "intent" | "outcome" | "recovery")
+    matches!(record.kind(), "verdict" | "undo" | "approval" | "request" | "intent" | "outcome" | "recovery")
         && record.call().is_some()
 }
 

@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 use super::calls::{Story, status_of};
 use super::filter::FilterArgs;
 use super::reader::{Picked, Reader, Visit};
+use super::requests::{Request, requests_in};
 use super::source::{Source, SourceArgs};
 use super::summary::summary_in;
 use super::unseal::Keyring;
@@ -182,6 +183,12 @@ fn closes_while_waiting() -> bool {
 
 fn line(story: &Story, record: &Stored, word: &str, keyring: &Keyring) -> String {
     let mut parts = vec![story.subject(keyring)];
+    if record.kind() == "request" || record.fields.contains_key("requests") {
+        // Each that was sent has a row of its own.
+        let requests = requests_in(record, &keyring.paths(record));
+        let unsent = requests.iter().find(|it| it.end.as_ref().is_none_or(|end| end.state != "sent"));
+        parts.extend(unsent.map(Request::line));
+    }
     parts.extend((record.kind() != "undo").then(|| summary_in(story, record)));
     if word == "pending" {
         parts.extend(keyring.contents(record).text("/approval").map(|id| format!("approval {id}")));

@@ -11,6 +11,7 @@ mod markup;
 mod page;
 mod policies;
 mod preface;
+mod requests;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};

@@ -7,9 +7,11 @@ use paperclip_audit::{Error, Event, Stored, read_from, record_at, records_of_cal
 use serde_json::{Value, json};
 
 use super::calls::{Change, Story, changes_in, status_of, texts};
+use super::requests::{has_sent, requests_in};
 use super::source::{Source, SourceArgs};
 use super::summary::summary;
 use super::unseal::{Part, SEALED, clear};
+use crate::blocks::decided;
 use crate::exit::{Exit, Failure};
 use crate::output::{BOLD, Output};
 use crate::project::Project;
@@ -136,6 +138,7 @@ fn tell(story: &Story, undos: &[Story], source: &Source, out: &mut Output) {
         match record.kind() {
             "verdict" => verdict(story, record, &paths, &contents, out),
             "intent" => intent(story, record, &changes_in(record, &paths, &contents), source, out),
+            "request" => request(record, &paths, &contents, out),
             "outcome" => outcome(story, record, &paths, &contents, out),
             _ if story.is_note(record) => {
                 out.field("recovery", format_args!("{}, after the call had ended", summary(record)));
@@ -156,7 +159,7 @@ fn tell(story: &Story, undos: &[Story], source: &Source, out: &mut Output) {
     // A function whose result is withheld has had its effect.
     let has_no_effect = !matches!(story.status(), "done" | "unfinished");
     if story.is_run() && has_no_effect && clear(story.last_step(), "error") != Some("result_withheld") {
-        out.nothing_applied();
+        out.nothing_applied(has_sent(story, source.keyring()));
     }
 }
 
@@ -203,10 +206,30 @@ fn intent(story: &Story, record: &Stored, changes: &[Change], source: &Source, o
     }
 }
 
+fn request(record: &Stored, paths: &Part, contents: &Part, out: &mut Output) {
+    out.fields(
+        "sending",
+        requests_in(record, paths).iter().map(|it| format!("{} {}", it.line(), summary(record))),
+    );
+    let header = |pair| texts(Some(pair)).collect::<Vec<_>>().join(": ");
+    out.fields("header", contents.items("/headers").iter().map(header));
+    let label = if contents.at("/base64") == Some(&Value::Bool(true)) { "body, in base64" } else { "body" };
+    contents
+        .text("/body")
+        .filter(|body| !body.is_empty())
+        .into_iter()
+        .for_each(|body| out.quotation(label, body));
+}
+
 fn outcome(story: &Story, record: &Stored, paths: &Part, contents: &Part, out: &mut Output) {
     let title = if status_of(record) == "pending" { "Held for approval" } else { "Not applied" };
     if status_of(record) != "done" {
         show_changes(title, record, &changes_in(record, paths, contents), out);
+    }
+    for request in requests_in(record, paths) {
+        let verdict = request.end.as_ref().map(|end| decided(&end.effect, end.rule.as_deref()));
+        out.field("request", request.line());
+        out.field("", format_args!("{} [{}]", request.fate(), verdict.unwrap_or_default()));
     }
     if !paths.is_sealed() {
         out.fields("opened", paths.names("/opened"));

@@ -96,6 +96,7 @@ impl Language {
                     "paperclip/src/glob.rs": "sdk/src/glob.rs",
                     "paperclip/src/glob/braces.rs": "sdk/src/glob/braces.rs",
                     "paperclip/src/glob/name.rs": "sdk/src/glob/name.rs",
+                    "paperclip/src/http.rs": "sdk/src/http.rs",
                     "paperclip/src/manifest.rs": "sdk/src/manifest.rs",
                     "paperclip/src/paths.rs": "sdk/src/paths.rs",
                     "paperclip/src/typed.rs": "sdk/src/typed.rs",

@@ -139,7 +139,7 @@ fn a_selection_travels_and_a_foreign_one_blocks() {
     let policy = policy(&[ALLOW_ALL]);
     let selection = rules_for(&policy, "tool", &json!({}), &[]);
     assert_eq!(serde_json::from_value::<Selection>(json!(selection)).unwrap(), selection);
-    for foreign in [serde_json::from_value(json!([0, 1])).unwrap(), Selection::default()] {
+    for foreign in [serde_json::from_value(json!({"rules": [0, 1]})).unwrap(), Selection::default()] {
         assert_eq!(brief(policy.judge_call(&foreign)), "block -");
         assert_eq!(brief(policy.judge_path(&foreign, "/a", Read)), "block -");
         assert_eq!(policy.grants_of(&foreign), []);

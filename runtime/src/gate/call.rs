@@ -66,6 +66,7 @@ pub(super) fn pass(context: &Context, mut call: Call) -> Result<Answered, Error>
     let (mut passage, permit) = Passage::begin(context, &mut call, context.core.new_call_id(), None);
     let args = call.args.to_string();
 
+    let permit = permit.and_then(|permit| passage.foresee_request(&call, permit));
     let permit = permit.and_then(|permit| passage.check_room_to_hold().map(|()| permit));
     let skipped = permit.as_ref().is_ok_and(|permit| passage.is_skipped(permit));
     let verdict = passage.record_verdict(&call, &args, permit.is_ok() && !skipped)?;

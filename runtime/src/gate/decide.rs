@@ -156,6 +156,15 @@ impl<'g> Permit<'g> {
         &self.named
     }
 
+    /// See [`Selection::approve`].
+    pub(super) fn approve(&mut self, rule: &str) {
+        self.grants.rules.approve(rule);
+    }
+
+    pub(super) fn grants(&self) -> &Grants {
+        &self.grants
+    }
+
     pub(crate) fn into_grants(self) -> Grants {
         self.grants
     }
@@ -188,7 +197,9 @@ impl Core {
         identity: &Identity,
     ) -> impl Iterator<Item = &'g Tool> {
         let offered = |name: &str| identity.may_run(name) && policy.could_permit(name);
-        self.tools.iter().filter(move |tool| offered(&tool.manifest.name))
+        // `tools: "*"` permits `fetch`, and without `http` grants it nothing.
+        let is_of_use = |tool: &Tool| !tool.is_fetch() || policy.grants_network_to(&tool.manifest.name);
+        self.tools.iter().filter(move |tool| offered(&tool.manifest.name) && is_of_use(tool))
     }
 }
 

@@ -8,9 +8,10 @@ use paperclip_guardrails::{Effect, Noted, Policy, Selection, Verdict};
 use serde_json::Value;
 
 use self::ledger::{Ledger, Stop};
+use super::call::Passage;
 use super::call::session_rules::{self, Standing};
 use super::context::{Context, Mode};
-use super::decide::Facts;
+use super::decide::{Facts, Permit};
 use super::evidence::Observed;
 use super::record::{CallRecord, Recorded};
 use crate::error::{Problem, quoted};
@@ -167,6 +168,36 @@ impl NetworkBroker<'_> {
         };
         files.touched.requests.push(report);
         answer
+    }
+}
+
+impl Passage<'_> {
+    /// The request of `fetch` is in its arguments, so one that would be blocked starts no worker.
+    pub(super) fn foresee_request<'p>(
+        &mut self,
+        call: &Call,
+        permit: Permit<'p>,
+    ) -> Result<Permit<'p>, Problem> {
+        let foreseen = || {
+            let [method, url] =
+                ["method", "url"].map(|name| call.args.get(name)?.as_str().map(str::to_owned));
+            let (headers, body) = Default::default();
+            Outgoing::check(
+                HttpRequest { method: method?, url: url?, headers, body, follow_redirects: true },
+                0,
+            )
+            .ok()
+        };
+        let Some(request) = permit.tool().is_fetch().then(foreseen).flatten() else { return Ok(permit) };
+        let mut report = listing(self.context, call, &request, true);
+        let judgement = judge(self.context, permit.grants(), &request, &mut report);
+        if judgement.effect != Effect::Block {
+            return Ok(permit);
+        }
+        let (state, rule) = (RequestState::Blocked, judgement.rule.clone());
+        self.touched.requests.push(RequestReport { state, rule, ..report });
+        self.judgement.absorb(judgement);
+        Err(self.judgement.as_problem())
     }
 }
 

@@ -1,6 +1,6 @@
 //! The form that asks a person about a held call, and what its result means.
 
-use paperclip_runtime::{HeldCall, Operation};
+use paperclip_runtime::{HeldCall, Operation, RequestContents, RequestState};
 use serde_json::{Value, json};
 
 use crate::visible::{Line, MARKED_LINES, Quoted, route};
@@ -15,8 +15,9 @@ pub(super) fn form(call: &HeldCall) -> Option<Value> {
     let longest_run = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);
     let legend = if marked { format!("{MARKED_LINES}\n") } else { String::new() };
+    let so_far = call.so_far();
     let message = format!(
-        "Paperclip is holding this call for your approval. Nothing has been applied.\n\n\
+        "Paperclip is holding this call for your approval. {so_far}\n\n\
          {fence}text\n{text}{legend}{fence}\n\n\
          To approve it, set Approve and accept. To deny it, decline. Anything else leaves it pending."
     );
@@ -51,6 +52,16 @@ fn describe(call: &HeldCall) -> Option<Page> {
     }
     call.opened.iter().try_for_each(|path| page.field("read", &route(path, None)))?;
     call.failure.iter().try_for_each(|failure| page.field("failed", &failure.message))?;
+    for request in &call.requests {
+        let label = if request.state == RequestState::Held { "to send" } else { request.state.as_str() };
+        page.field(label, &format!("{} {}", request.method, request.url))?;
+        request.secrets.iter().try_for_each(|name| page.field("secret", name))?;
+        let Some(RequestContents { headers, body, base64, .. }) = &request.contents else { continue };
+        headers.iter().try_for_each(|(name, value)| page.field("header", &format!("{name}: {value}")))?;
+        // Nobody could judge a binary body from here.
+        (!base64).then_some(())?;
+        body.split_terminator('\n').try_for_each(|line| page.quote(&Quoted::new(line)))?;
+    }
     for change in call.changes.iter().chain(&call.moved_in) {
         page.field(change.op.as_str(), &route(&change.path, change.to.as_deref()))?;
         match Quoted::diff(change.diff.as_deref().unwrap_or_default()) {

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::harness::Project;
+use crate::network::server::Server;
 use crate::sample::{self, Sample};
 
 const POLICY: &str = r#"
@@ -20,12 +21,15 @@ rules:
   - { id: ask, effect: ask, tools: write_file, write: ["asked/**"] }
   - { id: doubt, effect: ask, tools: write_file, content: { matches: doubt } }
   - { id: preview, effect: dry-run, tools: write_file, write: ["previewed/**"] }
+  - { id: send, effect: ask, tools: script, http: { method: POST } }
   - { id: block, effect: block, read: ["blocked/**"] }
 "#;
 
 /// A log of the binary's with a call of every kind, its key, and its records.
 pub static OF_THE_BINARY: LazyLock<(Files, VerifierKey, Vec<Value>)> = LazyLock::new(|| {
-    let project = Project::new(POLICY);
+    let server = Server::start();
+    let web = format!("  - {{ id: web, effect: allow, tools: '*', http: '{}' }}", server.origin);
+    let project = Project::new(&format!("{POLICY}{web}")).with_hostile(&[("script", "")]);
     let succeed = |args: &[&str]| assert_eq!(project.cli(args, "").code, 0, "{args:?}");
     let write = |path, content: &str| project.call("write_file", json!({"path": path, "content": content}));
     project.call("read_text_file", json!({"path": "policy.yaml"}));
@@ -39,7 +43,12 @@ pub static OF_THE_BINARY: LazyLock<(Files, VerifierKey, Vec<Value>)> = LazyLock:
         project.cli(&["approvals", answer, id.as_str().unwrap()], "");
         project.call("wait_for_outcome", json!({"approval": id}));
     }
-    assert_eq!(project.records("approval").len(), 2);
+    succeed(&["trust"]);
+    let request = |method| json!({"op": "http", "method": method, "path": server.url("/a")});
+    let steps = json!([request("GET"), request("POST"), {"op": "write", "path": "sent"}]);
+    let id = project.call("script", json!({ "steps": steps }))["approval"].take();
+    succeed(&["approvals", "approve", id.as_str().unwrap()]);
+    assert_eq!((project.records("approval").len(), project.records("request").len()), (3, 2));
 
     let folder = project.state.join("audit");
     let files = Files::read(&folder);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use fastrand::Rng;
-use paperclip_audit::FaultKind;
+use paperclip_audit::{Breach, FaultKind};
 use serde_json::{Value, json};
 
 use super::forged::{Forger, SEGMENT_END, retention};
@@ -34,7 +34,7 @@ fn signed_stories_get_the_same_answer() {
     }
     println!("{answers:?}");
     let expected = "Malformed; NoApproval; NoOutcome; NoPolicy; NoToken; NoVerdict; NotPermitted; OtherChanges; \
-                    OutOfOrder; UnrecordedPruning; passes; passes in part; passes, applying";
+                    OtherRequest; OutOfOrder; UnrecordedPruning; passes; passes in part; passes, applying";
     assert!(expected.split("; ").all(|answer| answers.contains_key(answer)));
 }
 
@@ -89,6 +89,30 @@ fn any_stretch_of_a_call_that_is_repeated_or_pruned_gets_the_same_answer() {
     }
 }
 
+#[test]
+fn a_request_needs_its_verdict_its_token_and_the_approval_of_that_very_request() {
+    let story = true_story(&real_calls()[real_calls().len() - 1..], &mut Rng::with_seed(0));
+    let kinds: Vec<_> = story.iter().skip(2).map(|record| record["type"].as_str().unwrap()).collect();
+    assert_eq!(kinds.join(" "), "verdict request outcome approval verdict request intent outcome");
+    let lying = |at: usize, lie| [&story[..at], &[with(story[at].clone(), lie)], &story[at + 1..]].concat();
+    let mut both = Both::start();
+    for (records, breach) in [
+        (lying(2, json!({"effect": "block"})), Breach::NotPermitted),
+        (lying(3, json!({"effect": "ask"})), Breach::NoApproval),
+        (lying(5, json!({"approved": false})), Breach::NoApproval),
+        (lying(6, json!({"call_token": null})), Breach::NoToken),
+        (lying(7, json!({"digest": "other"})), Breach::OtherRequest),
+        ([&story[..8], &story[7..]].concat(), Breach::OtherRequest),
+        (lying(8, json!({"effect": "ask"})), Breach::OtherChanges),
+    ] {
+        let mut log = Forger::new();
+        records.iter().fold(&mut log, |log, it| log.line(&it.to_string())).checkpoint(|line| line);
+        let fault =
+            both.verify(&json!(records).to_string(), &log.files, &Forger::first_key(), &[]).unwrap_err();
+        assert!(matches!(fault.kind, FaultKind::Story(found) if found == breach), "{breach:?}: {fault:?}");
+    }
+}
+
 fn real_calls() -> Vec<&'static str> {
     let mut ids: Vec<_> = OF_THE_BINARY.2.iter().filter_map(|record| record["call"].as_str()).collect();
     let mut seen = BTreeSet::new();
@@ -129,11 +153,11 @@ fn falsify(records: &mut Vec<Value>, rng: &mut Rng) {
 /// Changes to the fields that a record has.
 fn lies(record: &Value) -> impl Iterator<Item = Value> {
     let values = json!({
-        "type": ["verdict", "intent", "outcome", "approval", "undo", "recovery"],
+        "type": ["verdict", "request", "intent", "outcome", "approval", "undo", "recovery"],
         "effect": ["allow", "ask", "block", {}], "status": ["done", "pending", "failed", {"$serde_json::private::RawValue": "\"done\""}],
         "approved": [true, false, "true"], "call": ["1"], "tool": ["wait_for_outcome"], "tool_digest": [1],
         "call_token": [], "session_token": ["other"], "id": ["other"], "policy": ["other"], "paths": [],
-        "caller": ["other"], "session": ["other"], "time": [],
+        "caller": ["other"], "session": ["other"], "time": [], "digest": ["other", 0], "awaits": ["other", 0],
         "changes": [[], {}, [{"op": "delete", "path": "p"}], [{"op": "delete"}]],
     });
     let mut lies = vec![

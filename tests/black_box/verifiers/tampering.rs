@@ -58,7 +58,7 @@ fn untouched_logs_pass_under_any_of_their_keys() {
     let (mut both, [log, _, other]) = (Both::start(), &*LOGS);
     for key in &log.keys {
         let verified = both.verify("untouched", &log.files, key, &log.checkpoints).unwrap();
-        assert_eq!((verified.segments, verified.keys.len(), verified.story.answers), (4, 2, 2));
+        assert_eq!((verified.segments, verified.keys.len(), verified.story.answers), (4, 2, 3));
         assert!(verified.blobs > 1 && verified.pruned_lines > 5);
     }
     both.verify("another key", &log.files, &other.keys[0], &[]).unwrap_err();

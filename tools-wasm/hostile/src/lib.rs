@@ -3,6 +3,7 @@
 
 mod descriptors;
 mod floods;
+mod requests;
 mod script;
 mod wasi_files;
 
@@ -60,8 +61,10 @@ fn call(name: &str, args: &str) -> Result<Output> {
             let error = create_tcp_socket(IpAddressFamily::Ipv4).err().map(|code| code.name());
             Output::json(&json!({"created": error.is_none(), "error": error}))
         }
-        "script" | "narrow_script" | "read_only_script" => script::run(&steps, script::through_files),
-        "wasi_script" => script::run(&steps, wasi_files::perform),
+        "script" | "narrow_script" | "read_only_script" => {
+            script::run(&steps, script::through_files, requests::through_the_sdk)
+        }
+        "wasi_script" => script::run(&steps, wasi_files::perform, requests::through_wasi),
         _ => Err(Error::unknown_tool(name)),
     }
 }

@@ -1,4 +1,4 @@
-//! Runs a list of file operations, and reports on each.
+//! Runs a list of file operations and requests, and reports on each.
 
 use paperclip_tool::files::{self, ErrorCode, Kind};
 use paperclip_tool::{Error, Output, Result};
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 /// One operation. The manifest says which fields each one takes.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Step {
     pub op: String,
@@ -17,6 +17,9 @@ pub struct Step {
     pub replace: bool,
     pub size: u64,
     pub ms: u64,
+    pub method: String,
+    pub headers: Vec<(String, String)>,
+    pub stay: bool,
 }
 
 /// Why a step failed.
@@ -31,7 +34,7 @@ pub struct Failure {
 pub type Outcome<T = Value> = std::result::Result<T, Failure>;
 
 /// Performs each step, and carries on after those that fail.
-pub fn run(steps: &[Step], perform: fn(&Step) -> Outcome) -> Result<Output> {
+pub fn run(steps: &[Step], perform: fn(&Step) -> Outcome, send: fn(&Step) -> Outcome) -> Result<Output> {
     let mut results = Vec::new();
     for step in steps {
         let outcome = match step.op.as_str() {
@@ -43,11 +46,19 @@ pub fn run(steps: &[Step], perform: fn(&Step) -> Outcome) -> Result<Output> {
                 crate::sleep(step.ms);
                 Ok(Value::Null)
             }
+            "http" => send(&filled_in(step, results.last())),
             _ => perform(step),
         };
         results.push(outcome.map_or_else(|failure| json!(failure), |value| json!({"ok": value})));
     }
     Output::json(&json!({"results": results}))
+}
+
+/// `{last}` in the URL stands for the text that the step before gave, and `{nonce}` for a new number.
+fn filled_in(step: &Step, last: Option<&Value>) -> Step {
+    let last = last.and_then(|last| last.get("ok")?.as_str()).unwrap_or_default();
+    let nonce = wasip2::random::random::get_random_u64().to_string();
+    Step { path: step.path.replace("{last}", last).replace("{nonce}", &nonce), ..step.clone() }
 }
 
 /// Performs a step through the `files` interface.

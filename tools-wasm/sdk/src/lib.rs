@@ -21,6 +21,7 @@
 
 pub mod files;
 pub mod glob;
+pub mod http;
 #[cfg(feature = "derive")]
 mod manifest;
 #[cfg(feature = "derive")]

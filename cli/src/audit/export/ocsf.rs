@@ -6,6 +6,7 @@ use paperclip_audit::Stored;
 use serde_json::{Map, Value, json};
 
 use crate::audit::calls::{Story, changes_in, paths_in, status_of};
+use crate::audit::requests::requests_in;
 use crate::audit::summary::summary_in;
 use crate::audit::unseal::{Keyring, Part, clear};
 
@@ -104,7 +105,7 @@ fn classify<'a>(story: &Story, record: &'a Stored, paths: &Part) -> (Member<'a>,
     }
 }
 
-/// Each path, labelled with the rules that decided a change to it.
+/// Each path, labelled with the rules that decided a change to it, and each URL, with its method.
 fn resources(record: &Stored, paths: &Part) -> Vec<Value> {
     let changes = changes_in(record, paths, &Part::Absent);
     let mut files =
@@ -120,7 +121,9 @@ fn resources(record: &Stored, paths: &Part) -> Vec<Value> {
         drop_nulls(&mut file);
         file
     };
-    files.into_iter().map(resource).collect()
+    let targets = requests_in(record, paths).into_iter().flat_map(|request| request.target);
+    let urls = targets.map(|(method, url)| json!({"type": "url", "name": url, "labels": [method]}));
+    files.into_iter().map(resource).chain(urls).collect()
 }
 
 /// Only an intent changes files. The other steps of a call go by their own names.
@@ -169,7 +172,7 @@ fn control(story: &Story, record: &Stored) -> Option<Value> {
 /// A step in the middle of a call has none.
 fn status(record: &Stored) -> Option<Member<'_>> {
     match status_of(record) {
-        "verdict" | "intent" | "undo" | "shadow" => None,
+        "verdict" | "request" | "intent" | "undo" | "shadow" => None,
         "blocked" | "failed" | "refusal" => Some((2, "Failure")),
         _ if is_false(record, "loaded") || is_false(record, "ok") => Some((2, "Failure")),
         "recovery" => clear(record, "action").map(|action| (OTHER, action)),

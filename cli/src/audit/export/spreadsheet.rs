@@ -7,12 +7,13 @@ use paperclip_audit::Stored;
 use serde_json::Value;
 
 use crate::audit::calls::{Change, Story, changes_in, paths_in};
+use crate::audit::requests::{Request, requests_in};
 use crate::audit::summary::summary_in;
 use crate::audit::unseal::{Keyring, SEALED, clear};
 use crate::output::Output;
 use crate::visible::{Line, route};
 
-const COLUMNS: [&str; 16] = [
+const COLUMNS: [&str; 17] = [
     "index",
     "leaf_hash",
     "time",
@@ -29,6 +30,7 @@ const COLUMNS: [&str; 16] = [
     "paths",
     "changes",
     "contents",
+    "requests",
 ];
 /// Excel lets what passes 32,767 UTF-16 units spill into another row, where it could begin a formula.
 const LONGEST_CELL: usize = 30_000;
@@ -69,12 +71,14 @@ impl Sheet {
             rules => format!("{} {} [{}]", change.op, change.route(), rules.join(" ")),
         };
         let changes: Vec<_> = changes_in(record, &paths, &contents).into_iter().map(change).collect();
+        let request = |request: &Request| format!("{} ({})", request.line(), request.fate());
+        let requests: Vec<_> = requests_in(record, &paths).iter().map(request).collect();
         let field = |name| clear(record, name).unwrap_or_default();
         // A shadow policy decides nothing.
         let decision = story.decision(record).filter(|_| record.kind() != "shadow");
         let answer = story.approval().filter(|answer| answer.record.index <= record.index);
         let or_sealed = |is_sealed, text: String| if is_sealed { SEALED.into() } else { text };
-        let texts: [Cow<str>; 13] = [
+        let texts: [Cow<str>; 14] = [
             record.kind().into(),
             field("caller").into(),
             field("session").into(),
@@ -88,6 +92,7 @@ impl Sheet {
             or_sealed(paths.is_sealed(), named.join(", ")).into(),
             changes.join(", ").into(),
             or_sealed(contents.is_sealed(), contents.at("").map(Value::to_string).unwrap_or_default()).into(),
+            requests.join(", ").into(),
         ];
         let own =
             [record.index.to_string(), cell(&hex::encode(record.leaf_hash)), format!("{:.6}", record.time)];

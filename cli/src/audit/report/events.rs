@@ -35,7 +35,9 @@ impl Events {
     pub fn notice(&mut self, record: &Stored, policy_is_new: bool, keyring: &Keyring) {
         let label = match record.kind() {
             "start" => return self.notice_start(record, policy_is_new),
-            "token" | "refusal" | "verdict" | "intent" | "outcome" | "approval" | "shadow" => return,
+            "token" | "refusal" | "verdict" | "request" | "intent" | "outcome" | "approval" | "shadow" => {
+                return;
+            }
             _ => match record.event() {
                 Some(Event::Reload { loaded: true, .. }) => RELOADED,
                 Some(Event::Reload { .. }) => "Policy refused",

@@ -9,6 +9,7 @@ use super::chart::{Chart, Counts};
 use super::decisions::Decisions;
 use super::events::Events;
 use super::policies::Policies;
+use super::requests::Requests;
 use crate::audit::calls::Story;
 use crate::audit::filter::{FilterArgs, Pick};
 use crate::audit::reader::{Picked, each_story};
@@ -38,6 +39,7 @@ pub struct Findings<'a> {
     pub chart: Chart,
     pub events: Events,
     pub changes: Changes,
+    pub requests: Requests,
     pub decisions: Decisions,
     pub policies: Policies,
 }
@@ -46,7 +48,7 @@ impl<'a> Findings<'a> {
     /// Reads the records before the index `end`. What cannot be read is among the source's faults.
     pub fn gather(source: &'a Source, filter: &'a FilterArgs, end: u64) -> Self {
         let (workspaces, by_status, by_rule, by_tool, by_caller, redactions) = Default::default();
-        let (chart, events, changes, decisions, policies) = Default::default();
+        let (chart, events, changes, requests, decisions, policies) = Default::default();
         let [sealed_paths, sealed_contents, untried] = [0; 3];
         let mut findings = Self {
             source,
@@ -64,6 +66,7 @@ impl<'a> Findings<'a> {
             chart,
             events,
             changes,
+            requests,
             decisions,
             policies,
         };
@@ -89,6 +92,7 @@ impl<'a> Findings<'a> {
             ("events", self.events.listing.left_out()),
             ("changes", changes.listing.left_out()),
             ("diffs", changes.diffs.shortened),
+            ("requests", self.requests.listing.left_out()),
             ("approvals", decisions.answered.left_out() + decisions.unanswered.left_out()),
             ("blocked", decisions.blocked.left_out()),
             ("refusals", decisions.refusals.left_out()),
@@ -148,6 +152,7 @@ impl<'a> Findings<'a> {
                 if let Some(intent) = story.change_of_files().filter(|it| self.filter.is_in_period(it.time)) {
                     self.changes.count(story, intent, sign, keyring);
                 }
+                self.requests.count(story, sign, self.filter, keyring);
                 self.decisions.count(story, sign, self.filter, keyring);
                 if story.is_run() && story.undoes().is_none() {
                     self.count_call(story, sign);

@@ -18,13 +18,14 @@ const STYLE: &str = include_str!("style.css");
 
 /// The whole file.
 pub fn render(assessment: &Assessment, findings: &Findings) -> Markup {
-    let Findings { chart, events, changes, decisions, policies, .. } = findings;
+    let Findings { chart, events, changes, requests, decisions, policies, .. } = findings;
     let pruned_lines = assessment.as_ref().map_or(0, |passed| passed.verified.pruned_lines);
     let sections = [
         ("overview", "Overview", preface::overview(findings, pruned_lines)),
         ("timeline", "Timeline", html! { (chart.render(&events.times)) (events.render()) }),
         ("verdicts", "Verdicts", verdicts(findings)),
         ("files", "Files changed", changes.render(findings.filter.is_set())),
+        ("requests", "Requests", requests.render()),
         ("approvals", "Approvals", decisions.render_approvals()),
         ("blocked", "Blocked calls", decisions.render_blocked()),
         ("policies", "Policies", policies.folds.clone()),

@@ -1,6 +1,6 @@
 //! A run that comes after its call's approval, and so may do what the approver never saw.
 //!
-//! The approval covers the request that was held, or for a call that had not started, the `ask` on the call itself.
+//! The approval covers the request that was held, or for a call that had not started, all that the asking rule matches.
 //! Anything else that asks holds the call again.
 
 use paperclip_guardrails::{Effect, HttpRequest, Verdict};
@@ -15,7 +15,7 @@ use crate::report::{RequestReport, RequestState};
 use crate::validator::Call;
 
 impl Passage<'_> {
-    /// Lists what the call sent before it was held. It goes no further if the policy has come to stop any of that.
+    /// Takes up what was approved and sent before. The call goes no further if the policy has come to stop any of that.
     pub(super) fn recall<'p>(
         &mut self,
         mut requests: Vec<RequestReport>,
@@ -23,7 +23,11 @@ impl Passage<'_> {
     ) -> Result<Permit<'p>, Problem> {
         requests.retain(|request| request.state == RequestState::Sent);
         self.touched.requests = requests;
-        let (permit, policy) = (permit?, &self.context.project().policy);
+        let (mut permit, policy) = (permit?, &self.context.project().policy);
+        if let Some(rule) = &self.standing.cleared_by {
+            self.facts.rules.approve(rule);
+            permit.approve(rule);
+        }
         for RequestReport { method, url, .. } in &self.touched.requests {
             let verdict = url
                 .parse()
@@ -41,7 +45,7 @@ impl Passage<'_> {
         if self.ledger.seen.is_none() {
             return;
         }
-        if self.standing.is_cleared && self.judgement.effect == Effect::Ask {
+        if self.standing.cleared_by.is_some() && self.judgement.effect == Effect::Ask {
             let rule = self.judgement.rule.as_deref();
             let cleared = Judgement::new(Verdict { effect: Effect::Allow, rule, reason: None });
             self.ledger.approved_as = Some(std::mem::replace(&mut self.judgement, cleared));

@@ -230,14 +230,17 @@ pub(in crate::gate) fn resume(
     approval: Approval,
     held: Sealed,
 ) -> Result<Answered, Error> {
-    let Approval { call: HeldCall { id, tool, args, opened, has_run, requests, .. }, origin, .. } = approval;
+    let request = approval.call.held_request().map(|request| request.digest.clone());
+    let Approval { call: HeldCall { id, tool, args, opened, has_run, requests, rule, .. }, origin, .. } =
+        approval;
     let held: Held = Slot::new(context.author.keys(), "held call", &id).open_packed(held)?;
     let mut call =
         Call { id: origin.planners_id, tool, args: args.clone(), planner_gave_id: origin.planner_gave_id };
     let mut standing = origin.standing;
-    standing.is_cleared |= matches!(held.run, Run::NotYet);
+    if matches!(held.run, Run::NotYet) {
+        standing.cleared_by = rule;
+    }
     let (mut passage, permit) = Passage::begin(context, &mut call, id, Some(standing));
-    let request = requests.iter().find(|it| it.state == RequestState::Held).map(|it| it.digest.clone());
     let permit = passage.recall(requests, permit);
 
     let text = call.args.to_string();

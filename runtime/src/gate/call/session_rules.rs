@@ -16,8 +16,8 @@ use crate::validator::Call;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Standing {
     pub(in crate::gate) tab: Tab,
-    /// A person approved the call as a whole before it first ran, so only its accesses can ask again.
-    pub(super) is_cleared: bool,
+    /// The rule whose `ask` a person answered before the call first ran. Only another, on an access, can ask again.
+    pub(super) cleared_by: Option<String>,
 }
 
 /// Judges the call again by the history as it is now, and if it `goes_ahead`, charges it in the same step.
@@ -35,7 +35,8 @@ pub(in crate::gate) fn charge(
     let (policy, names) = (&context.project().policy, &context.project().names);
     observed.as_request(|request| {
         context.with_history(Judge::Live, synced_from, |history| {
-            let rules = policy.select(request, &history.without(&standing.tab, request.tool));
+            let mut rules = policy.select(request, &history.without(&standing.tab, request.tool));
+            standing.cleared_by.iter().for_each(|rule| rules.approve(rule));
             // Each request is judged once, before it is sent.
             let (verdict, touch) = policy.judge_selected(&rules, &Request { requests: &[], ..*request });
             // The planner may be told only of a path that it named.
@@ -43,7 +44,7 @@ pub(in crate::gate) fn charge(
                 let path = facts.named.iter().find(|path| path.absolute.as_os_str() == touch.path)?;
                 Some(accessing(touch.access, &names.display(&path.absolute)))
             });
-            if !(standing.is_cleared && verdict.effect == Effect::Ask && touch.is_none()) {
+            if !(standing.cleared_by.is_some() && verdict.effect == Effect::Ask && touch.is_none()) {
                 judgement.overrule(verdict, || named.unwrap_or_else(|| "this call".into()));
             }
             match goes_ahead(&rules, judgement) {
