@@ -84,9 +84,12 @@ fn the_example_tests_pass() {
     let page = fs::read_to_string(repository().join("docs/testing.md")).unwrap();
     let budget =
         "  - { id: daily-spend, effect: ask, tools: pay, budget: { sum: { amount: 1000 }, per: 24h } }";
-    let examples: [_; 2] = blocks(&page, "yaml").try_into().unwrap();
-    for (tests, more_rules) in examples.into_iter().zip(["", budget]) {
-        let project = Project::new(&format!("{}{more_rules}", paperclip_runtime::INIT_POLICY));
+    let manual = fs::read_to_string(repository().join("docs/policy.md")).unwrap();
+    let on_requests = blocks(&manual, "yaml").into_iter().find(|yaml| yaml.contains("read-the-web")).unwrap();
+    let (init, examples): (_, [_; 3]) =
+        (paperclip_runtime::INIT_POLICY, blocks(&page, "yaml").try_into().unwrap());
+    for (tests, policy) in examples.into_iter().zip([init, on_requests, &format!("{init}{budget}")]) {
+        let project = Project::new(policy);
         project.write("policy.test.yaml", tests);
         let output = project.cli(&["policy", "test"], "");
         assert_eq!(output.code, 0, "{output:?}");

@@ -1,6 +1,7 @@
 //! Tools' HTTP requests. All traffic goes to servers that the test starts on loopback, and no name is looked up.
 
 mod approvals;
+mod authoring;
 mod records;
 mod secrets;
 pub mod server;

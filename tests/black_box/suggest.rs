@@ -7,7 +7,7 @@ use crate::harness::{ALLOW_ALL, Project};
 use crate::replay::{all_and, changes, replay, write};
 
 /// The suggestion, which is saved as `draft.yaml` and passes lint.
-fn suggest(project: &Project, more: &[&str]) -> (String, Value) {
+pub fn suggest(project: &Project, more: &[&str]) -> (String, Value) {
     let output = project.cli(&[&["policy", "suggest", "--json"], more].concat(), "");
     assert_eq!(output.code, 0, "{output:?}");
     let policy = output.json()["policy"].as_str().unwrap().to_owned();

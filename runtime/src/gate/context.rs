@@ -53,6 +53,8 @@ pub(super) struct Rehearsal {
     pub(super) caller: Option<Caller>,
     /// Whether a person is taken to say yes.
     pub(super) approves: bool,
+    /// Whether it tests the policy alone, and not what this project may do here.
+    pub(super) is_imagined: bool,
     /// What any host name is taken to resolve to, unless it is empty.
     pub(super) addresses: Vec<IpAddr>,
 }

@@ -263,7 +263,9 @@ fn judge(context: &Context, grants: &Grants, request: &Outgoing, report: &mut Re
     let (project, imagined) = (context.project(), &context.rehearsal.addresses);
     let verdict = match project.policy.judge_request(&grants.rules, &request.to_judge()) {
         verdict if verdict.effect == Effect::Block => verdict,
-        _ if !project.trusted => built_in_block("The network needs the user to run `paperclip trust`."),
+        _ if !project.trusted && !context.rehearsal.is_imagined => {
+            built_in_block("The network needs the user to run `paperclip trust`.")
+        }
         _ if !grants.writes && !request.is_safe() => built_in_block("The tool is declared to only read."),
         verdict => verdict,
     };

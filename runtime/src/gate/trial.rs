@@ -39,7 +39,7 @@ impl Session {
 }
 
 impl Trial {
-    /// Starts afresh: with no history, and with only these files in the workspace.
+    /// Starts afresh: with no history, and with only these files in the workspace. Requests then need no trust.
     pub fn imagine(&mut self, files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Result<(), Error> {
         let context = self.context()?;
         let names = &context.project().names;
@@ -50,6 +50,7 @@ impl Trial {
         let files: Vec<_> = files.into_iter().map(absolute).collect::<Result<_, _>>()?;
         context.rehearsal.files = Some(Layer::replacing(&names.workspace, files.into_iter()));
         context.rehearsal.bytes_written = 0;
+        context.rehearsal.is_imagined = true;
         context.rehearsal.history.replace(Some(History::default()));
         Ok(())
     }
