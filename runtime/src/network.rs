@@ -72,7 +72,7 @@ impl Network {
         let shared = Arc::clone(&self.0);
         self.unconfined(move || {
             let url = request.url().to_string();
-            let (request, scrubber) = shared.secrets.add_to(request, &sender.tool)?;
+            let (request, scrubber) = shared.secrets.add_to(request, &sender)?;
             let response = shared.connections.get_or_init(Connections::default).send(request, route, &sender);
             let response = response.and_then(|it| response::read(it, url, sender.largest_body, is_enough));
             scrubber.clean(response, sender.largest_body)

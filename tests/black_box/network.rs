@@ -139,6 +139,19 @@ fn this_machine_is_refused_unless_a_rule_names_it() {
 }
 
 #[test]
+fn an_open_connection_serves_no_other_tool_and_skips_no_check() {
+    let server = Server::start();
+    let guarded = open(&[&web(&[&server])]);
+    for call in [fetch(server.url("/a")), script(&[http("GET", server.url("/a"))]), fetch(server.url("/a"))] {
+        guarded.done(&call);
+    }
+    let unnamed = policy(&[ALLOW_EVERYTHING, "id: any, effect: allow, tools: '*', http: 'http://*:*'"]);
+    guarded.project.write("policy.yaml", unnamed);
+    guarded.blocked(&fetch(server.url("/a")));
+    assert_eq!((server.connections(), server.lines().len()), (2, 3));
+}
+
+#[test]
 fn each_redirect_is_judged_as_a_new_request() {
     let [server, granted, unnamed] = [(); 3].map(|()| Server::start());
     let any = "id: any, effect: allow, tools: '*', http: 'http://*:*'";

@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use ureq::http::{HeaderName, HeaderValue};
 use url::Url;
 
-use super::Outgoing;
 use super::message::{HttpError, HttpErrorKind};
 use super::outgoing::is_reserved;
 use super::route::is_loopback;
 use super::scrub::Scrubber;
+use super::{Outgoing, Sender};
 use crate::config::read_file;
 use crate::error::quoted;
 use crate::program::Program;
@@ -102,14 +102,14 @@ impl Secrets {
     pub(super) fn add_to(
         &self,
         mut request: Outgoing,
-        tool: &str,
+        sender: &Sender,
     ) -> Result<(Outgoing, Scrubber), HttpError> {
         let (url, mut is_bound) = (request.url().clone(), false);
         // A host may show one tool what it was sent for another, so those values are read too.
         for held in self.0.iter().filter(|held| held.secret.is_bound_to_host_of(&url)) {
-            let (secret, value) = (&held.secret, held.value());
+            let (secret, value) = (&held.secret, held.value(sender.deadline));
             is_bound = true;
-            if secret.goes_with(&request, tool) {
+            if secret.goes_with(&request, &sender.tool) {
                 let header = value.and_then(|value| as_header(&secret.format.replace("{}", &value)));
                 let header = header.map_err(|why| {
                     let why = format!("The user must mend the secret `{}`: {why}.", secret.name);
@@ -131,14 +131,14 @@ impl Secrets {
 
 impl Held {
     /// The error says nothing of the value, or of what a command printed.
-    fn value(&self) -> Result<Arc<str>, String> {
-        let mut read_at = self.read_at.lock();
+    fn value(&self, deadline: Instant) -> Result<Arc<str>, String> {
+        let mut read_at = self.read_at.try_lock_until(deadline).ok_or("reading it takes too long")?;
         let is_fresh = matches!(self.secret.source, SecretSource::Command(_))
             && read_at.is_some_and(|time| time.elapsed() < COMMAND_IS_GOOD_FOR);
         if let Some(value) = self.values.lock().first().filter(|_| is_fresh) {
             return Ok(Arc::clone(value));
         }
-        let read = self.secret.source.read()?;
+        let read = self.secret.source.read(deadline)?;
         let value = str::from_utf8(read.trim_ascii()).ok().filter(|value| is_usable(value));
         let value: Arc<str> = value
             .ok_or_else(|| format!("it must be one line of {SHORTEST} to {LONGEST} ASCII characters"))?
@@ -153,16 +153,18 @@ impl Held {
 }
 
 impl SecretSource {
-    fn read(&self) -> Result<Vec<u8>, String> {
+    fn read(&self, deadline: Instant) -> Result<Vec<u8>, String> {
         match self {
             Self::Environment(name) => std::env::var_os(name)
                 .map(|value| value.into_encoded_bytes())
                 .ok_or_else(|| format!("the variable {} is not set", quoted(name))),
             Self::File(path) => read_file(path, 2 * LONGEST as u64)
                 .map_err(|why| format!("its file cannot be read, because of this: {why}")),
-            Self::Command(program) => program
-                .run(&[])
-                .map_err(|_| format!("{} failed or took too long. Run it to see why", program.shown())),
+            Self::Command(program) => {
+                let timeout = program.timeout.min(deadline.saturating_duration_since(Instant::now()));
+                let printed = Program { timeout, ..program.clone() }.run(&[]);
+                printed.map_err(|_| format!("{} failed or took too long. Run it to see why", program.shown()))
+            }
         }
     }
 }

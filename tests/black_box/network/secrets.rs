@@ -153,3 +153,14 @@ fn a_faulty_secret_is_refused_with_its_place_and_a_remedy() {
         );
     }
 }
+
+#[test]
+fn a_slow_command_ends_with_the_call() {
+    let server = Server::start();
+    let secret = format!("host: '127.0.0.1:{}', header: A, command: [sleep, '60'], timeout: 2m", server.port);
+    let settings =
+        format!("tools: {{ fetch: {{ limits: {{ wall_time: 1s }} }} }}\nsecrets: {{ a: {{ {secret} }} }}");
+    let (project, began) = (project(&[&web(&[&server])]).with_settings(&settings), std::time::Instant::now());
+    assert_eq!(run(&project, &fetch(server.url("/a")), &[])["error"]["code"], "timeout");
+    assert!(began.elapsed().as_secs() < 40 && server.connections() == 0);
+}
