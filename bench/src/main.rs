@@ -3,6 +3,7 @@
 mod audit;
 mod component;
 mod features;
+mod guarding;
 mod servers;
 mod steps;
 mod stopwatch;
@@ -35,6 +36,17 @@ enum Benchmark {
     },
     /// Times a start with fifty configured tools, five of them of 20 MB, and a call of a user's component
     Tools {
+        /// The binary to time. By default, the one beside this program
+        #[arg(long)]
+        paperclip: Option<PathBuf>,
+        #[command(flatten)]
+        places: Places,
+    },
+    /// Times what guarding adds to a call of the reference filesystem server
+    Guarding {
+        /// The server's command, less the folder to serve
+        #[arg(required = true)]
+        command: Vec<String>,
         /// The binary to time. By default, the one beside this program
         #[arg(long)]
         paperclip: Option<PathBuf>,
@@ -84,6 +96,9 @@ fn main() -> Result<()> {
             audit::run(&paperclip.unwrap_or(beside), &millions, &places)
         }
         Benchmark::Tools { paperclip, places } => tools::run(&paperclip.unwrap_or(beside), &places),
+        Benchmark::Guarding { command, paperclip, places } => {
+            guarding::run(&paperclip.unwrap_or(beside), &command, &places)
+        }
         Benchmark::Steps(places) => steps::run(&places),
         Benchmark::Features(places) => features::run(&places),
         Benchmark::Component { component, comparison: Comparison { peer, paperclip, rounds, places } } => {

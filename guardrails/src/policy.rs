@@ -122,11 +122,16 @@ impl Policy {
         selection
     }
 
-    /// Every rule that restricts some call of `tool`, whatever else it says, for when there is no call to go by.
-    pub fn select_restricting(&self, tool: &str) -> Selection {
-        let restricting =
-            self.naming(tool).filter(|(_, rule)| rule.effect != Effect::Allow && !rule.is_lenient_limit());
-        Selection { rules: restricting.map(|(index, _)| index).collect(), ..Selection::default() }
+    /// The rules for the tools whose names start so, when there is no call to go by: each that may restrict one of
+    /// them, and each that always allows.
+    pub fn select_outside_a_call(&self, start: &str) -> Selection {
+        let holds = |rule: &Rule| match rule.effect {
+            Effect::Allow => rule.is_unconditional(),
+            _ => !rule.is_lenient_limit(),
+        };
+        let rules =
+            (0..).zip(&self.rules).filter(|(_, rule)| holds(rule) && rule.tools.concerns_family(start));
+        Selection { rules: rules.map(|(index, _)| index).collect(), ..Selection::default() }
     }
 
     /// Whether `tool` belongs in a tool list: some rule permits it, and none blocks all its calls.

@@ -71,6 +71,13 @@ impl ToolSet {
         self.is_every_tool() || (any(false) && !any(true))
     }
 
+    /// Whether it covers, or names, a tool whose name starts so.
+    pub fn concerns_family(&self, start: &str) -> bool {
+        self.covers(start)
+            || self.entries.iter().any(|entry| !entry.excludes && entry.text.value.starts_with(start))
+            || self.lists.iter().any(|entry| !entry.excludes && entry.list.set.concerns_family(start))
+    }
+
     /// Whether an entry other than `*` asks for the tool.
     pub fn singles_out(&self, tool: &str) -> bool {
         self.entries.iter().any(|entry| entry.text.value != "*" && entry.part.matches(tool))

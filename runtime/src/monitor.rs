@@ -223,7 +223,7 @@ impl Monitor {
             if Instant::now() >= next_count {
                 self.check_limits().map_err(Failure::Overrun)?;
                 self.check_open_bytes()?;
-                next_count = Instant::now() + COUNT_EVERY[0];
+                (next_count, self.last_seen) = (Instant::now() + COUNT_EVERY[0], None);
             }
         }
         Ok(())

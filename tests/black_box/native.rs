@@ -3,6 +3,7 @@
 mod approvals;
 mod escapes;
 mod files;
+mod proxy;
 mod templates;
 
 use std::path::{Path, PathBuf};

@@ -1,5 +1,6 @@
 //! The system calls on the broker's files. Each becomes the requests that a Wasm tool would make.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Seek, SeekFrom};
 use std::os::fd::OwnedFd;
@@ -14,6 +15,7 @@ use super::open_files::{OpenFile, Use};
 use super::status::{Status, dirent};
 use super::{Monitor, Outcome, errno};
 use crate::digest;
+use crate::files::disk::kind_of;
 use crate::files::resolve::LastLink;
 use crate::sandbox::protocol::{Entry, FileChange, FileRequest, FileResult, Found, FromWorker, Intent, Kind};
 
@@ -100,8 +102,7 @@ impl Monitor {
             return Err(Errno::NOTDIR);
         };
         let (folder, start) = (path.clone().ok_or(Errno::NOENT)?, cursor.stream_position().map_err(errno)?);
-        let fresh =
-            (start == 0).then(|| self.supervisor.ask::<Vec<Entry>>(FileRequest::List(text(&folder)?)));
+        let fresh = (start == 0).then(|| self.entries(&folder));
         let Use::Listing { cursor, entries } = &mut self.open_files.get_mut(id)?.kind else {
             return Err(Errno::NOTDIR);
         };
@@ -234,6 +235,20 @@ impl Monitor {
     fn empty_draft(&mut self, real: PathBuf, status: Status) -> Outcome<File> {
         self.stage(&real, Vec::new())?;
         self.open_files.add(real, status, &[], always_written)
+    }
+
+    /// A folder above what the program may use shows the way there, and nothing else.
+    fn entries(&mut self, folder: &Path) -> Outcome<Vec<Entry>> {
+        match self.supervisor.ask(FileRequest::List(text(folder)?)) {
+            Err(Errno::ACCESS) if self.view.is_on_the_way(folder) => {
+                let entry = |name: &OsStr| {
+                    let kind = kind_of(folder.join(name).symlink_metadata().ok()?.file_type());
+                    Some(Entry { name: name.to_str()?.into(), kind })
+                };
+                Ok(self.view.ways_from(folder).into_iter().filter_map(entry).collect())
+            }
+            entries => entries,
+        }
     }
 
     fn contents(&mut self, real: &Path) -> Outcome<ByteBuf> {

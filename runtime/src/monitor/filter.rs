@@ -127,6 +127,8 @@ fn allowed_in_part() -> Result<Rules, seccompiler::BackendError> {
         F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_GETLK, F_SETLK, F_SETLKW, F_OFD_GETLK,
         F_OFD_SETLK, F_OFD_SETLKW, F_GETPIPE_SZ, F_SETPIPE_SZ,
     ];
+    let tcp_options = [TCP_NODELAY, TCP_CORK, TCP_KEEPIDLE, TCP_KEEPINTVL, TCP_KEEPCNT, TCP_USER_TIMEOUT]
+        .map(|option| SeccompRule::new(vec![masked(1, !0, IPPROTO_TCP)?, masked(2, !0, option)?]));
     let requests = [FIONREAD, FIONBIO, FIOCLEX, FIONCLEX, TCGETS, TCGETS2, TIOCGWINSZ].map(|it| it as c_int);
     Ok(Rules::from([
         (SYS_clone, without(0, namespaces)?),
@@ -137,8 +139,11 @@ fn allowed_in_part() -> Result<Rules, seccompiler::BackendError> {
         (SYS_prlimit64, one_of(0, &[0])?),
         (SYS_sched_setaffinity, one_of(0, &[0])?),
         (SYS_socketpair, vec![pair(SOCK_STREAM)?, pair(SOCK_SEQPACKET)?]),
-        // Not IP's own options, which can route a packet through another host.
-        (SYS_setsockopt, one_of(1, &[SOL_SOCKET, IPPROTO_TCP])?),
+        // Not IP's own options, which can route a packet through another host, nor those that defer a connection.
+        (
+            SYS_setsockopt,
+            tcp_options.into_iter().chain([argument_is(1, SOL_SOCKET as u64)]).collect::<Result<_, _>>()?,
+        ),
         // With this flag, sending also connects.
         (SYS_sendto, without(3, MSG_FASTOPEN)?),
         (SYS_sendmsg, without(2, MSG_FASTOPEN)?),

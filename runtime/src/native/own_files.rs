@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use crate::files::resolve::MOST_LINKS;
 
 const INTERPRETERS: &[&str] = &["bash", "bun", "dash", "deno", "node", "perl", "php", "python", "ruby", "sh"];
+/// Each puts scripts on the PATH that choose among the interpreters in its folder.
+const VERSION_MANAGERS: &[&str] = &[".asdf", ".nodenv", ".pyenv", ".rbenv"];
 /// The kernel reads no more of a script's first line.
 const LONGEST_SHEBANG: u64 = 256;
 
@@ -34,10 +36,16 @@ pub(super) fn with_links(file: &Path) -> impl Iterator<Item = PathBuf> {
     std::iter::successors(in_real_folder(file), next).take(MOST_LINKS).chain([file.to_owned()])
 }
 
-/// The virtual environment, the `node_modules` or the interpreter's library that a file belongs to.
+/// The virtual environment, `node_modules`, interpreter's library or version manager that a file belongs to.
 pub(super) fn packages(file: &Path) -> Vec<PathBuf> {
     let prefix = file.parent().filter(|folder| folder.ends_with("bin")).and_then(Path::parent);
     let within = |prefix: &Path, names: &[&str]| names.iter().map(|name| prefix.join(name)).collect();
+    let is_manager = |root: &&Path| VERSION_MANAGERS.iter().any(|name| root.ends_with(name));
+    if let Some(root) =
+        file.parent().filter(|it| it.ends_with("shims")).and_then(Path::parent).filter(is_manager)
+    {
+        return vec![root.into()];
+    }
     match (prefix, file.ancestors().filter(|above| above.ends_with("node_modules")).last()) {
         (_, Some(modules)) => vec![modules.into()],
         (Some(prefix), _) if prefix.join("pyvenv.cfg").is_file() => {

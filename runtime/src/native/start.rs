@@ -13,6 +13,19 @@ use crate::error::Error;
 use crate::files::scope::Project;
 use crate::program::{Program, USUAL_PATH};
 
+const USUAL_VARIABLES: [(&str, &str); 5] = [
+    ("LANG", "C.UTF-8"),
+    ("USER", "paperclip"),
+    // These two would otherwise write their caches while they read, and those writes would be judged.
+    ("PYTHONDONTWRITEBYTECODE", "1"),
+    ("GIT_OPTIONAL_LOCKS", "0"),
+    // Git would also take every file for changed, as the broker tells no inode.
+    (
+        "GIT_CONFIG_PARAMETERS",
+        "'diff.autoRefreshIndex=false' 'core.checkStat=minimal' 'core.trustCtime=false'",
+    ),
+];
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Start {
     pub(crate) program: PathBuf,
@@ -97,9 +110,7 @@ fn environment(
         std::fs::create_dir(&folder).map_err(Error::io("make", &folder))?;
         all.insert(variable.into(), folder.into());
     }
-    // Python would otherwise write beside each module that it imports, and those writes would be judged.
-    let fixed = [("LANG", "C.UTF-8"), ("USER", "paperclip"), ("PYTHONDONTWRITEBYTECODE", "1")];
     let given = launch.environment.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-    all.extend(fixed.into_iter().chain(given).map(|(name, value)| (name.into(), value.into())));
+    all.extend(USUAL_VARIABLES.into_iter().chain(given).map(|(name, value)| (name.into(), value.into())));
     Ok(all)
 }

@@ -1,5 +1,7 @@
 //! The parts of the disk that a native program reaches without a grant.
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -74,11 +76,16 @@ impl View {
 
     /// Whether it is a workspace, a landmark, or a folder above one of those or above a zone.
     pub(crate) fn is_on_the_way(&self, path: &Path) -> bool {
-        self.zones
-            .iter()
-            .map(|(top, _)| top)
-            .chain(&self.landmarks)
-            .any(|known| inside(known, path).is_some())
+        self.known().any(|known| inside(known, path).is_some())
+    }
+
+    /// The names in `folder` that are on the way.
+    pub(crate) fn ways_from(&self, folder: &Path) -> BTreeSet<&OsStr> {
+        self.known().filter_map(|known| inside(known, folder)?.iter().next()).collect()
+    }
+
+    fn known(&self) -> impl Iterator<Item = &PathBuf> {
+        self.zones.iter().map(|(top, _)| top).chain(&self.landmarks)
     }
 
     /// The proxy's, which the program is to trust.

@@ -116,6 +116,11 @@ impl CallTokens {
 }
 
 impl Redeemed {
+    /// For a server that is only asked for its tools. There is no call to mint a token for, and nothing is applied.
+    pub(crate) fn outside_a_call(grants: Grants, deadline: Instant) -> Self {
+        Self { grants, deadline }
+    }
+
     pub(crate) fn into_parts(self) -> (Grants, Instant) {
         (self.grants, self.deadline)
     }

@@ -49,7 +49,7 @@ fn what_is_blocked_or_not_granted_cannot_be_read_or_seen() {
         let script = format!("ln -s $PWD/docs/.env ~/through; cat {path} 2>/dev/null || echo refused");
         assert_eq!(printed(&project, "sh", &script), "refused\n", "{path}");
     }
-    let looks = "ls -A . docs; test -e docs/.env || test -e private || test -e ../outside || ls .. 2>/dev/null || echo none";
+    let looks = "ls -A . docs; test -e docs/.env || test -e private || test -e ../outside || echo none";
     assert_eq!(printed(&project, "sh", looks), ".:\ndocs\nsrc\n\ndocs:\na.txt\nhard\nlink\nnone\n");
 }
 
@@ -194,4 +194,15 @@ fn it_makes_no_link_and_changes_no_mode_that_a_diff_would_not_show() {
     let before = project.snapshot();
     let script = "exec 2>/dev/null; ln -s a.txt soft || ln a.txt hard || chmod 777 a.txt || mkfifo pipe || echo refused";
     assert_eq!((printed(&project, "sh", script).as_str(), project.snapshot()), ("refused\n", before));
+}
+
+#[test]
+fn a_folder_above_the_workspace_shows_only_the_way_there() {
+    assert_eq!(printed(&guarded(""), "sh", "ls -A .."), "workspace\n");
+}
+
+#[test]
+fn an_error_that_names_a_refused_file_is_given_the_cause() {
+    let message = run(&guarded(""), "sh", "cat private/c.txt")["error"]["message"].take();
+    assert!(message.as_str().unwrap().contains("does not let it use `private/c.txt`"), "{message}");
 }

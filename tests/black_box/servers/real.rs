@@ -69,7 +69,7 @@ fn the_filesystem_server_reads_only_its_grant_though_told_to_serve_the_parent() 
 
 #[test]
 fn the_filesystem_servers_writes_are_judged_and_logged() {
-    let (project, mut mcp) = filesystem(".");
+    let (project, mut mcp) = filesystem("..");
     let write = |path: &str, content: &str| json!({"path": project.path(path), "content": content});
     said(&mut mcp, "fs_write_file", write("docs/out/new.txt", "new"));
     let edit =

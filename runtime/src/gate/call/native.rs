@@ -1,7 +1,7 @@
 //! A call that native code serves: a command, or a tool of a local MCP server.
 //!
 //! Its files and requests go through the brokers, as a Wasm tool's do. But it is a process, and may have a memory, so
-//! it starts only once the call is permitted and its record is on disk.
+//! it is given only a permitted call, and starts only once that call's record is on disk.
 
 use std::sync::Arc;
 
@@ -26,25 +26,30 @@ use crate::upstream::{Fault, ServerTool};
 use crate::validator::Call;
 
 impl Passage<'_> {
-    /// `run` is given the proof of the record.
     pub(super) fn call_native(
         &mut self,
         call: &Call,
         launch: &Launch,
         verdict: Recording,
-        run: impl FnOnce(&mut Self, Recorded) -> Result<Ending, Error>,
+        run: impl FnOnce(&mut Self, Recording) -> Result<Ending, Error>,
     ) -> Result<Ending, Error> {
         let writes_directly = !launch.direct_writes.is_empty();
         if let Some(ending) = self.stop_before_start(call, writes_directly) {
             return Ok(ending);
         }
-        let ending = run(self, verdict.sync(&self.context.core.log)?)?;
+        // Otherwise all that a running server does goes through the brokers, and only a start need wait for the disk.
+        let verdict =
+            if writes_directly { Recording::Synced(verdict.sync(&self.context.core.log)?) } else { verdict };
+        let mut ending = run(self, verdict)?;
+        if let Some(Failure { problem, quotes_tool: true }) = &mut ending.failure {
+            native::explain_refusal(&mut problem.message, &self.touched.denied);
+        }
         Ok(Ending { took_effect: ending.took_effect || writes_directly, ..ending })
     }
 
     pub(super) fn run_command(
         &mut self,
-        _verdict: Recorded,
+        verdict: Recording,
         call: &Call,
         permit: Permit,
         command: &CommandTool,
@@ -56,12 +61,13 @@ impl Passage<'_> {
         // A `..` after a link means one thing to the policy and another to a program.
         let judged =
             execute::with_paths(&call.args, &permit, |path| context.project().names.display(&path.absolute));
+        let recorded = verdict.sync(&context.core.log)?;
         let run = || -> Result<(Value, Changes), Failure> {
             let arguments = template
                 .fill(&judged, &tool.manifest)
                 .map_err(|why| Problem::new("invalid_arguments", why))?;
-            let mut worker =
-                start(context, launch, arguments, *limits).map_err(|error| self.cannot_start(&error))?;
+            let mut worker = start(recorded, context, launch, arguments, *limits)
+                .map_err(|error| self.cannot_start(&error))?;
             let mut brokers = execute::brokers(self, call, permit, digest, *limits, args)?;
             brokers.files.only_refuses_reads = true;
             let input = if template.has_blanks() { String::new() } else { format!("{judged}\n") };
@@ -75,7 +81,7 @@ impl Passage<'_> {
 
     pub(super) fn run_local_server(
         &mut self,
-        _verdict: Recorded,
+        verdict: Recording,
         call: &Call,
         permit: Permit,
         (served, launch): (&ServerTool, &Launch),
@@ -87,8 +93,14 @@ impl Passage<'_> {
         // No tool's name has a `*`, so this is nobody else's.
         let owner = Owner { tool: format!("{}_*", server.name), session };
         let _turn = pool.wait_for_turn(&owner);
-        let start = || start(context, launch, launch.arguments.clone(), server.limits);
-        let mut worker = match context.core.sandbox.idle_worker(&owner).map_or_else(start, Ok) {
+        let start = |verdict: Recording| {
+            start(verdict.sync(&context.core.log)?, context, launch, launch.arguments.clone(), server.limits)
+        };
+        let (worker, unused) = match context.core.sandbox.idle_worker(&owner) {
+            Some(worker) => (Ok(worker), Some(verdict)),
+            None => (start(verdict), None),
+        };
+        let mut worker = match worker {
             Ok(worker) => worker,
             Err(error) => {
                 let failure = self.cannot_start(&error);
@@ -102,7 +114,7 @@ impl Passage<'_> {
         brokers.files.only_refuses_reads = true;
         let mut answer = ask(served, &mut worker, &mut brokers, args);
         if answer.as_ref().is_err_and(Fault::may_retry)
-            && let Ok(replacement) = start()
+            && let Some(Ok(replacement)) = unused.map(start)
         {
             worker = replacement;
             answer = ask(served, &mut worker, &mut brokers, args);
@@ -113,8 +125,12 @@ impl Passage<'_> {
             if answer.is_ok() { brokers.files.finish(context.author.keys()) } else { Ok(Changes::default()) };
         let ran = self.served(tool, server, answer).and_then(|output| Ok((output, changes?)));
         let ending = self.settle(call, ran)?;
-        // A server whose writes were discarded would go on as if they had been made.
-        if !is_spoilt && (ending.status == Status::Done || !has_written) {
+        // It would go on as if its discarded writes had been made, and could tell a later call what was withheld.
+        let has_read = !self.touched.opened.is_empty() || !self.touched.requests.is_empty();
+        if !is_spoilt
+            && (self.judgement.permits() || !has_read)
+            && (ending.status == Status::Done || !has_written)
+        {
             pool.put(owner.clone(), worker);
         }
         Ok(ending)
@@ -129,6 +145,7 @@ impl Passage<'_> {
 }
 
 fn start(
+    _verdict: Recorded,
     context: &Context,
     launch: &Launch,
     arguments: Vec<String>,
