@@ -174,9 +174,47 @@ fn odd_paths_get_their_own_errors() {
         "read a\0 => invalid",
         "read ../x => not-permitted",
         "read /x => not-permitted",
+        "mkdir d",
+        "rename d/. e => busy",
     ];
     expect(
         &allowing_all(),
         &[&steps[..], &[&long, "mkdir a", "rmdir a/. => invalid", "write b/ x => is-directory"]].concat(),
     );
+}
+
+#[test]
+fn a_name_in_another_unicode_form_stays_the_same_file_after_a_change() {
+    let guarded = allowing_all();
+    guarded.project.write("d/cafe\u{301}", "old");
+    expect(
+        &guarded,
+        &["write d/caf\u{e9} new", "rename d e", "append e/caf\u{e9} er", "read e/caf\u{e9} => newer"],
+    );
+    assert_eq!(guarded.project.read("e/cafe\u{301}"), "newer");
+    expect(&guarded, &["unlink e/caf\u{e9}", "write e/caf\u{e9} x", "list e => [\"caf\u{e9}\"]"]);
+}
+
+#[test]
+fn a_descriptor_keeps_its_file_when_a_link_further_along_its_name_goes() {
+    for going in ["unlink d/second", "rename d e; mkdir d"] {
+        let project = Project::new(ALLOW_ALL);
+        project.link("d/second", "../ok.txt");
+        project.link("first", "d/second");
+        let guarded = Guarded::open(project);
+        results(&guarded, &format!("open file first w; {going}; write d/second other; add file r"));
+        assert_eq!([guarded.project.read("ok.txt"), guarded.project.read("d/second")], ["finer", "other"]);
+    }
+}
+
+#[test]
+fn more_pieces_and_paths_than_one_request_holds_take_several() {
+    let guarded = allowing_all();
+    let pieces = (0..5000).map(|n| format!("; write_at file {} x", 4999 - n));
+    results(&guarded, &format!("open file a wc{}", pieces.collect::<String>()));
+    assert_eq!(guarded.project.read("a"), "x".repeat(5000));
+
+    (0..5000).for_each(|n| guarded.project.write(&format!("many/{n}"), "x"));
+    let listed = guarded.call(&("list_directory_with_sizes", json!({"path": "many"})));
+    assert_eq!(listed.output.unwrap()["content"].as_str().unwrap().matches(" 1 B\n").count(), 5000);
 }

@@ -8,13 +8,14 @@ use std::path::{Component, Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
+use super::layer::Location;
 use super::staging::Staging;
 use crate::sandbox::protocol::Kind;
 
 pub(crate) const MOST_LINKS: usize = 40;
 
-/// For each folder that has been searched, the one entry that has each composed name, or `None` if several do.
-pub(super) type UnicodeNames = HashMap<PathBuf, HashMap<String, Option<(OsString, Kind)>>>;
+/// For each folder below that has been searched, the one entry that has each composed name, or `None` if several do.
+pub(super) type UnicodeNames = HashMap<PathBuf, HashMap<String, Option<OsString>>>;
 
 /// Where a path leads.
 pub(crate) struct Place {
@@ -84,16 +85,20 @@ fn last_first(path: &Path) -> Vec<OsString> {
 fn in_another_unicode_form(staging: &Staging, missing: &Path) -> Option<(OsString, Kind)> {
     let composed =
         |name: &OsStr| name.to_str().filter(|name| !name.is_ascii()).map(|name| name.nfc().collect());
-    let wanted: String = composed(missing.file_name()?).filter(|_| staging.layer.is_empty())?;
+    let wanted: String = composed(missing.file_name()?)?;
+    // What is below does not change during the call, so it is listed once.
+    let Location::Below(folder) = staging.layer.locate(missing.parent()?.into()) else { return None };
     let by_composed_name = |folder: &PathBuf| {
         let mut names = HashMap::new();
-        for (name, kind) in staging.view().list(folder).unwrap_or_default() {
+        for name in staging.below.list(folder).unwrap_or_default().into_keys() {
             if let Some(key) = composed(&name) {
-                names.entry(key).and_modify(|only| *only = None).or_insert(Some((name, kind)));
+                names.entry(key).and_modify(|only| *only = None).or_insert(Some(name));
             }
         }
         names
     };
     let mut folders = staging.unicode_names.borrow_mut();
-    folders.entry(missing.parent()?.to_owned()).or_insert_with_key(by_composed_name).get(&wanted)?.clone()
+    let name = folders.entry(folder.into()).or_insert_with_key(by_composed_name).get(&wanted)?.clone()?;
+    let kind = staging.view().kind(&missing.with_file_name(&name)).ok()??;
+    Some((name, kind))
 }

@@ -1,9 +1,11 @@
 //! What the supervisor and a worker say to each other. The supervisor trusts none of what it hears.
 
+use std::fmt;
+use std::marker::PhantomData;
 use std::path::PathBuf;
 
-use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
+use serde::de::{self, IgnoredAny, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::probe::{Escape, Layers};
@@ -14,6 +16,8 @@ use crate::network::message::HttpRequest;
 /// The only argument of a worker process.
 pub(crate) const WORKER_ARGUMENT: &str = "--paperclip-worker";
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Paths or pieces in one request. An empty one is a byte of the message, and far more of the supervisor's memory.
+pub(crate) const MOST_IN_A_REQUEST: usize = 4096;
 
 /// The supervisor's first message.
 #[derive(Serialize, Deserialize)]
@@ -145,15 +149,20 @@ pub(crate) enum FileRequest {
     /// `String`
     Resolve(String),
     /// A plain list, with a result of [`Metadata`] for each path.
-    Stat(Vec<String>),
+    Stat(#[serde(deserialize_with = "bounded")] Vec<String>),
     /// A plain list, with a result of `ByteBuf` for each path.
-    Read { paths: Vec<String>, offset: u64, length: u64 },
+    Read {
+        #[serde(deserialize_with = "bounded")]
+        paths: Vec<String>,
+        offset: u64,
+        length: u64,
+    },
     /// `Vec<Entry>`
     List(String),
     /// [`Found`]
     Find { path: String, last_link: LastLink, intent: Intent },
     /// `()`. It stops at the first piece that fails.
-    Write(Vec<Piece>),
+    Write(#[serde(deserialize_with = "bounded")] Vec<Piece>),
     /// `()`
     Change(FileChange),
     /// `()`, if no rule keeps the call from a file that a monitor can reach by itself.
@@ -209,3 +218,50 @@ pub(crate) type FileResult<T> = Result<T, FileError>;
 pub(crate) use crate::worker::bindings::paperclip::tool::files::{
     Entry, Error as FileError, ErrorCode, Kind, Metadata,
 };
+
+/// Refuses a list of more than [`MOST_IN_A_REQUEST`] before it has stored the rest.
+pub(crate) fn bounded<'de, D: Deserializer<'de>, T: Deserialize<'de>>(list: D) -> Result<Vec<T>, D::Error> {
+    struct Bounded<T>(PhantomData<T>);
+
+    impl<'de, T: Deserialize<'de>> Visitor<'de> for Bounded<T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+            write!(formatter, "at most {MOST_IN_A_REQUEST} items")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<T>, A::Error> {
+            let mut items = Vec::new();
+            while let Some(item) = list.next_element()? {
+                if items.len() == MOST_IN_A_REQUEST {
+                    return Err(de::Error::invalid_length(items.len() + 1, &self));
+                }
+                items.push(item);
+            }
+            Ok(items)
+        }
+    }
+
+    list.deserialize_seq(Bounded(PhantomData))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_holds_a_bounded_list() {
+        let piece = |_| Piece { path: String::new(), offset: None, bytes: ByteBuf::new() };
+        for (count, is_read) in [(MOST_IN_A_REQUEST, true), (MOST_IN_A_REQUEST + 1, false)] {
+            let paths = || vec![String::new(); count];
+            for request in [
+                FileRequest::Stat(paths()),
+                FileRequest::Read { paths: paths(), offset: 0, length: 1 },
+                FileRequest::Write((0..count).map(piece).collect()),
+            ] {
+                let message = postcard::to_stdvec(&request).unwrap();
+                assert_eq!(postcard::from_bytes::<FileRequest>(&message).is_ok(), is_read);
+            }
+        }
+    }
+}

@@ -12,7 +12,7 @@ use super::identities::Identity;
 use crate::files::resolve::LastLink;
 use crate::sandbox::channel::Channel;
 use crate::sandbox::protocol::{
-    Entry, FileChange, FileRequest, FileResult, Found, FromWorker, Intent, Metadata, Piece,
+    Entry, FileChange, FileRequest, FileResult, Found, FromWorker, Intent, MOST_IN_A_REQUEST, Metadata, Piece,
 };
 
 /// Bytes of writes, and of their paths, that are gathered for one round trip.
@@ -101,7 +101,7 @@ impl Files {
             }
             _ => call.held_back.push((file, piece)),
         }
-        let full = call.bytes_held_back >= MOST_HELD_BACK;
+        let full = call.bytes_held_back >= MOST_HELD_BACK || call.held_back.len() == MOST_IN_A_REQUEST;
         drop(call);
         if full { self.flush() } else { Ok(()) }
     }
@@ -133,6 +133,19 @@ impl Files {
         Ok(channel.receive()?)
     }
 
+    /// In as many requests as it takes.
+    fn ask_of_each<T: DeserializeOwned>(
+        &self,
+        paths: &[String],
+        request: impl Fn(Vec<String>) -> FileRequest,
+    ) -> Result<Vec<T>> {
+        let mut answers = Vec::new();
+        for some in paths.chunks(MOST_IN_A_REQUEST) {
+            answers.append(&mut self.ask(request(some.to_vec()))?);
+        }
+        Ok(answers)
+    }
+
     fn take_sent(&self, path: &str, offset: u64, length: u64) -> Option<Vec<u8>> {
         let sent = &mut self.0.call.lock().sent;
         let position = sent
@@ -142,7 +155,8 @@ impl Files {
     }
 
     fn read_all(&self, paths: Vec<String>, offset: u64, length: u64) -> Result<Vec<FileResult<Vec<u8>>>> {
-        let contents: Vec<FileResult<ByteBuf>> = self.ask(FileRequest::Read { paths, offset, length })?;
+        let contents: Vec<FileResult<ByteBuf>> =
+            self.ask_of_each(&paths, |paths| FileRequest::Read { paths, offset, length })?;
         Ok(contents.into_iter().map(|bytes| bytes.map(ByteBuf::into_vec)).collect())
     }
 }
@@ -165,7 +179,7 @@ impl Host for Files {
     }
 
     fn stat_each(&mut self, paths: Vec<String>) -> Result<Vec<FileResult<Metadata>>> {
-        self.ask(FileRequest::Stat(paths))
+        self.ask_of_each(&paths, FileRequest::Stat)
     }
 
     fn read(&mut self, path: String, offset: u64, length: u64) -> Result<FileResult<Vec<u8>>> {

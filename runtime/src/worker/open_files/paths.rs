@@ -135,6 +135,7 @@ impl OpenFiles {
         let (from, moved) = self.find(source, LastLink::Keep, Intent::Write)?;
         let (to, replaced) = self.find(target, LastLink::Keep, Intent::Write)?;
         let is_folder = moved.ok_or(Code::NoEntry)?.kind == Kind::Folder;
+        refuse([(source.nameless || target.nameless, Code::Busy)])?;
         if from.real == to.real {
             return Ok(());
         }
@@ -150,7 +151,9 @@ impl OpenFiles {
             if let Ok(rest) = open.real.strip_prefix(&from.real) {
                 *open = Location { named: normalised(&to.named, rest), real: normalised(&to.real, rest) };
             }
-            open.avoid(&from);
+        }
+        if is_folder {
+            self.go_round_links();
         }
         Ok(())
     }
@@ -163,8 +166,18 @@ impl OpenFiles {
         answer(self.files.change(change))?;
         self.unlinked.extend(rescued.map(|unlinked| (identity, unlinked)));
         self.open.retain(|open| open.upgrade().is_some_and(|open| open.lock().real != place.real));
-        self.locations().for_each(|open| open.lock().avoid(place));
+        if found.is_some_and(|found| found.kind == Kind::Link) {
+            self.go_round_links();
+        }
         Ok(())
+    }
+
+    /// A link has gone, or may have moved with its folder, and any name that a program gave may lead through it.
+    fn go_round_links(&self) {
+        for open in self.locations() {
+            let Location { named, real } = &mut *open.lock();
+            named.clone_from(real);
+        }
     }
 
     /// Gives no metadata if the path is free, in a folder where it could be made.
@@ -197,15 +210,6 @@ impl Target {
     /// A final slash means what a link leads to.
     fn or_follow(&self, last_link: LastLink) -> LastLink {
         if self.must_be_folder { LastLink::Follow } else { last_link }
-    }
-}
-
-impl Location {
-    /// Stops going through a link that is no longer there.
-    fn avoid(&mut self, gone: &Self) {
-        if self.named.starts_with(&gone.named) || self.named.starts_with(&gone.real) {
-            self.named.clone_from(&self.real);
-        }
     }
 }
 
