@@ -1,6 +1,6 @@
 //! What a tool says about itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use paperclip_guardrails::{Access, ToolShape};
 use serde::{Deserialize, Serialize};
@@ -63,7 +63,11 @@ pub(super) fn parse(text: &str) -> Result<Vec<Manifest>, String> {
             file.version
         ));
     }
-    Ok(file.tools)
+    let mut names = HashSet::new();
+    match file.tools.iter().find(|tool| !names.insert(&tool.name)) {
+        Some(tool) => Err(format!("its manifest has two tools named {}; rename one", quoted(&tool.name))),
+        None => Ok(file.tools),
+    }
 }
 
 pub(crate) fn is_name_character(character: char) -> bool {

@@ -2,6 +2,9 @@
 //!
 //! The validator cannot be stopped, so the steps that it could take are counted first, as if every branch were tried.
 
+use std::collections::{HashMap, HashSet};
+use std::ptr;
+
 use serde_json::{Map, Value};
 
 use crate::error::quoted;
@@ -18,14 +21,15 @@ const BYTES_FOR_PATTERNS: usize = 32 << 20;
 
 /// Refuses references that the count could not follow as the validator does.
 pub(super) fn check_references(root: &Value) -> Result<(), String> {
-    let mut pending = vec![root];
-    while let Some(schema) = pending.pop() {
-        pending.extend(parts(schema));
+    let schemas = schemas(root);
+    let places: HashSet<_> = schemas.iter().copied().map(ptr::from_ref).collect();
+    for schema in schemas {
         for (keyword, value) in schema.as_object().into_iter().flatten() {
             let Some(text) = value.as_str() else { continue };
             let is_plain = match keyword.as_str() {
-                "$ref" => target(root, text).is_some(),
-                "$id" => std::ptr::eq(schema, root),
+                // A reference into a `default` would make a schema of what was not looked at.
+                "$ref" => target(root, text).is_some_and(|target| places.contains(&ptr::from_ref(target))),
+                "$id" => ptr::eq(schema, root),
                 // There, `id` is what `$id` is now.
                 "$schema" => !text.contains("draft-04"),
                 "$dynamicRef" | "$recursiveRef" => false,
@@ -44,9 +48,8 @@ pub(super) fn check_references(root: &Value) -> Result<(), String> {
 
 /// How large each of a schema's patterns may compile, since a few bytes can stand for megabytes.
 pub(super) fn bytes_per_pattern(root: &Value) -> Result<usize, String> {
-    let (mut pending, mut patterns) = (vec![root], 0);
-    while let Some(schema) = pending.pop() {
-        pending.extend(parts(schema));
+    let mut patterns = 0;
+    for schema in schemas(root) {
         patterns += usize::from(schema.get("pattern").is_some_and(Value::is_string));
         patterns += schema.get("patternProperties").map_or(0, |all| parts(all).count());
     }
@@ -56,10 +59,28 @@ pub(super) fn bytes_per_pattern(root: &Value) -> Result<usize, String> {
     }
 }
 
+/// All that could be a schema. That leaves out what is known to be data, and the maps from names to schemas.
+fn schemas(root: &Value) -> Vec<&Value> {
+    let (mut pending, mut found) = (vec![root], Vec::new());
+    while let Some(schema) = pending.pop() {
+        found.push(schema);
+        pending.extend(schema.as_array().into_iter().flatten());
+        for (keyword, inner) in schema.as_object().into_iter().flatten() {
+            match keyword.as_str() {
+                "const" | "default" | "enum" | "examples" => {}
+                "$defs" | "definitions" | "dependencies" | "dependentSchemas" | "patternProperties"
+                | "properties" => pending.extend(parts(inner)),
+                _ => pending.push(inner),
+            }
+        }
+    }
+    found
+}
+
 /// Refuses a check whose work is out of proportion to the value, and otherwise gives its steps.
 pub(super) fn check(root: &Value, value: &Value) -> Result<usize, String> {
     let within = |steps| {
-        let mut count = Count { root, steps, depth: 0 };
+        let mut count = Count { root, steps, depth: 0, enums: HashMap::new() };
         count.visit(root, value).map(|()| steps - count.steps)
     };
     let steps = within(FREE_STEPS).or_else(|| within(FREE_STEPS + STEPS_PER_PART * size(value)));
@@ -75,6 +96,16 @@ struct Count<'a> {
     root: &'a Value,
     steps: usize,
     depth: usize,
+    enums: HashMap<*const Value, Choices>,
+}
+
+/// An `enum`. The validator has an index of one that holds only strings or only integers, beside any null.
+#[derive(Clone, Copy)]
+enum Choices {
+    Strings,
+    /// With the steps that it takes to try each.
+    Integers(usize),
+    Mixed(usize),
 }
 
 impl Count<'_> {
@@ -127,7 +158,15 @@ impl Count<'_> {
             | ("items" | "additionalItems" | "unevaluatedItems" | "contains", Value::Array(_)) => {
                 parts(value).try_for_each(|part| self.visit(inner, part))
             }
-            ("enum" | "const" | "required" | "dependentRequired", _) => self.spend(size(inner) / PER_STEP),
+            ("enum", _) => {
+                let steps = match self.enums.entry(inner).or_insert_with(|| Choices::of(inner)) {
+                    Choices::Strings => value.as_str().map_or(0, str::len) / PER_STEP,
+                    Choices::Integers(_) if value.is_i64() || !value.is_number() => 1,
+                    Choices::Integers(steps) | Choices::Mixed(steps) => *steps,
+                };
+                self.spend(steps)
+            }
+            ("const" | "required" | "dependentRequired", _) => self.spend(size(inner) / PER_STEP),
             ("uniqueItems", Value::Array(_))
             | (
                 "pattern" | "format" | "minLength" | "maxLength" | "contentEncoding" | "contentMediaType",
@@ -143,6 +182,17 @@ impl Count<'_> {
     }
 }
 
+impl Choices {
+    fn of(list: &Value) -> Self {
+        let all = |is_such: fn(&Value) -> bool| parts(list).all(|choice| choice.is_null() || is_such(choice));
+        match size(list) / PER_STEP {
+            _ if all(Value::is_string) => Self::Strings,
+            steps if all(Value::is_i64) => Self::Integers(steps),
+            steps => Self::Mixed(steps),
+        }
+    }
+}
+
 fn target<'a>(root: &'a Value, reference: &str) -> Option<&'a Value> {
     root.pointer(reference.strip_prefix('#').filter(|pointer| !pointer.contains('%'))?)
 }
@@ -155,4 +205,42 @@ fn parts(value: &Value) -> impl Iterator<Item = &Value> {
 pub(super) fn size(value: &Value) -> usize {
     let names = value.as_object().into_iter().flat_map(Map::keys).map(String::len).sum::<usize>();
     1 + (value.as_str().map_or(0, str::len) + names) / PER_STEP + parts(value).map(size).sum::<usize>()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn keywords_count_only_where_they_are_part_of_a_schema() {
+        let odd = json!({"$id": "urn:a", "$ref": "elsewhere.json"});
+        for (property, is_accepted) in [
+            (json!({"default": odd, "const": odd, "enum": [odd], "examples": [{"in": odd}]}), true),
+            (json!({"properties": {"$id": {"type": "string"}}}), true),
+            (json!({"$defs": {"default": {}}, "$ref": "#/properties/a/$defs/default"}), true),
+            (json!({"properties": {"default": {"$id": "urn:a"}}}), false),
+            (json!({"$defs": {"enum": {"$id": "urn:a"}}}), false),
+            (json!({"allOf": [{"unknown": {"$id": "urn:a"}}]}), false),
+            (json!({"default": {"not": odd}, "$ref": "#/properties/a/default"}), false),
+        ] {
+            let schema = json!({"properties": {"a": property}});
+            assert_eq!(check_references(&schema).is_ok(), is_accepted, "{schema}");
+        }
+    }
+
+    #[test]
+    fn a_large_enum_is_cheap_only_where_the_validator_has_an_index_of_it() {
+        let of = |choice: fn(u32) -> Value| (0..20_000).map(choice).chain([Value::Null]).collect::<Value>();
+        for (choices, item, is_accepted) in [
+            (of(|n| json!(format!("code-{n}"))), json!("code-19999"), true),
+            (of(|n| json!(n)), json!(19_999), true),
+            (of(|n| json!(n)), json!(19_999.0), false),
+            (of(|n| json!([n])), json!([19_999]), false),
+        ] {
+            let checked = check(&json!({"items": {"enum": choices}}), &json!(vec![&item; 20_000]));
+            assert_eq!(checked.is_ok(), is_accepted, "{item}");
+        }
+    }
 }
