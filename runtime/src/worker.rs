@@ -9,6 +9,7 @@ mod http;
 mod identities;
 mod instance;
 mod open_files;
+mod prelink;
 mod survey;
 mod values;
 mod wasi_filesystem;
@@ -76,7 +77,8 @@ fn work() -> wasmtime::Result<()> {
         Job::Compile { wasm } => {
             channel.send(&FromWorker::Ready)?;
             let compiled = survey::as_component(wasm).and_then(|component| {
-                let compiled = engine.precompile_component(&component);
+                let linked = prelink::prelink(&component).and_then(|it| engine.precompile_component(&it));
+                let compiled = linked.or_else(|_| engine.precompile_component(&component));
                 compiled.map(ByteBuf::from).map_err(|why| format!("it cannot be compiled: {why:#}"))
             });
             Ok(channel.send(&compiled.map_or_else(FromWorker::Unloadable, FromWorker::Compiled))?)

@@ -5,7 +5,7 @@ use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig, ResourceLimiter
 use crate::limits::Overrun;
 
 const MEMORIES: u32 = 4;
-const TABLES: u32 = 16;
+pub(crate) const TABLES: u32 = 16;
 const CORE_INSTANCES: u32 = 64;
 const TABLE_ELEMENTS: usize = 100_000;
 /// Pages that are wiped between instances rather than handed back, which spares the next one its page faults.
@@ -20,6 +20,7 @@ pub(crate) fn for_tools() -> wasmtime::Result<Engine> {
     let mut pool = pool(1);
     pool.total_memories(MEMORIES).total_tables(TABLES).total_core_instances(CORE_INSTANCES);
     pool.max_memories_per_component(MEMORIES).max_tables_per_component(TABLES);
+    pool.max_memories_per_module(MEMORIES).max_tables_per_module(TABLES);
     pool.max_core_instances_per_component(CORE_INSTANCES);
     Engine::new(config(pool).memory_guaranteed_dense_image_size(LARGEST_SPARSE_IMAGE))
 }
