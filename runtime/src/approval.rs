@@ -124,6 +124,9 @@ pub(crate) struct Origin {
     pub(crate) planner_gave_id: bool,
     /// Where the paths in the arguments led.
     pub(crate) targets: Vec<String>,
+    /// The tool's version. Nobody has approved a call of any other.
+    #[serde(default)]
+    pub(crate) tool: Option<String>,
     #[serde(default)]
     pub(crate) standing: Standing,
 }

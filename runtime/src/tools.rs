@@ -4,13 +4,12 @@ mod command;
 mod examine;
 mod file;
 mod function;
+mod known;
 mod manifest;
 mod offer;
 mod schema;
 mod server;
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -19,6 +18,7 @@ pub use examine::{Admission, Examiner, ToolFile};
 pub(crate) use file::Wasm;
 pub(crate) use function::Body;
 pub use function::Function;
+use known::KnownFiles;
 pub(crate) use manifest::is_name_character;
 pub use manifest::{Manifest, PathAccess};
 pub use offer::{ComponentKind, Import, Omission};
@@ -32,6 +32,7 @@ pub use server::{PinChange, Review, ServerNotice, ServerReport};
 use crate::config::{Address, Config, ToolKind, ToolSetting, WasmSetting};
 use crate::digest;
 use crate::error::{Error, Problem, quoted};
+use crate::files::disk::Stamp;
 use crate::gate::WAIT_TOOL;
 use crate::limits::Limits;
 use crate::sandbox::Sandbox;
@@ -70,6 +71,10 @@ pub(crate) struct WasmTool {
     /// Its name in the component's manifest, which the operator's name for it need not be.
     pub(crate) export: String,
     pub(crate) limits: Limits,
+    /// Of `entry` if there is one, and otherwise the file's.
+    pub(crate) digest: String,
+    /// The file's digest, `export` and `args`, if the operator has set either of those two.
+    entry: Option<Value>,
 }
 
 /// What a worker loads.
@@ -87,7 +92,10 @@ pub(crate) struct Tools {
 
 impl Tools {
     pub(crate) fn load(config: &Config, functions: Vec<Function>, sandbox: &Sandbox) -> Result<Self, Error> {
-        let mut tools = Self::configured(&config.tools, sandbox)?;
+        let key = config.tools.iter().any(|it| it.wasm().is_some()).then(|| config.provenance().key());
+        let mut known = key.as_ref().map(|key| KnownFiles::recall(key, &sandbox.cache)).unwrap_or_default();
+        let mut tools = Self::configured_with(&config.tools, &mut known, sandbox)?;
+        known.remember(&key.unwrap_or_default(), &sandbox.cache);
         for Function { manifest, body } in functions {
             let (name, tool) =
                 (quoted(&manifest.name), Tool::new(manifest, Code::Function(body), Author::Embedder));
@@ -118,10 +126,19 @@ impl Tools {
     }
 
     fn configured(settings: &[ToolSetting], sandbox: &Sandbox) -> Result<Self, Error> {
-        let (mut tools, mut opened) = (Self::built_in()?, HashMap::new());
+        Self::configured_with(settings, &mut KnownFiles::default(), sandbox)
+    }
+
+    fn configured_with(
+        settings: &[ToolSetting],
+        known: &mut KnownFiles,
+        sandbox: &Sandbox,
+    ) -> Result<Self, Error> {
+        let mut tools = Self::built_in()?;
+        tools.offered.reserve(settings.len());
         for setting in settings {
             match &setting.kind {
-                ToolKind::Wasm(wasm) => open(wasm, setting, &mut opened, sandbox)
+                ToolKind::Wasm(wasm) => open(wasm, setting, known, sandbox)
                     .and_then(|tool| tools.add(tool).map_err(Error::Config)),
                 ToolKind::Adjustment => tools.adjust(setting).map_err(Error::Config),
                 ToolKind::Command(launch) => {
@@ -166,11 +183,10 @@ impl Tools {
         if foreign.is_empty() {
             return Ok(());
         }
-        let sources = foreign.iter().map(|(it, tool)| {
-            let export = it.wasm().map(|wasm| &wasm.export);
-            json!([tool.digest(), it.name, export, it.input_schema, it.output_schema])
-        });
-        let key = digest::sha256(format!("{VERSION}{}", sources.collect::<Value>()).as_bytes());
+        let sources =
+            foreign.iter().map(|(it, tool)| (tool.digest(), &it.name, &it.input_schema, &it.output_schema));
+        let sources = serde_json::to_vec(&(VERSION, sources.collect::<Vec<_>>()));
+        let key = digest::sha256(&sources.map_err(|why| Error::Config(why.to_string()))?);
         if !sandbox.cache.file(&key, EXTENSION).exists() {
             for (setting, tool) in foreign {
                 tool.compile_schemas().map_err(Error::Config).map_err(within(setting))?;
@@ -189,26 +205,13 @@ fn within(setting: &ToolSetting) -> impl FnOnce(Error) -> Error {
     }
 }
 
-fn open<'a>(
-    WasmSetting { file, sha256, export, args }: &'a WasmSetting,
+fn open(
+    entry: &WasmSetting,
     setting: &ToolSetting,
-    opened: &mut HashMap<&'a Path, (Wasm, Offer)>,
+    known: &mut KnownFiles,
     sandbox: &Sandbox,
 ) -> Result<Tool, Error> {
-    let known = opened.get(file.as_path()).map(|(wasm, _)| wasm.clone());
-    let wasm = known.map_or_else(|| Wasm::open(file, &sandbox.cache), Ok)?;
-    if sha256.as_ref().is_some_and(|pin| *pin != wasm.digest) {
-        return Err(Error::Config(format!(
-            "{} has changed since it was pinned, and its SHA-256 is now {}; if you meant that, \
-             look at it with `paperclip tool inspect` and pin it again with `paperclip tool add`",
-            file.display(),
-            wasm.digest
-        )));
-    }
-    let (_, offer) = match opened.entry(file) {
-        Entry::Occupied(entry) => entry.into_mut(),
-        Entry::Vacant(entry) => entry.insert((wasm.clone(), offer_of(&wasm, sandbox)?)),
-    };
+    let ((wasm, offer), WasmSetting { export, args, .. }) = (known.open(entry, sandbox)?, entry);
     let manifest = offer.pick(&setting.name, export.as_deref()).map_err(Error::Config)?;
     let way = match (offer.kind, args) {
         (ComponentKind::Command | ComponentKind::Preview1Command, args) => {
@@ -221,25 +224,12 @@ fn open<'a>(
         (ComponentKind::Functions, None) => Way::Function(manifest.name.clone()),
     };
     let mut tool = Tool::wasm(manifest.clone(), Arc::new(Component { wasm, way }), Author::Stranger);
+    if let (Code::Wasm(wasm), true) = (&mut tool.code, export.is_some() || args.is_some()) {
+        let entry = json!({"sha256": wasm.digest, "export": export, "args": args});
+        (wasm.digest, wasm.entry) = (digest::sha256(entry.to_string().as_bytes()), Some(entry));
+    }
     tool.apply(setting);
     Ok(tool)
-}
-
-/// Kept in the cache by digest, with the version of Paperclip that worked it out.
-fn offer_of(wasm: &Wasm, sandbox: &Sandbox) -> Result<Offer, Error> {
-    const EXTENSION: &str = "manifest";
-    let cached = std::fs::read(sandbox.cache.file(&wasm.digest, EXTENSION)).unwrap_or_default();
-    if let Ok((VERSION, offer)) = serde_json::from_slice(&cached) {
-        return Ok(offer);
-    }
-    let survey = sandbox.survey(&wasm.bytes()?)?;
-    survey.check_imports().map_err(Error::Config)?;
-    let mut offer = survey.offer;
-    if offer.kind == ComponentKind::Tool {
-        offer.tools = manifest::parse(&sandbox.describe(wasm)?).map_err(Error::Config)?;
-    }
-    sandbox.cache.store(&wasm.digest, EXTENSION, json!([VERSION, offer]).to_string().as_bytes());
-    Ok(offer)
 }
 
 impl Tool {
@@ -248,8 +238,9 @@ impl Tool {
     }
 
     fn wasm(manifest: Manifest, component: Arc<Component>, author: Author) -> Self {
-        let export = manifest.name.clone();
-        Self::new(manifest, Code::Wasm(WasmTool { component, export, limits: Limits::default() }), author)
+        let (export, digest) = (manifest.name.clone(), component.wasm.digest.clone());
+        let wasm = WasmTool { component, export, limits: Limits::default(), digest, entry: None };
+        Self::new(manifest, Code::Wasm(wasm), author)
     }
 
     fn compile_schemas(&self) -> Result<(), String> {
@@ -285,11 +276,33 @@ impl Tool {
 
     pub(crate) fn digest(&self) -> Option<&str> {
         match &self.code {
-            Code::Wasm(wasm) => Some(&wasm.component.wasm.digest),
+            Code::Wasm(wasm) => Some(&wasm.digest),
             Code::Function(_) => None,
             Code::Command(command) => Some(&command.digest),
             Code::Server(served) => Some(&served.digest),
         }
+    }
+
+    /// What its digest is of, where that is more than a Wasm file.
+    pub(crate) fn entry(&self) -> Option<&Value> {
+        if let Code::Wasm(wasm) = &self.code { wasm.entry.as_ref() } else { None }
+    }
+
+    /// Differs once it has been replaced. A native program's digest does not cover its files, so their stamps are added.
+    pub(crate) fn version(&self, workspace: &Path) -> String {
+        let launch = match &self.code {
+            Code::Command(command) => Some(&command.launch),
+            Code::Server(ServerTool { server, .. }) => match &server.address {
+                Address::Local(launch) => Some(launch),
+                Address::Remote { .. } => None,
+            },
+            Code::Wasm(_) | Code::Function(_) => None,
+        };
+        let files = launch.into_iter().flat_map(|it| it.code().cloned().chain(it.script(workspace)));
+        let stamps: Vec<_> = files
+            .map(|file| file.metadata().ok().filter(|it| it.is_file()).map(|it| Stamp::of(&it)))
+            .collect();
+        json!([self.digest(), stamps]).to_string()
     }
 
     /// Whether it reaches files only through the broker, under a call token. Any other is taken at its word.

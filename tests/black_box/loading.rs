@@ -134,7 +134,7 @@ fn a_damaged_compile_cache_mends_itself() {
     damaged.retain(|(path, length)| fs::metadata(path).unwrap().len() == *length);
     let mut mended: Vec<_> = damaged.iter().map(|(path, _)| path.extension().unwrap()).collect();
     mended.sort();
-    assert_eq!(mended, ["manifest", "tool", "validator"]);
+    assert_eq!(mended, ["offer", "tool", "validator"]);
 }
 
 #[test]

@@ -184,3 +184,107 @@ fn a_start_reads_no_known_file_and_a_changed_one_never_runs_under_its_old_digest
     assert_eq!(project.call("big", json!({}))["status"], "done");
     assert_eq!(project.records("verdict").pop().unwrap()["tool_digest"], sha256(&padded("return")));
 }
+
+/// Its manifest's description is eight random letters.
+fn fickle(tools: usize) -> Vec<u8> {
+    let tool = r#"{"description":"????????","name":"fickle","input_schema":{"type":"object"}}"#;
+    let manifest = format!(r#"{{"version":1,"tools":[{}]}}"#, vec![tool; tools].join(","));
+    let (length, at, manifest) =
+        (manifest.len(), 100 + manifest.find('?').unwrap(), manifest.replace('"', "\\22"));
+    let text = format!(
+        r#"(component
+          (import "wasi:random/random@0.2.0" (instance $random (export "get-random-u64" (func (result u64)))))
+          (core func $random (canon lower (func $random "get-random-u64")))
+          (core module $m
+            (import "" "random" (func $random (result i64)))
+            (memory (export "m") 1) (data (i32.const 100) "{manifest}")
+            (func (export "room") (param i32 i32 i32 i32) (result i32) i32.const 4096)
+            (func (export "call") (param i32 i32 i32 i32) (result i32) i32.const 16)
+            (func (export "describe") (result i32)
+              (i64.store (i32.const {at})
+                (i64.or (i64.and (call $random) (i64.const 0x0f0f0f0f0f0f0f0f)) (i64.const 0x4040404040404040)))
+              (i32.store (i32.const 0) (i32.const 100)) (i32.store (i32.const 4) (i32.const {length}))
+              i32.const 0))
+          (core instance $i (instantiate $m (with "" (instance (export "random" (func $random))))))
+          (type $variant (variant (case "text" string) (case "json" string)))
+          (import "output" (type $output (eq $variant)))
+          (func (export "describe") (result string) (canon lift (core func $i "describe") (memory (core memory $i "m"))))
+          (func (export "call") (param "name" string) (param "args" string) (result (result $output (error string)))
+            (canon lift (core func $i "call") (memory (core memory $i "m")) (realloc (core func $i "room")))))"#
+    );
+    wat::parse_str(text).unwrap()
+}
+
+#[test]
+fn a_pin_covers_the_manifest_that_a_file_gives() {
+    let project = Project::new(ALLOW_ALL);
+    project.write("fickle.wasm", fickle(1));
+    let on = |machine: &str, args: &[&str]| {
+        let plan = r#"{"tool": "fickle", "args": {}}"#;
+        Output::of(project.command(args).env("PAPERCLIP_CACHE", project.root.join(machine)), plan)
+    };
+    let refuses = |machine: &str, why: &str| {
+        let output = on(machine, &["run"]);
+        assert!(output.code == 2 && output.stderr.contains(why), "{output:?}");
+    };
+    assert_eq!([on("mine", &["tool", "add", "fickle.wasm"]).code, on("mine", &["run"]).code], [0, 0]);
+    refuses("yours", "gives another manifest than the one that was pinned");
+    assert_eq!([on("yours", &["tool", "add", "fickle.wasm"]).code, on("yours", &["run"]).code], [0, 0]);
+
+    project.write("paperclip.yaml", project.read("paperclip.yaml").replace("manifest_sha256", "#"));
+    refuses("yours", "its manifest has no `manifest_sha256`");
+    project.write("twice.wasm", fickle(2));
+    assert!(on("mine", &["tool", "add", "twice.wasm"]).stderr.contains("two tools named `fickle`"));
+}
+
+#[test]
+fn a_tools_digest_covers_its_export_and_args() {
+    let entries = "tools: { plain: { wasm: tools/echo.wasm }, deep: { wasm: tools/echo.wasm, args: [--deep] }, \
+        root: { wasm: math.wasm, export: root } }";
+    let (project, file) = with_echo(crate::functions::project(""));
+    project.write("paperclip.yaml", format!("version: 1\n{entries}"));
+    assert_eq!(project.call("deep", json!({}))["status"], "done");
+
+    let math = sha256(&fs::read(project.path("math.wasm")).unwrap());
+    let deep = json!({"sha256": file, "export": null, "args": ["--deep"]});
+    let root = json!({"sha256": math, "export": "root", "args": null});
+    let [deep_digest, root_digest] = [&deep, &root].map(|entry| sha256(entry.to_string().as_bytes()));
+    let started = &project.records("start")[0]["tools"];
+    assert_eq!([&started["plain"], &started["deep"], &started["root"]], [&file, &deep_digest, &root_digest]);
+    assert_eq!(project.records("verdict")[0]["tool_digest"], deep_digest);
+    let mut records = paperclip_runtime::audit::read(&project.state.join("audit")).unwrap().flatten();
+    let start = records.find(|record| record.kind() == "start").unwrap().index.to_string();
+    let shown = project.cli(&["audit", "show", &start, "--json"], "").stdout;
+    assert!(shown.contains(&json!({"deep": deep, "root": root}).to_string()), "{shown}");
+}
+
+#[test]
+fn an_approval_is_for_the_tool_that_was_held() {
+    let policy = "{version: 1, rules: [{id: ask, effect: ask, tools: ['*']}]}";
+    let (wasm, script) = ("wasm: tools/echo.wasm", "command: [/bin/sh, tools/echo.sh]");
+    for (entry, later, replaced, status) in [
+        (wasm, wasm, None, "done"),
+        (wasm, wasm, Some("tools/echo.wasm"), "failed"),
+        (wasm, "wasm: tools/echo.wasm, args: [--force]", None, "failed"),
+        (script, script, None, "done"),
+        (script, script, Some("tools/echo.sh"), "failed"),
+    ] {
+        let (project, _) = with_echo(Project::new(policy));
+        project.write("tools/echo.sh", "echo {}");
+        let run = |entry: &str, args: &[&str]| {
+            project.write("paperclip.yaml", format!("version: 1\ntools: {{ it: {{ {entry} }} }}"));
+            let args = [args, &["--json", "--config", "paperclip.yaml"]].concat();
+            project.cli(&args, r#"{"tool": "it", "args": {}}"#).json()["calls"][0].clone()
+        };
+        let id = run(entry, &["run"])["approval"].clone();
+        if let Some(file) = replaced {
+            project.write(file, command(&format!("nop {ECHO}")));
+        }
+        // The same call of the new tool is a new question.
+        assert_eq!(run(later, &["run"])["approval"] == id, status == "done", "{later} {replaced:?}");
+        let approved = run(later, &["approvals", "approve", id.as_str().unwrap()]);
+        assert_eq!(approved["status"], status, "{approved}");
+        assert!(status == "done" || approved["error"]["code"] == "conflict", "{approved}");
+        project.assert_log_verifies();
+    }
+}

@@ -51,6 +51,7 @@ impl Add {
                 ("wasm", Some(&wasm).filter(|_| !admission.has_file)),
                 ("export", admission.export.as_ref()),
                 ("sha256", Some(&admission.sha256)),
+                ("manifest_sha256", admission.manifest_sha256.as_ref()),
             ];
             let fields: Vec<_> =
                 fields.into_iter().filter_map(|(field, value)| Some((field, json!(value?)))).collect();

@@ -54,7 +54,7 @@ fn protect_named(policy: &[PathBuf], tools: &[ToolSetting], workspace: &Path, pr
     let components = tools.iter().filter_map(|tool| Some(tool.wasm()?.file.clone()));
     let programs = tools.iter().filter_map(ToolSetting::launch).flat_map(Launch::code).cloned();
     let scripts = tools.iter().filter_map(|tool| tool.launch()?.script(workspace));
-    policy.chain(components).chain(programs).chain(scripts).for_each(|path| protected.freeze(&path));
+    protected.freeze_all(&policy.chain(components).chain(programs).chain(scripts).collect::<Vec<_>>());
 }
 
 fn protect_secrets(secrets: &[Secret], protected: &mut Protected) {

@@ -30,6 +30,11 @@ impl Config {
 }
 
 impl Provenance {
+    /// The same however the file was named or found.
+    pub(crate) fn key(&self) -> String {
+        crate::digest::short_name(self.file.iter().map(|file| file.as_os_str().as_encoded_bytes()))
+    }
+
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         (&self.file, &self.folders, self.own_policy) == (&other.file, &other.folders, other.own_policy)
     }

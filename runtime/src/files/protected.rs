@@ -1,6 +1,6 @@
 //! Paperclip's own files, which no policy can open up to a tool.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
@@ -35,6 +35,22 @@ impl Protected {
         self.unchangeable.push(real);
     }
 
+    /// The same for many, whose folders are each followed once.
+    pub(crate) fn freeze_all(&mut self, paths: &[impl AsRef<Path>]) {
+        let (mut folders, mut seen) = (HashMap::new(), HashSet::new());
+        for path in paths.iter().map(AsRef::as_ref).filter(|path| seen.insert(path.as_os_str())) {
+            let real =
+                match path.parent().filter(|folder| !folder.as_os_str().is_empty()).zip(path.file_name()) {
+                    Some((folder, name)) => {
+                        let folder = folders.entry(folder.as_os_str()).or_insert_with(|| self.follow(folder));
+                        self.follow_from(folder.clone(), name.into())
+                    }
+                    None => self.follow(path),
+                };
+            self.unchangeable.push(real);
+        }
+    }
+
     /// Why a tool may not read `path`.
     pub(crate) fn against_reading(&self, path: &Path) -> Option<&'static str> {
         let text = path.as_os_str().as_bytes();
@@ -61,8 +77,11 @@ impl Protected {
 
     /// Where `path` leads, whether or not anything is there yet.
     fn follow(&mut self, path: &Path) -> PathBuf {
-        let mut rest = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        let (mut real, mut links) = (PathBuf::new(), 0);
+        self.follow_from(PathBuf::new(), std::path::absolute(path).unwrap_or_else(|_| path.to_owned()))
+    }
+
+    fn follow_from(&mut self, mut real: PathBuf, mut rest: PathBuf) -> PathBuf {
+        let mut links = 0;
         while let Some(first) = rest.components().next() {
             let after: PathBuf = rest.components().skip(1).collect();
             real = normalised(&real, first.as_ref());

@@ -57,7 +57,7 @@ pub(super) fn wasm(
     let mut worker = worker.inspect_err(|problem| passage.judgement = Judgement::refusal(problem))?;
 
     let to_read = files_to_send(&permit, &worker);
-    let mut brokers = brokers(passage, call, permit, &wasm.component.wasm.digest, limits, args)?;
+    let mut brokers = brokers(passage, call, permit, &wasm.digest, limits, args)?;
     let files = brokers.files.read_ahead(&to_read);
     let order = Order::Call { tool: &wasm.export, args, files, may_ask: true };
     let finished = worker.converse(&order, brokers.files.deadline, &mut brokers);

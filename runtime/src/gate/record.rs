@@ -87,6 +87,11 @@ impl Author {
     ) -> Result<(), Error> {
         let landlock =
             landlock.map_or_else(|| "unsafe: no Landlock".to_owned(), |abi| format!("Landlock ABI {abi}"));
+        let entries: serde_json::Map<_, _> = tools
+            .iter()
+            .filter_map(|tool| Some((tool.entry()?, &tool.manifest.name)))
+            .map(|(entry, name)| (name.clone(), entry.clone()))
+            .collect();
         let tools =
             tools.iter().map(|tool| (tool.manifest.name.clone(), tool.digest().unwrap_or("function").into()));
         let event = Event::Start {
@@ -97,7 +102,7 @@ impl Author {
         };
         // The policy goes with the paths, so that an auditor who may see no contents can still read the rules.
         let workspace = in_force.project.names.workspace.to_string_lossy();
-        let paths = text(&json!({"workspace": workspace, "policy": files(policy)}));
+        let paths = text(&json!({"workspace": workspace, "policy": files(policy), "tools": entries}));
         self.append(log, None, event, Some(&paths), None).map(drop)
     }
 

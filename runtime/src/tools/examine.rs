@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use super::known::offer_of;
 use super::offer::short_name;
 use super::schema::Schema;
 use super::{Code, ComponentKind, Import, Manifest, Omission, Survey, Tool, Tools, Wasm};
@@ -27,6 +28,8 @@ pub struct ToolFile {
     pub kind: ComponentKind,
     /// Of the whole file, in hexadecimal.
     pub sha256: String,
+    /// Of the manifest that it gives, if it has one.
+    pub manifest_sha256: Option<String>,
     /// In bytes.
     pub size: u64,
     /// What it asks of its host.
@@ -51,6 +54,8 @@ pub struct Admission {
     pub export: Option<String>,
     /// The file's digest.
     pub sha256: String,
+    /// Its manifest's, if it has one.
+    pub manifest_sha256: Option<String>,
     /// Whether it imports anything that reaches files.
     pub uses_files: bool,
 }
@@ -58,7 +63,7 @@ pub struct Admission {
 impl Examiner {
     /// Any file. One that is a tool of our own world is run, with no files, to ask for its manifest.
     pub fn file(&self, path: &Path) -> Result<ToolFile, Error> {
-        self.report(&Wasm::open(path, &self.sandbox.cache)?, Some(path)).map_err(about(path))
+        self.report(&Wasm::open(path)?, Some(path)).map_err(about(path))
     }
 
     /// A built-in or configured tool, if there is one of that name.
@@ -100,7 +105,9 @@ impl Examiner {
             let chosen = name.map_or_else(|| default_name(path, &report, export), |name| Ok(name.into()))?;
             // A pin that was left stale would keep Paperclip from starting.
             let is_stale = |it: &&ToolSetting| {
-                it.wasm().and_then(|wasm| wasm.sha256.as_ref()).is_some_and(|pin| *pin != report.sha256)
+                let now = (Some(&report.sha256), &report.manifest_sha256);
+                it.wasm()
+                    .is_some_and(|it| it.sha256.is_some() && (it.sha256.as_ref(), &it.manifest_sha256) != now)
             };
             let stale = self.config.tools.iter().filter(has_file).filter(is_stale).map(|it| it.name.clone());
             names = [chosen.clone()].into_iter().chain(stale.filter(|other| *other != chosen)).collect();
@@ -124,6 +131,7 @@ impl Examiner {
                 kind: ToolKind::Wasm(WasmSetting {
                     file: path.into(),
                     sha256,
+                    manifest_sha256: report.manifest_sha256.clone(),
                     export: export.clone(),
                     args: was.args,
                 }),
@@ -131,7 +139,8 @@ impl Examiner {
                 ..old
             };
             let (tool, uses_files) = (self.try_out(&setting)?, crate::worker::reach_files(&report.imports));
-            Ok(Admission { tool, has_file, export, sha256: report.sha256.clone(), uses_files })
+            let (sha256, manifest_sha256) = (report.sha256.clone(), report.manifest_sha256.clone());
+            Ok(Admission { tool, has_file, export, sha256, manifest_sha256, uses_files })
         };
         names.into_iter().map(admit).collect()
     }
@@ -156,7 +165,7 @@ impl Examiner {
         let problem = survey.check_imports().err();
         let Survey { mut offer, imports } = survey;
         if problem.is_none() && offer.kind == ComponentKind::Tool {
-            offer = super::offer_of(wasm, &self.sandbox)?;
+            offer = offer_of(wasm, &self.sandbox)?;
         }
         let has_none = || offer.pick("", None).err().filter(|_| offer.tools.is_empty());
         let has_bad_schema = || {
@@ -168,6 +177,7 @@ impl Examiner {
         Ok(ToolFile {
             file: file.map(Into::into),
             sha256: wasm.digest.clone(),
+            manifest_sha256: offer.manifest_sha256.clone(),
             size: bytes.len() as u64,
             problem: problem.or_else(has_none).or_else(has_bad_schema),
             imports,

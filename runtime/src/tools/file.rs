@@ -6,9 +6,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::Error;
 use crate::files::disk::Stamp;
-use crate::sandbox::cache::Cache;
 use crate::{config, digest};
 
 const LARGEST_COMPONENT: u64 = 64 << 20;
@@ -24,35 +25,30 @@ pub(crate) struct Wasm {
 #[derive(Clone)]
 enum Origin {
     BuiltIn(&'static [u8]),
-    File { path: PathBuf, stamp: Option<String> },
+    File { path: PathBuf, stamp: Option<Settled> },
 }
+
+/// A file's device and [`Stamp`], once any further change is sure to alter that.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Settled(u64, Stamp);
 
 impl Wasm {
     pub(super) fn built_in(bytes: &'static [u8], digest: &str) -> Self {
         Self { digest: digest.into(), origin: Origin::BuiltIn(bytes) }
     }
 
-    /// The cache remembers the digest for as long as the file keeps its inode, size and times.
-    ///
-    /// That can only delay noticing a change: code is cached by digest, and [`bytes`](Self::bytes) checks it.
-    pub(super) fn open(given: &Path, cache: &Cache) -> Result<Self, Error> {
-        const EXTENSION: &str = "digest";
+    pub(super) fn open(given: &Path) -> Result<Self, Error> {
+        Self::with_stamp(given, Settled::of(given), None)
+    }
+
+    /// Reads the file, unless the digest that goes with its stamp is known.
+    pub(super) fn with_stamp(
+        given: &Path,
+        stamp: Option<Settled>,
+        digest: Option<String>,
+    ) -> Result<Self, Error> {
         let path = std::path::absolute(given).map_err(Error::io("read", given))?;
-        let (stamp, key) = (settled_stamp(&path), digest::sha256(path.as_os_str().as_encoded_bytes()));
-        let remembered = stamp.as_ref().and_then(|stamp| {
-            let note = fs::read_to_string(cache.file(&key, EXTENSION)).ok()?;
-            Some(note.strip_prefix(stamp)?.strip_suffix('\n')?.to_owned())
-        });
-        let digest = match remembered {
-            Some(digest) => digest,
-            None => {
-                let digest = digest::sha256(&read(given)?);
-                if let Some(stamp) = &stamp {
-                    cache.store(&key, EXTENSION, format!("{stamp}{digest}\n").as_bytes());
-                }
-                digest
-            }
-        };
+        let digest = digest.map_or_else(|| read(given).map(|bytes| digest::sha256(&bytes)), Ok)?;
         Ok(Self { digest, origin: Origin::File { path, stamp } })
     }
 
@@ -74,7 +70,7 @@ impl Wasm {
 
     pub(crate) fn check_unchanged(&self) -> Result<(), Error> {
         match &self.origin {
-            Origin::File { path, stamp: then } if then.is_none() || *then != settled_stamp(path) => {
+            Origin::File { path, stamp: then } if then.is_none() || *then != Settled::of(path) => {
                 self.bytes().map(drop)
             }
             _ => Ok(()),
@@ -82,14 +78,15 @@ impl Wasm {
     }
 }
 
-fn read(path: &Path) -> Result<Vec<u8>, Error> {
-    config::read_file(path, LARGEST_COMPONENT).map_err(Error::io("read", path))
+impl Settled {
+    pub(super) fn of(path: &Path) -> Option<Self> {
+        let file = fs::metadata(path).ok()?;
+        let stamp = Stamp::of(&file);
+        let is_settled = stamp.changed()? + SETTLED_AFTER < SystemTime::UNIX_EPOCH.elapsed().ok()?;
+        is_settled.then_some(Self(file.dev(), stamp))
+    }
 }
 
-/// The file's device and [`Stamp`], once any further change is sure to alter that.
-fn settled_stamp(path: &Path) -> Option<String> {
-    let file = fs::metadata(path).ok()?;
-    let stamp = Stamp::of(&file);
-    let is_settled = stamp.changed()? + SETTLED_AFTER < SystemTime::UNIX_EPOCH.elapsed().ok()?;
-    is_settled.then(|| format!("{} {stamp:?} ", file.dev()))
+fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    config::read_file(path, LARGEST_COMPONENT).map_err(Error::io("read", path))
 }

@@ -54,6 +54,8 @@ pub(crate) struct Offer {
     pub(crate) kind: ComponentKind,
     pub(crate) tools: Vec<Manifest>,
     pub(crate) left_out: Vec<Omission>,
+    /// Of the manifest's text, if the component gave one.
+    pub(crate) manifest_sha256: Option<String>,
 }
 
 impl Survey {
@@ -70,7 +72,7 @@ impl Survey {
 
 impl Offer {
     pub(crate) fn new(kind: ComponentKind, tools: Vec<Manifest>) -> Self {
-        Self { kind, tools, left_out: Vec::new() }
+        Self { kind, tools, left_out: Vec::new(), manifest_sha256: None }
     }
 
     /// The tool that `export` names. Without that, the only one, or the one that is called `name`.

@@ -56,6 +56,7 @@ pub(crate) enum ToolKind {
 pub(crate) struct WasmSetting {
     pub(crate) file: PathBuf,
     pub(crate) sha256: Option<String>,
+    pub(crate) manifest_sha256: Option<String>,
     pub(crate) export: Option<String>,
     pub(crate) args: Option<Vec<String>>,
 }
@@ -75,6 +76,9 @@ pub(super) struct Tool {
     /// The file's digest, as `paperclip tool add` writes it. A file that differs is refused.
     #[schemars(extend("pattern" = "^[0-9a-fA-F]{64}$"))]
     sha256: Field<String>,
+    /// The digest of the manifest that the file gives, as `paperclip tool add` writes it beside `sha256`.
+    #[schemars(extend("pattern" = "^[0-9a-fA-F]{64}$"))]
+    manifest_sha256: Field<String>,
     /// Which of the file's tools or functions this is. By default the only one, or the one with this name.
     export: Field<String>,
     /// A WASI command's arguments, which are the same for every call.
@@ -167,7 +171,7 @@ pub(super) fn parse(origin: &Origin, name: String, entry: Spanned<Tool>) -> Resu
     let (source, place) = (origin.source, place(origin.source, &entry));
     entry.value.check_fields(source)?;
     let Tool { description, input_schema, output_schema, paths, read_only, .. } = entry.value;
-    let Tool { wasm, sha256, export, args, limits, .. } = entry.value;
+    let Tool { wasm, sha256, manifest_sha256, export, args, limits, .. } = entry.value;
     let Tool { command, mcp, env, runtime, unsafe_direct_writes, headers, tools, .. } = entry.value;
     let default = match command.0.is_some() || mcp.0.is_some() {
         true => Limits { wall_time: NATIVE_WALL_TIME, memory: NATIVE_MEMORY, ..Limits::default() },
@@ -177,7 +181,14 @@ pub(super) fn parse(origin: &Origin, name: String, entry: Spanned<Tool>) -> Resu
     let launch = |words| origin.launch(words, env, runtime, unsafe_direct_writes);
     let kind = if let Some(file) = given(wasm) {
         let (file, sha256) = (path_from(origin.folder, &file), pin(source, sha256)?);
-        ToolKind::Wasm(WasmSetting { file, sha256, export: given(export), args: given(args) })
+        let manifest_sha256 = pin(source, manifest_sha256)?;
+        ToolKind::Wasm(WasmSetting {
+            file,
+            sha256,
+            manifest_sha256,
+            export: given(export),
+            args: given(args),
+        })
     } else if let Some(words) = &command.0 {
         ToolKind::Command(launch(words)?)
     } else if let Some(words) = &mcp.0 {
@@ -224,7 +235,12 @@ impl Tool {
         refuse!(is_wasm, self, [command, mcp], "cannot go with `wasm`; give each an entry of its own");
         refuse!(is_command, self, [mcp], "cannot go with `command`; give each an entry of its own");
         refuse!(is_program, self, [args], "is for a WASI command; put a program's arguments in its own list");
-        refuse!(!is_wasm, self, [sha256, export, args], "is about a Wasm file; add `wasm`, or remove it");
+        refuse!(
+            !is_wasm,
+            self,
+            [sha256, manifest_sha256, export, args],
+            "is about a Wasm file; add `wasm`, or remove it"
+        );
         refuse!(
             !is_program,
             self,

@@ -20,7 +20,6 @@ use crate::gate::requests::ledger::{Seen, Sent};
 use crate::limits::Limits;
 use crate::report::{RequestState, Status};
 use crate::store::{Sealed, Slot, Store, Waiting};
-use crate::tools::Code;
 use crate::validator::Call;
 
 const MOST_WAITING_IN_A_SESSION: usize = 100;
@@ -123,7 +122,8 @@ impl Passage<'_> {
         let packed = slot.pack(&held)?;
         let requests: Vec<_> = self.touched.requests.iter().map(|request| &request.digest).collect();
         let run = (keys.hash_content(&packed), requests);
-        let identifying = (caller, &call.tool, call.args.to_string(), &targets, &configuration, run);
+        let tool = version_of(context, &call.tool);
+        let identifying = (caller, &call.tool, &tool, call.args.to_string(), &targets, &configuration, run);
         let fingerprint = keys.hash_content(&slot.pack(&identifying)?);
 
         let others = self.waiting()?;
@@ -152,7 +152,8 @@ impl Passage<'_> {
         };
         let (identity, planners_id) = (context.identity.claims().clone(), call.id.clone());
         let (planner_gave_id, standing) = (call.planner_gave_id, self.standing.clone());
-        let origin = Origin { configuration, identity, planners_id, planner_gave_id, targets, standing };
+        let origin =
+            Origin { configuration, identity, planners_id, planner_gave_id, targets, tool, standing };
         let summary = Slot::new(keys, "approval", id).seal(&(summary, origin))?;
         let held = slot.seal_bytes(&packed)?;
 
@@ -206,6 +207,10 @@ impl Passage<'_> {
     }
 }
 
+fn version_of(context: &Context, tool: &str) -> Option<String> {
+    Some(context.core.tools.get(tool)?.version(&context.project().names.workspace))
+}
+
 fn check_room(others: &[Waiting], size: u64) -> Result<(), Problem> {
     let all_bytes = size + others.iter().map(|other| other.size).sum::<u64>();
     if others.len() < MOST_WAITING_IN_A_SESSION && all_bytes <= MOST_BYTES_WAITING_IN_A_SESSION {
@@ -248,6 +253,7 @@ pub(in crate::gate) fn resume(
     let conflict = |what| Ending::failed(changed_since(what).into());
     let ending = match permit {
         Err(problem) => Ending::blocked(problem),
+        Ok(_) if version_of(context, &call.tool) != origin.tool => conflict("the tool"),
         Ok(_) if passage.facts.targets() != origin.targets => conflict("where a path leads"),
         Ok(_) if call.args != args => conflict("the tool's defaults"),
         Ok(permit) if has_run => match permit.tool().brokered_limits() {
@@ -257,15 +263,11 @@ pub(in crate::gate) fn resume(
             }
             None => conflict("the tool"),
         },
-        Ok(permit) => match (held.run, &permit.tool().code) {
-            (Run::NotYet, Code::Wasm(_)) => conflict("the tool"),
-            (Run::Interrupted(_), _) if !permit.tool().is_brokered() => conflict("the tool"),
-            (run, _) => {
-                let earlier = if let Run::Interrupted(sent) = run { sent } else { Vec::new() };
-                passage.ledger.follow(earlier, Seen { request, opened: opened.into_iter().collect() });
-                passage.run(&call, permit, &text, verdict)?
-            }
-        },
+        Ok(permit) => {
+            let earlier = if let Run::Interrupted(sent) = held.run { sent } else { Vec::new() };
+            passage.ledger.follow(earlier, Seen { request, opened: opened.into_iter().collect() });
+            passage.run(&call, permit, &text, verdict)?
+        }
     };
     // The approver asked for the changes, and must not take a preview for them.
     let is_previewed = ending.status == Status::Previewed;

@@ -79,8 +79,8 @@ fn send<'a>(
         (permit.ok().filter(|_| passage.judgement.effect == Effect::Allow)?, call.args.to_string());
 
     let to_read = execute::files_to_send(&permit, worker);
-    let digest = &wasm.component.wasm.digest;
-    let mut broker = execute::brokers(&mut passage, call, permit, digest, wasm.limits, &args).ok()?.files;
+    let mut broker =
+        execute::brokers(&mut passage, call, permit, &wasm.digest, wasm.limits, &args).ok()?.files;
     let (files, deadline) = (broker.read_ahead(&to_read), broker.deadline);
     let bytes = args.len() + files.iter().map(|(path, contents)| path.len() + contents.len()).sum::<usize>();
     *room = room.checked_sub(bytes).filter(|_| files.len() == to_read.len())?;
