@@ -12,6 +12,8 @@ pub struct Inspection {
     pub(crate) config: Config,
     pub(crate) anchors: Anchors,
     tools: Vec<Manifest>,
+    /// The names of those that are taken at their word about files.
+    pub(crate) unbrokered: Vec<String>,
     absent: Vec<Absent>,
     notices: Vec<ServerNotice>,
 }
@@ -44,7 +46,9 @@ impl Inspection {
 
     pub(super) fn new(config: Config, loaded: Tools) -> Self {
         let tools = loaded.iter().map(|tool| tool.manifest.clone()).collect();
+        let unbrokered = loaded.iter().filter(|tool| !tool.is_brokered());
+        let unbrokered = unbrokered.map(|tool| tool.manifest.name.clone()).collect();
         let Tools { absent, notices, .. } = loaded;
-        Self { anchors: in_force::anchors(&config), config, tools, absent, notices }
+        Self { anchors: in_force::anchors(&config), config, tools, unbrokered, absent, notices }
     }
 }

@@ -225,7 +225,8 @@ impl<'a> Reader<'a> {
             None => (paths.get("changes").cloned(), ending.get("diffs").cloned()),
         };
         let args = made.get_mut("args").map(Value::take).unwrap_or_default();
-        let is_function = !verdict.fields.contains_key("tool_digest");
+        let is_function =
+            !verdict.fields.contains_key("tool_digest") || self.inspection.unbrokered.contains(&tool);
         let parts = Parts {
             manifest: self.inspection.tools().iter().find(|manifest| manifest.name == tool),
             is_function,

@@ -201,3 +201,12 @@ fn an_untrusted_configuration_reaches_no_server(reach: Reach) {
     }
     assert!(!server.state.join("servers").exists() && !server.path("../server/requests.jsonl").exists());
 }
+
+#[test]
+fn a_deeply_nested_definition_is_shown_at_about_its_own_size() {
+    let server = Scripted::new(Reach::Remote, json!({}));
+    let nested = (0..100).fold(json!(vec![0; 10_000]), |inner, _| json!([inner]));
+    server.script(json!({"tools": {"echo": {"annotations": nested}}}));
+    let shown = server.cli(&["tool", "accept", "s"], "").stdout;
+    assert!(shown.contains("0,0,0") && shown.len() < 100_000, "{}", shown.len());
+}

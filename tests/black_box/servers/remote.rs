@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Listener, Reach, Scripted, assert_refused, python, said, trust};
 use crate::harness::{ALLOW_ALL, Project, repository};
+use crate::replay::replay;
 
 fn requests(server: &Scripted) -> Vec<Value> {
     server.read("../server/requests.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
@@ -72,6 +73,20 @@ fn a_call_that_may_have_been_made_is_not_sent_again() {
     said(&mut mcp, "s_echo", json!({}));
     assert_refused(&mut mcp, "s_die", json!({}), "may have been made");
     assert_eq!(calls_made(&server), 2);
+}
+
+#[test]
+fn a_path_argument_is_judged_and_remembered_alike_live_and_in_replay() {
+    let schema = json!({"type": "object", "properties": {"text": {}}});
+    let server = Scripted::new(Reach::Remote, json!({"tools": {"echo": {"inputSchema": schema}}}));
+    server.configure("tools: { echo: { paths: { text: read } } }", "");
+    server.add_rule("id: read-first, effect: block, tools: [s_count], until: { read: 'hr/**' }");
+    assert_eq!(server.call("s_echo", json!({"text": "../outside/secret.txt"}))["status"], "blocked");
+    assert_eq!(server.call("s_count", json!({}))["rule"], "read-first");
+    let done = server.call("s_echo", json!({"text": "a/../hr/pay"}));
+    assert_eq!(done["output"]["content"][0]["text"], json!(server.path("hr/pay")));
+    assert_eq!(server.call("s_count", json!({}))["status"], "done");
+    assert_eq!(replay(&server, &server.read("policy.yaml"), &[])["calls"], json!([]));
 }
 
 #[test]

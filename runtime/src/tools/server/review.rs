@@ -1,6 +1,7 @@
 //! A server's pins for the operator: as they are, and beside what the server says now.
 
 use std::collections::BTreeSet;
+use std::io::Cursor;
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -13,6 +14,8 @@ use crate::report::Operation;
 use crate::state::State;
 use crate::tools::{Code, Examiner, Manifest, Omission, Tools};
 use crate::upstream::Listed;
+
+const MOST_GROWTH: usize = 6;
 
 /// A configured MCP server. Most of its text is the server's, so escape it for a terminal.
 #[derive(Debug, Serialize)]
@@ -143,6 +146,15 @@ impl Examiner {
 impl Review {
     /// Pins exactly what was compared. A gate that is open keeps the pins that it started with.
     pub fn accept(&self) -> Result<(), Error> {
+        if let Some(PinChange { tool, diff, .. }) =
+            self.changes.iter().find(|it| !it.diff.starts_with("--- "))
+        {
+            return Err(Error::Config(format!(
+                "what is not shown is not pinned. {}: {}",
+                quoted(tool),
+                diff.trim_end()
+            )));
+        }
         self.state.repin_server(&self.server, &self.listed)
     }
 }
@@ -152,7 +164,12 @@ fn definition_of(name: &str, tools: &[Listed]) -> Option<Vec<u8>> {
     let text = |tool: &Listed| {
         let mut definition = json!(tool.definition);
         definition.sort_all_objects();
-        format!("{definition:#}\n").into_bytes()
+        // Indenting a deeply nested definition could make it a hundred times as large.
+        let compact = definition.to_string();
+        let mut indented = Cursor::new(vec![0; compact.len() * MOST_GROWTH].into_boxed_slice());
+        let fits = serde_json::to_writer_pretty(&mut indented, &definition).is_ok();
+        let written = indented.get_ref().get(..indented.position() as usize).filter(|_| fits);
+        [written.unwrap_or(compact.as_bytes()), b"\n"].concat()
     };
     Some(tools.iter().filter(|tool| tool.name == name).flat_map(text).collect::<Vec<_>>())
         .filter(|it| !it.is_empty())
