@@ -134,6 +134,10 @@ fn show(call: &CallReport, out: &mut Output) {
         {
             out.quotation("output", text);
         }
+        // An MCP server's blocks, whose text would otherwise be one escaped line.
+        Some(output) if call.status == Status::Done && output.get("isError").is_some() => {
+            out.quotation("output", &call.text_for_planner());
+        }
         Some(output) => out.quotation("output", &format!("{output:#}")),
         None => {}
     }

@@ -117,7 +117,8 @@ fn the_settings_that_init_comments_out_are_real() {
     let is_setting = |line: &&str| line.contains(": ") && !line.contains('$') && !line.ends_with('.');
     let uncommented =
         |line| Some(line).filter(is_setting).map(|line| line.strip_prefix("# ").unwrap_or(line));
-    let config = project.read("paperclip.yaml").replace("# tools:", "tools: ");
+    let config =
+        project.read("paperclip.yaml").replace("# tools:", "tools: ").replace("# secrets:", "secrets: ");
     let config = yaml(&config.lines().filter_map(uncommented).collect::<Vec<_>>().join("\n"));
     assert!(["shadow_policy", "approvals", "undo", "tools"].iter().all(|key| config.get(key).is_some()));
     validators()[1].validate(&config).unwrap();

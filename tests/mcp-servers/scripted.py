@@ -95,6 +95,8 @@ class Session:
         if tool == "junk":
             for line in args["lines"]:
                 send(line.replace("ID", str(request_id)))
+                # So that each arrives by itself.
+                time.sleep(0.02)
         elif tool == "ask":
             send({"jsonrpc": "2.0", "id": request_id, "method": args["method"], "params": {}})
             return text(json.dumps(hear()))

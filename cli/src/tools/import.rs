@@ -126,12 +126,13 @@ impl Import {
         if !imported.is_empty() {
             writeln!(
                 out,
-                "\nA server's tools run only once a rule permits them. To start from, under the policy's `rules`:\n"
+                "\nA rule for \"*\", as the init policy has, covers these tools too. To have each call wait for you,\n\
+                 add these under the policy's `rules`:\n"
             );
             imported.iter().for_each(|it| write!(out, "{}", Text(&it.rule)));
             writeln!(
                 out,
-                "\n`paperclip tool inspect NAME` lists a server's tools, for you to allow the harmless ones."
+                "\n`paperclip tool inspect NAME` lists a server's tools. Exclude a harmless one with \"!NAME_TOOL\", and allow it."
             );
         }
     }

@@ -191,7 +191,7 @@ impl Servers<'_> {
             .pin_new_server(&setting.name, self.list_now(&setting.name, &server.address, &limits)?)
     }
 
-    /// Starts or reaches the server, with no grants, to ask for its tools.
+    /// Starts or reaches the server, outside any call, to ask for its tools.
     fn list_now(&self, name: &str, address: &Address, limits: &Limits) -> Result<Vec<Listed>, Error> {
         let Self { config, sandbox } = self;
         let listed = match address {

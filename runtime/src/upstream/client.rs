@@ -217,8 +217,13 @@ pub(super) fn reply_to(id: &Value, method: &str) -> String {
 
 /// Many servers print banners and logs among their messages. Those are `None`, or else errors.
 fn parse(line: &str) -> Option<serde_json::Result<Incoming>> {
-    let line = Some(line.trim_start_matches(['\u{feff}', ' ', '\t'])).filter(|line| line.starts_with('{'))?;
+    let line = as_object(line)?;
     Some(serde_json::from_str::<Incoming>(line)).filter(|it| !it.as_ref().is_ok_and(|it| it.jsonrpc != "2.0"))
+}
+
+/// serde would fill a message's fields from a list too, by position.
+pub(super) fn as_object(line: &str) -> Option<&str> {
+    Some(line.trim_start_matches(['\u{feff}', ' ', '\t'])).filter(|line| line.starts_with('{'))
 }
 
 fn words_of(error: &Value) -> String {

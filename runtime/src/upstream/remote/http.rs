@@ -43,13 +43,14 @@ struct Line {
 /// As much of a message as says what it is.
 #[derive(Deserialize)]
 struct Heading {
+    jsonrpc: String,
     id: Option<Value>,
     method: Option<String>,
 }
 
 impl Transport for Remote {
     fn send(&mut self, message: &str) -> io::Result<()> {
-        let Heading { id, method } = serde_json::from_str(message)?;
+        let Heading { id, method, .. } = serde_json::from_str(message)?;
         let labels = match self.is_stateless {
             true => headers::mirroring(&serde_json::from_str(message)?, self.input_schema.as_ref()),
             false => Vec::new(),
@@ -154,8 +155,8 @@ impl Line {
         let (mut line, mut events, mut questions) = (self.clone(), Events::default(), 0);
         move |body| {
             while let Some(event) = events.next_in(body) {
-                match serde_json::from_str(&event) {
-                    Ok(Heading { id: Some(id), method: Some(method) }) => {
+                match Heading::of(&event) {
+                    Some(Heading { id: Some(id), method: Some(method), .. }) => {
                         questions += 1;
                         let reply = client::reply_to(&id, &method);
                         if questions > MOST_QUESTIONS
@@ -164,7 +165,7 @@ impl Line {
                             return true;
                         }
                     }
-                    Ok(Heading { id, method: None }) if id == awaited => return true,
+                    Some(Heading { id, method: None, .. }) if id == awaited => return true,
                     _ => {}
                 }
             }
@@ -173,13 +174,20 @@ impl Line {
     }
 }
 
+impl Heading {
+    /// None for what the client would pass over, such as a line of a log that has an `id` too.
+    fn of(message: &str) -> Option<Self> {
+        serde_json::from_str(client::as_object(message)?).ok().filter(|it: &Self| it.jsonrpc == "2.0")
+    }
+}
+
 /// Less the server's own requests, which have been answered.
 fn messages_in(response: HttpResponse) -> io::Result<Vec<String>> {
     let kind = response.header("content-type").unwrap_or_default().to_ascii_lowercase();
-    let heading = |message: &str| serde_json::from_str::<Heading>(message).ok();
     let messages: Vec<_> = if kind.starts_with("text/event-stream") {
         let mut events = Events::default();
-        let is_question = |it: &String| heading(it).is_some_and(|it| it.id.is_some() && it.method.is_some());
+        let is_question =
+            |it: &String| Heading::of(it).is_some_and(|it| it.id.is_some() && it.method.is_some());
         std::iter::from_fn(|| events.next_in(&response.body))
             .filter(|it| !is_question(it))
             .take(client::MOST_STRAYS + 1)
