@@ -8,6 +8,8 @@ mod answer;
 mod brokered;
 mod caller;
 mod confine;
+mod copies;
+mod current_folders;
 mod direct;
 mod filter;
 mod group;
@@ -23,8 +25,9 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
@@ -32,12 +35,12 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use self::caller::Caller;
+use self::current_folders::CurrentFolders;
 use self::open_files::OpenFiles;
-use self::places::CurrentFolders;
 use self::proxy::Proxy;
 use self::streams::Streams;
 use self::supervisor::Supervisor;
-use crate::limits::{Limits, MOST_PROCESSES, Overrun};
+use crate::limits::{Limits, Overrun};
 use crate::native::start::Start;
 use crate::native::view::View;
 use crate::sandbox::channel::Channel;
@@ -45,10 +48,8 @@ use crate::sandbox::probe::Layers;
 use crate::sandbox::protocol::{Failure, FromWorker, Output, ToMonitor};
 use crate::trusted_code::Listener;
 
-/// How often the tree's processes and memory are counted, in a call and between calls.
-const COUNT_EVERY: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
-/// The entries that may gather before those of closed files are looked for.
-const TIDY_FROM: usize = 256;
+/// How long a look at a path is good for, and how often the bytes in open files are counted.
+const TICK: Duration = Duration::from_millis(50);
 
 /// What a system call comes to.
 type Outcome<T> = Result<T, Errno>;
@@ -63,6 +64,9 @@ struct Monitor {
     bell: Arc<OwnedFd>,
     /// How the first process ended, unless it succeeded.
     ended: Option<Result<(), String>>,
+    /// The limit that the tree has passed.
+    overrun: Arc<OnceLock<Overrun>>,
+    is_in_a_call: Arc<AtomicBool>,
     current_folders: CurrentFolders,
     open_files: OpenFiles,
     tidy_at: usize,
@@ -106,6 +110,12 @@ impl Monitor {
 
         let (proxy, (streams, theirs)) = (Proxy::new(&start.view, teller.clone())?, Streams::new()?);
         let listener = confine::start_program(&start, layers, theirs, teller)?;
+        let (overrun, is_in_a_call) = (Arc::new(OnceLock::new()), Arc::new(AtomicBool::new(true)));
+        let (passed, is_busy) = (Arc::clone(&overrun), Arc::clone(&is_in_a_call));
+        std::thread::Builder::new().spawn(move || {
+            passed.get_or_init(|| group::watch(limits.memory, &is_busy));
+            group::end();
+        })?;
         let monitor = Self {
             supervisor: Supervisor::new(),
             limits,
@@ -115,9 +125,11 @@ impl Monitor {
             events,
             bell,
             ended: None,
+            overrun,
+            is_in_a_call,
             current_folders,
             open_files: OpenFiles::default(),
-            tidy_at: TIDY_FROM,
+            tidy_at: copies::TIDY_EVERY,
             last_seen: None,
             usual_mask,
         };
@@ -125,28 +137,25 @@ impl Monitor {
     }
 
     fn obey(&mut self, listener: &Listener) -> io::Result<()> {
-        let nothing = |()| Output::Text(String::new());
         loop {
-            let Some(order) = self.supervisor.next_order(COUNT_EVERY[1])? else {
-                self.check_limits().map_err(io::Error::other)?;
+            let order = self.supervisor.next_order()?;
+            if let ToMonitor::Send(line) = order {
+                self.streams.send(line + "\n");
                 continue;
-            };
-            let is_settling = matches!(order, ToMonitor::Settle);
-            let result = match order {
+            }
+            let was_in_a_call =
+                self.is_in_a_call.swap(!matches!(order, ToMonitor::Settle), Ordering::Relaxed);
+            let checked = if was_in_a_call { Ok(()) } else { self.check_kept_files() };
+            let result = checked.and_then(|()| match order {
                 ToMonitor::Run(input) => self.run(listener, input),
-                ToMonitor::Send(line) => {
-                    self.streams.send(line + "\n");
-                    continue;
-                }
                 ToMonitor::Receive => self.receive(listener),
                 ToMonitor::Peek => self.peek(),
-                ToMonitor::Settle => self.stage_drafts().map(nothing),
-            };
-            self.supervisor.finish(result)?;
-            // A file that stays open would show the next call what is no longer there, and lose what it writes.
-            if is_settling && !self.has_closed_everything() {
-                return Ok(());
-            }
+                ToMonitor::Settle | ToMonitor::Send(_) => {
+                    self.stage_all().map(|()| Output::Text(String::new()))
+                }
+            });
+            self.supervisor
+                .finish(self.overrun.get().map_or(result, |overrun| Err(Failure::Overrun(*overrun))))?;
         }
     }
 
@@ -163,7 +172,7 @@ impl Monitor {
             );
             return Err(Failure::Error(message.trim_end().into()));
         }
-        self.stage_drafts()?;
+        self.stage_all()?;
         Ok(Output::printed(&self.streams.take_all()))
     }
 
@@ -192,13 +201,13 @@ impl Monitor {
         is_done: fn(&mut Streams) -> bool,
     ) -> Result<(), Failure> {
         let lost = |error: Errno| Failure::Trap(error.to_string());
-        let mut next_count = Instant::now() + COUNT_EVERY[0];
+        let mut next_tick = Instant::now() + TICK;
         self.last_seen = None;
-        while self.ended.is_none() && !is_done(&mut self.streams) {
+        while self.ended.is_none() && self.overrun.get().is_none() && !is_done(&mut self.streams) {
             let own = [listener.as_fd(), self.bell.as_fd(), self.supervisor.as_fd()];
             let mut watched: Vec<_> = own.iter().map(|it| PollFd::new(it, PollFlags::IN)).collect();
             watched.extend(self.streams.to_watch());
-            match poll(&mut watched, COUNT_EVERY[0].try_into().ok().as_ref()) {
+            match poll(&mut watched, TICK.try_into().ok().as_ref()) {
                 Ok(_) | Err(Errno::INTR) => {}
                 Err(error) => return Err(lost(error)),
             }
@@ -220,10 +229,9 @@ impl Monitor {
             if self.open_files.len() >= self.tidy_at {
                 self.tidy()?;
             }
-            if Instant::now() >= next_count {
-                self.check_limits().map_err(Failure::Overrun)?;
+            if Instant::now() >= next_tick {
                 self.check_open_bytes()?;
-                (next_count, self.last_seen) = (Instant::now() + COUNT_EVERY[0], None);
+                (next_tick, self.last_seen) = (Instant::now() + TICK, None);
             }
         }
         Ok(())
@@ -237,55 +245,6 @@ impl Monitor {
             }
         }
     }
-
-    fn check_limits(&self) -> Result<(), Overrun> {
-        let members = group::members();
-        if members.len() > MOST_PROCESSES {
-            Err(Overrun::Processes)
-        } else if members.into_iter().map(group::memory_of).sum::<u64>() > self.limits.memory {
-            Err(Overrun::Memory)
-        } else {
-            Ok(())
-        }
-    }
-
-    fn check_open_bytes(&mut self) -> Result<(), Failure> {
-        let is_over = |monitor: &Self| monitor.open_files.bytes() > monitor.limits.memory;
-        if is_over(self) {
-            self.tidy()?;
-        }
-        if is_over(self) { Err(Failure::Overrun(Overrun::Memory)) } else { Ok(()) }
-    }
-
-    fn tidy(&mut self) -> Result<(), Failure> {
-        for file in self.open_files.take_closed() {
-            file.changed_contents().transpose().map_or(Ok(()), |draft| self.stage_draft(draft))?;
-        }
-        self.tidy_at = TIDY_FROM.max(self.open_files.len() * 2);
-        Ok(())
-    }
-
-    fn stage_drafts(&mut self) -> Result<(), Failure> {
-        self.check_open_bytes()?;
-        let drafts: Vec<_> = self.open_files.finish_drafts().collect();
-        drafts.into_iter().try_for_each(|draft| self.stage_draft(draft))
-    }
-
-    /// The program was told that its writes succeeded, so the call cannot go on without them.
-    fn stage_draft(&mut self, draft: Outcome<(PathBuf, Vec<u8>)>) -> Result<(), Failure> {
-        if draft.as_ref().is_ok_and(|(_, contents)| contents.len() as u64 > self.limits.bytes_written) {
-            return Err(Failure::Overrun(Overrun::BytesWritten));
-        }
-        let staged = draft.and_then(|(path, contents)| self.stage(&path, contents));
-        staged.map_err(|error| Failure::Trap(format!("a file that it wrote could not be staged: {error}")))
-    }
-
-    fn has_closed_everything(&mut self) -> bool {
-        !self.open_files.has_drafts() && {
-            self.open_files.take_closed();
-            self.open_files.len() == 0
-        }
-    }
 }
 
 impl Teller {
@@ -297,7 +256,11 @@ impl Teller {
 
 /// Another description of a file that has no path.
 fn reopen(file: &File, flags: OFlags) -> Outcome<OwnedFd> {
-    rustix::fs::open(format!("/proc/self/fd/{}", file.as_raw_fd()), flags | OFlags::CLOEXEC, Mode::empty())
+    rustix::fs::open(link_to(file), flags | OFlags::CLOEXEC, Mode::empty())
+}
+
+fn link_to(file: &File) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
 fn errno(error: io::Error) -> Errno {

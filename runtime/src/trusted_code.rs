@@ -6,7 +6,7 @@ mod listener;
 use std::io;
 use std::path::Path;
 
-pub(crate) use listener::{Listener, limit_on_locks};
+pub(crate) use listener::{Listener, is_open_elsewhere, limit_on_locks};
 use wasmtime::Engine;
 use wasmtime::component::Component;
 

@@ -149,6 +149,11 @@ fn each_limit_stops_it_and_nothing_is_changed() {
         ("sh", "echo a > a.txt; yes", "output_limit"),
         ("sh", "head -c 2000000 /dev/zero > a.txt", "write_limit"),
         ("sh", "for i in $(seq 300); do sleep 60 & done; wait", "process_limit"),
+        (
+            "py",
+            "import mmap, time; m = mmap.mmap(-1, 100 << 20); m[::4096] = bytes(25600); time.sleep(60)",
+            "memory_limit",
+        ),
         ("py", "import time; kept = b'x' * (100 << 20); time.sleep(60)", "memory_limit"),
     ] {
         let report = run(&project, tool, script);

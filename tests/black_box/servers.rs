@@ -1,5 +1,6 @@
 //! Other people's MCP servers behind the gate. Most of these run a scripted one, both locally and over HTTP.
 
+mod kept_files;
 mod pins;
 mod protocol;
 mod real;

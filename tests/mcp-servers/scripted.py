@@ -37,6 +37,7 @@ class Session:
     def __init__(self):
         self.calls = 0
         self.description = None
+        self.kept_open = {}
         self.is_heard = script().get("revision") != STATELESS
         self.responses = queue.Queue()
 
@@ -89,9 +90,18 @@ class Session:
         has_more = start + 5 < len(listed) or script().get("endless")
         return {"tools": listed[start : start + 5], "nextCursor": str(start + 5) if has_more else None}
 
+    def add_to_kept_file(self, path, more):
+        if path not in self.kept_open:
+            self.kept_open[path] = os.open(path, os.O_RDWR | os.O_APPEND if more else os.O_RDONLY)
+        if more:
+            os.write(self.kept_open[path], more.encode())
+        return os.pread(self.kept_open[path], 100, 0).decode()
+
     def call(self, tool, args, send, hear, request_id):
         if "result" in args:
             return args["result"]
+        if "keep_open" in args:
+            return text(f"{self.calls} {self.add_to_kept_file(args['keep_open'], args['add'])}")
         if tool == "junk":
             for line in args["lines"]:
                 send(line.replace("ID", str(request_id)))

@@ -4,6 +4,7 @@ mod finding;
 mod reading;
 mod writing;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -29,6 +30,7 @@ use crate::tokens::call::Redeemed;
 
 /// Enough to show what a tool was after, without letting it flood the log.
 const MOST_DENIALS_KEPT: usize = 32;
+const NOT_NAMED: &str = "The call's arguments do not name it.";
 
 /// The handles of one call. They end with it.
 pub(crate) struct Broker<'g> {
@@ -43,8 +45,9 @@ pub(crate) struct Broker<'g> {
     pub(crate) overrun: Option<Overrun>,
     /// Whether the tool has read a file that its arguments name.
     pub(crate) read_named_file: bool,
-    /// Native programs try many files that they do not need, so for them a forbidden read does not block the call.
-    pub(crate) only_refuses_reads: bool,
+    is_for_native_code: bool,
+    /// New files beside one that the arguments name, which must be gone by the end.
+    temporary: BTreeSet<PathBuf>,
     bytes_written: u64,
     restricted_files: Option<RestrictedFiles<'g>>,
 }
@@ -90,14 +93,27 @@ impl<'g> Broker<'g> {
             touched,
             overrun: None,
             read_named_file: false,
-            only_refuses_reads: false,
+            is_for_native_code: false,
+            temporary: BTreeSet::new(),
             bytes_written: 0,
             restricted_files: None,
         }
     }
 
+    /// Programs try many files that they do not need, so a forbidden read no longer blocks the call. They also
+    /// replace a file by way of a temporary one beside it.
+    pub(crate) fn serve_native_code(&mut self) {
+        (self.is_for_native_code, self.staging.takes_names_exactly) = (true, true);
+    }
+
     /// Ends the call's use of the broker, and judges what it staged.
-    pub(crate) fn finish(self, keys: &SessionKeys) -> Result<Changes, Problem> {
+    pub(crate) fn finish(mut self, keys: &SessionKeys) -> Result<Changes, Problem> {
+        let left = std::mem::take(&mut self.temporary)
+            .into_iter()
+            .find(|path| self.staging.layer.0.contains_key(path));
+        if let Some(path) = left {
+            let _ = self.enforce(built_in_block(NOT_NAMED), Access::Write, Purpose::Use, &path, accessing);
+        }
         let Self { project, grants, limits, staging, judgement, touched, .. } = self;
         let largest_loaded = limits.bytes_written;
         Review { project, grants, keys, judgement, touched, largest_loaded }.judge(staging)
@@ -179,12 +195,22 @@ impl<'g> Broker<'g> {
             self.enforce(verdict, access, purpose, &named, accessing_target)?;
         }
 
+        if self.is_for_native_code
+            && access == Access::Write
+            && place.kind.is_none()
+            && self.grants.write_beside(&place.real)
+        {
+            self.temporary.insert(place.real.clone());
+        }
+        if self.temporary.contains(&place.real) {
+            return Ok(place);
+        }
         let on_the_way = || self.grants.lead_through(&place.real) || self.grants.hold(&named, access);
         if !(self.grants.hold(&place.real, access) || (purpose == Purpose::Look && on_the_way())) {
             let why = if writes(access) && !self.grants.writes {
                 "The tool is declared to only read."
             } else {
-                "The call's arguments do not name it."
+                NOT_NAMED
             };
             self.enforce(built_in_block(why), access, purpose, &named, accessing)?;
         }
@@ -203,7 +229,7 @@ impl<'g> Broker<'g> {
         let names = &self.project.names;
         let subject = || subject(access, &names.display(path));
         let is_served = verdict.effect <= if writes(access) { Effect::DryRun } else { self.grants.readable };
-        if purpose == Purpose::Use && (is_served || writes(access) || !self.only_refuses_reads) {
+        if purpose == Purpose::Use && (is_served || writes(access) || !self.is_for_native_code) {
             if verdict.effect > self.judgement.effect {
                 self.touched.decisive = Some((names.display(path), writes(access)));
                 self.touched.folders.extend((access == Access::List).then(|| names.display(path)));

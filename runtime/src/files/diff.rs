@@ -54,6 +54,20 @@ impl Differ {
     }
 }
 
+/// A line for the end of a diff, if a file's mode changes or a new one can be run. `None` is the usual mode.
+pub(super) fn mode_note(before: Option<u32>, after: Option<u32>) -> String {
+    match (before, after) {
+        (Some(before), Some(after)) if before != after => {
+            format!("The mode changes from {before:o} to {after:o}\n")
+        }
+        (Some(before), None) if before & !0o020 != 0o644 => {
+            format!("The mode changes from {before:o} to the usual one\n")
+        }
+        (None, Some(after)) if after & 0o111 != 0 => format!("The mode is {after:o}\n"),
+        _ => String::new(),
+    }
+}
+
 pub(super) fn left_out(old_size: u64, new_size: usize) -> String {
     format!("The change from {old_size} to {new_size} bytes is too large to show\n")
 }

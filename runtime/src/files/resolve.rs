@@ -52,6 +52,7 @@ pub(crate) fn resolve(staging: &Staging, named: &Path, last_link: LastLink) -> i
         kind = view.kind(&real)?;
         if kind.is_none()
             && in_folder
+            && !staging.takes_names_exactly
             && let Some((other_form, its_kind)) = in_another_unicode_form(staging, &real)
         {
             real.set_file_name(other_form);
@@ -73,7 +74,7 @@ pub(crate) fn resolve(staging: &Staging, named: &Path, last_link: LastLink) -> i
     Ok(Place { real, kind })
 }
 
-fn last_first(path: &Path) -> Vec<OsString> {
+pub(crate) fn last_first(path: &Path) -> Vec<OsString> {
     path.components()
         .rev()
         .filter(|part| *part != Component::CurDir)

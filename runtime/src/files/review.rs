@@ -161,8 +161,8 @@ impl<'a, 't> Walk<'a, 't> {
         let displaced = displaced.filter(is_modified);
         Ok(match node {
             Node::Gone => None,
-            Node::New(file @ Staged::File(bytes, _)) => self
-                .write(path, bytes, displaced.as_ref())?
+            Node::New(file @ Staged::File(bytes, kept)) => self
+                .write(path, bytes, kept.map(|kept| kept.mode), displaced.as_ref())?
                 .map(|hash| (Source::New(file.clone()), Some(hash))),
             Node::New(other) => {
                 self.judge_path(path, Access::CreateFolder, path);
@@ -179,13 +179,20 @@ impl<'a, 't> Walk<'a, 't> {
     }
 
     /// Gives the new hash, if the file changes at all.
-    fn write(&mut self, path: &Path, after: &[u8], old: Option<&Found>) -> io::Result<Option<String>> {
+    fn write(
+        &mut self,
+        path: &Path,
+        after: &[u8],
+        mode: Option<u32>,
+        old: Option<&Found>,
+    ) -> io::Result<Option<String>> {
         let before = old.map(|old| self.load(old, self.by.largest_loaded)).transpose()?.flatten();
         // A file that is written at a new name brings in all that it holds.
         let kept = before.as_deref().filter(|_| old.is_some_and(|old| old.path == path));
         self.judge_write(path, &Written { before: kept.unwrap_or_default(), after, moved_from: None }, path);
+        let mode_note = diff::mode_note(old.and_then(|old| old.entry.permissions()).map(|it| it.mode), mode);
         // Someone else's edit is a conflict even if it has the same result, or one of the two would be lost.
-        if kept == Some(after) && self.is_as_first_seen(path)? {
+        if kept == Some(after) && mode_note.is_empty() && self.is_as_first_seen(path)? {
             self.changes.takes.remove(path);
             return Ok(None);
         }
@@ -197,7 +204,8 @@ impl<'a, 't> Walk<'a, 't> {
             _ => self.differ.unified(&self.by.project.names.display(path), before.as_deref(), Some(after)),
         };
         let listed = self.list(if old.is_some() { Operation::Modify } else { Operation::Create }, path, path);
-        (listed.before, listed.after, listed.change.diff) = (old_hash, Some(new_hash.clone()), Some(diff));
+        (listed.before, listed.after, listed.change.diff) =
+            (old_hash, Some(new_hash.clone()), Some(diff + &mode_note));
         Ok(Some(new_hash))
     }
 

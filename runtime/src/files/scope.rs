@@ -98,6 +98,14 @@ impl Grants {
         enough(&self.writes) && self.paths.as_ref().is_none_or(holds)
     }
 
+    /// Whether it is not held itself, but shares its folder with a path that is named to be changed.
+    pub(super) fn write_beside(&self, real: &Path) -> bool {
+        let mut named = self.paths.iter().flat_map(|paths| &paths.0);
+        self.writes
+            && !self.hold(real, Access::Write)
+            && named.any(|(path, writable)| *writable && path.parent() == real.parent())
+    }
+
     pub(super) fn name(&self, real: &Path) -> bool {
         self.paths.as_ref().is_some_and(|paths| paths.0.contains_key(real))
     }

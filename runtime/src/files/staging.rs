@@ -14,17 +14,28 @@ use super::resolve::UnicodeNames;
 use super::tree::{Entry, Tree};
 use crate::sandbox::protocol::Kind;
 
+/// To `chown`, this id means no change.
+const OWN: u32 = u32::MAX;
+
 pub(crate) struct Staging<'t> {
     pub(super) below: Tree<'t>,
     pub(super) layer: Layer,
     /// The state of each path below when the call first depended on it.
     pub(super) first_seen: HashMap<PathBuf, Option<Stamp>>,
     pub(super) unicode_names: RefCell<UnicodeNames>,
+    /// A program, unlike a model, means the very bytes of a name.
+    pub(super) takes_names_exactly: bool,
 }
 
 impl<'t> Staging<'t> {
     pub(crate) fn new(below: Tree<'t>) -> Self {
-        Self { below, layer: Layer::default(), first_seen: HashMap::new(), unicode_names: RefCell::default() }
+        Self {
+            below,
+            layer: Layer::default(),
+            first_seen: HashMap::new(),
+            unicode_names: RefCell::default(),
+            takes_names_exactly: false,
+        }
     }
 
     pub(super) fn view(&self) -> Tree<'_> {
@@ -54,19 +65,18 @@ impl<'t> Staging<'t> {
         }
     }
 
-    /// Says whether it could: only what is new has a mode to choose, since no diff would show a change of one.
-    pub(super) fn set_mode(&mut self, path: &Path, mode: u32) -> bool {
-        // To `chown`, this id means no change.
-        const OWN: u32 = u32::MAX;
-        let hidden = self.layer.underneath(path.into());
-        let is_new = hidden.is_none_or(|hidden| self.below.entry(&hidden).is_ok_and(|old| old.is_none()));
-        let (kept, mode) = match self.layer.0.get_mut(path).filter(|_| is_new) {
+    /// For a file or a folder that is staged. Nothing is ever made writable by everyone.
+    pub(super) fn set_mode(&mut self, path: &Path, mode: u32) -> io::Result<()> {
+        let (kept, mode) = match self.layer.0.get_mut(path) {
             Some(Node::New(Staged::File(_, kept))) => (kept, mode),
             Some(Node::New(Staged::Folder(kept))) => (kept, mode | 0o700),
-            _ => return false,
+            _ => return Err(io::ErrorKind::Unsupported.into()),
         };
-        *kept = Some(Permissions { mode: mode & 0o775, user: OWN, group: OWN });
-        true
+        *kept = Some(Permissions {
+            mode: mode & 0o775,
+            ..kept.unwrap_or(Permissions { mode, user: OWN, group: OWN })
+        });
+        Ok(())
     }
 
     pub(super) fn create_folder(&mut self, path: &Path) -> io::Result<()> {
@@ -83,6 +93,10 @@ impl<'t> Staging<'t> {
     pub(super) fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
         let (inside, replaced) = (self.layer.take_inside(from), self.permissions(to)?);
         let node = match self.layer.0.remove(from) {
+            // A new file that takes another's place is that one's owner's, as programs mean it to be.
+            Some(Node::New(Staged::File(bytes, Some(own @ Permissions { user: OWN, mode, .. })))) => {
+                Node::New(Staged::File(bytes, Some(Permissions { mode, ..replaced.unwrap_or(own) })))
+            }
             Some(Node::New(Staged::File(bytes, kept))) => Node::New(Staged::File(bytes, kept.or(replaced))),
             Some(node) => node,
             None => Node::Moved(self.layer.underneath(from.into()).ok_or(io::ErrorKind::NotFound)?.into()),

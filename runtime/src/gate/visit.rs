@@ -47,6 +47,7 @@ pub(crate) fn visit<T>(
     let (mut judgement, mut touched) = (Judgement::refusal(&Problem::new("", "")), Touched::default());
     let (tree, token) = (Tree::new(&project.disk, None), Redeemed::outside_a_call(grants, deadline));
     let brokers = &mut Offline(Broker::new(&project, tree, token, limits, &mut judgement, &mut touched));
+    brokers.0.serve_native_code();
     let worker = &mut native::start(sandbox, &project, launch, launch.arguments.clone(), limits)?;
     Ok(talk(&mut Stdio { worker, brokers, deadline }).map_err(|fault| {
         let mut why = fault.to_string();

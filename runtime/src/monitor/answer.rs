@@ -4,12 +4,14 @@ use std::fs::{self, File};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RenameFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
-use rustix::process::Pid;
+use rustix::process::{Pid, getpid};
 
 use super::caller::Caller;
+use super::open_files::{OpenFile, Use};
 use super::places::Place;
 use super::status::Status;
 use super::syscall::{At, Syscall};
@@ -17,6 +19,9 @@ use super::{Monitor, Outcome, errno, group, open_files};
 use crate::files::resolve::LastLink;
 use crate::native::view::Zone;
 use crate::trusted_code::Listener;
+
+/// Without these rights, a temporary folder could not be emptied.
+const OWNERS_FOLDER: u32 = 0o700;
 
 enum Reply {
     Value(usize),
@@ -64,7 +69,7 @@ impl Monitor {
                         let target = fs::read_link(real).map_err(errno)?;
                         open_files::id_in(&target).map_or(Ok(target), |id| self.path_of(Place::Open(id)))?
                     }
-                    place => self.read_brokered_link(&self.path_of(place)?)?,
+                    place => self.path_of(place).and_then(|path| self.read_brokered_link(&path))?,
                 };
                 let text = target.as_os_str().as_bytes();
                 return give(into.address, text.get(..into.size).unwrap_or(text));
@@ -73,33 +78,30 @@ impl Monitor {
                 let Place::Open(id) = self.behind(caller, folder)? else { return Ok(Reply::Proceed) };
                 return give(into.address, &self.list(id, into.size)?);
             }
-            Syscall::MakeFolder { at, mode } => match (self.locate(caller, at)?, caller.masked(mode)?) {
-                (Place::Brokered(path), mode) => self.make_brokered_folder(&path, mode)?,
-                (Place::Direct(real, _), _) if real.exists() => return Err(Errno::EXIST),
-                (place, mode) => rustix::fs::mkdir(self.changeable(place)?, Mode::from_raw_mode(mode))?,
-            },
-            Syscall::Remove(at) => match (self.locate(caller, at)?, at.flags & AtFlags::REMOVEDIR) {
-                (Place::Brokered(path), as_folder) => self.remove_brokered(&path, !as_folder.is_empty())?,
-                (place, as_folder) => rustix::fs::unlinkat(CWD, self.changeable(place)?, as_folder)?,
-            },
-            Syscall::Rename { from, to, flags } => {
-                match (self.locate(caller, from)?, self.locate(caller, to)?) {
-                    (Place::Brokered(from), Place::Brokered(to)) => {
-                        self.rename_brokered(&from, &to, flags)?
-                    }
-                    (from, to) if stays_in_its_zone(&from, &to) => {
-                        rustix::fs::renameat_with(
-                            CWD,
-                            self.changeable(from)?,
-                            CWD,
-                            self.changeable(to)?,
-                            flags,
-                        )?;
-                    }
-                    // The program then copies, and the copy is judged.
-                    _ => return Err(Errno::XDEV),
+            Syscall::Rewind(number) => {
+                if let Ok(Place::Open(id)) = self.behind(caller, number)
+                    && let Ok(OpenFile { kind: Use::Listing(left), .. }) = self.open_files.get(id)
+                {
+                    *left = None;
                 }
+                return Ok(Reply::Proceed);
             }
+            Syscall::MakeFolder { at, mode } => match (self.locate_name(caller, at)?.0, caller.masked(mode)?)
+            {
+                (Place::Brokered(path), mode) => self.make_brokered_folder(&path, mode)?,
+                (Place::Direct(real, _), _) if real.symlink_metadata().is_ok() => return Err(Errno::EXIST),
+                (place, mode) => {
+                    rustix::fs::mkdir(self.changeable(place)?, Mode::from_raw_mode(mode | OWNERS_FOLDER))?
+                }
+            },
+            Syscall::Remove(at) => match (self.locate_name(caller, at)?, at.flags & AtFlags::REMOVEDIR) {
+                ((_, true), as_folder) if as_folder.is_empty() => return Err(Errno::NOTDIR),
+                ((Place::Brokered(path), _), as_folder) => {
+                    self.remove_brokered(&path, !as_folder.is_empty())?
+                }
+                ((place, _), as_folder) => rustix::fs::unlinkat(CWD, self.changeable(place)?, as_folder)?,
+            },
+            Syscall::Rename { from, to, flags } => self.rename(caller, from, to, flags)?,
             Syscall::Link { from, to } => match (self.locate(caller, from)?, self.locate(caller, to)?) {
                 (Place::Direct(from, Zone::Scratch), Place::Direct(to, Zone::Scratch)) => {
                     rustix::fs::link(from, to)?
@@ -115,13 +117,8 @@ impl Monitor {
             }
             Syscall::SetMode { at, mode } => match self.locate(caller, at)? {
                 Place::Nameless(_) => {}
-                place @ Place::Direct(..) => {
-                    // Landlock does not cover this call, so it must follow no link.
-                    let file = self.changeable(place)?;
-                    let file = self.open_direct(&file, Zone::Scratch, OFlags::RDONLY, 0)?;
-                    rustix::fs::fchmod(file, Mode::from_raw_mode(mode & 0o777))?;
-                }
-                place => self.set_brokered_mode(&self.path_of(place)?, mode & 0o777)?,
+                place @ Place::Direct(..) => set_mode(&self.changeable(place)?, mode & 0o777)?,
+                place => self.path_of(place).and_then(|path| self.set_brokered_mode(&path, mode & 0o777))?,
             },
             Syscall::Enter(at) => return self.enter(caller, at),
             Syscall::CurrentFolder(into) => {
@@ -141,8 +138,16 @@ impl Monitor {
             Syscall::Signal { target, signal } => match Pid::from_raw(target.saturating_abs()) {
                 Some(process) if target > 0 && group::is_member(process) => return Ok(Reply::Proceed),
                 Some(_) if target >= -1 => return Err(Errno::SRCH),
-                leader => group::signal_family(leader.unwrap_or(caller.0), signal)?,
+                leader => {
+                    group::signal_family(leader.filter(|it| *it != getpid()).unwrap_or(caller.0), signal)?
+                }
             },
+            // Another process passes for the leader of a group, so that a signal to that reaches only its family.
+            Syscall::GroupOf(0) => return Ok(Reply::Proceed),
+            Syscall::GroupOf(other) => {
+                let member = Pid::from_raw(other.max(0)).filter(|it| group::is_member(*it));
+                return member.map(|_| Reply::Value(other as usize)).ok_or(Errno::SRCH);
+            }
             Syscall::HandleChildren(action) => {
                 let _ = restart_after_signal(caller, action);
                 return Ok(Reply::Proceed);
@@ -176,14 +181,39 @@ impl Monitor {
                 let pipe = super::reopen(&held, (flags & OFlags::RWMODE) | OFlags::NONBLOCK)?;
                 rustix::io::ioctl_fionbio(&pipe, flags.contains(OFlags::NONBLOCK)).map(|()| pipe)
             }
-            place => self.open_brokered(caller, &self.path_of(place)?, flags, mode),
+            place => self.path_of(place).and_then(|path| self.open_brokered(caller, &path, flags, mode)),
         }
+    }
+
+    fn rename(&mut self, caller: Caller, from: At, to: At, flags: RenameFlags) -> Outcome<()> {
+        let ((source, as_folder), (target, to_folder)) =
+            (self.locate_name(caller, from)?, self.locate_name(caller, to)?);
+        let is_folder = match &source {
+            Place::Brokered(path) if as_folder || to_folder => {
+                self.look(path, LastLink::Keep)?.1.is(FileType::Directory)
+            }
+            Place::Direct(real, _) => real.symlink_metadata().map_err(errno)?.is_dir(),
+            _ => false,
+        };
+        match (&source, &target) {
+            _ if (as_folder || to_folder) && !is_folder => return Err(Errno::NOTDIR),
+            (Place::Brokered(from), Place::Brokered(to)) => return self.rename_brokered(from, to, flags),
+            (Place::Direct(_, Zone::Scratch), Place::Direct(_, Zone::Scratch)) => {}
+            // Moving a folder would take what is blocked in it to a name that is not.
+            (Place::Direct(_, Zone::Writable), Place::Direct(_, Zone::Writable)) if !is_folder => {}
+            // The program then copies, and the copy is judged.
+            _ => return Err(Errno::XDEV),
+        }
+        rustix::fs::renameat_with(CWD, self.changeable(source)?, CWD, self.changeable(target)?, flags)
     }
 
     fn status(&mut self, caller: Caller, at: At) -> Outcome<Status> {
         let on_disk = |found: std::io::Result<fs::Metadata>| Ok(Status::on_disk(&found.map_err(errno)?));
         match self.locate(caller, at)? {
-            Place::Direct(real, _) => on_disk(real.symlink_metadata()),
+            Place::Direct(real, zone) => {
+                let status = on_disk(real.symlink_metadata())?;
+                self.check_not_blocked(&real, zone).map(|()| status).map_err(|_| Errno::NOENT)
+            }
             Place::Nameless(link) => on_disk(link.metadata()),
             Place::Open(id) => Ok(self.open_files.get(id)?.status()),
             Place::Brokered(path) if at.flags.contains(AtFlags::SYMLINK_NOFOLLOW) => {
@@ -205,29 +235,28 @@ impl Monitor {
 
     /// The kernel follows along where it can, since it resolves a relative path to a program by itself.
     fn enter(&mut self, caller: Caller, at: At) -> Outcome<Reply> {
-        let (folder, is_folder) = match self.locate(caller, at)? {
-            Place::Direct(real, _) => (real.clone(), real.metadata().map_err(errno)?.is_dir()),
-            place => {
-                let (real, status) = self.look(&self.path_of(place)?, LastLink::Follow)?;
-                (real, status.is(FileType::Directory))
-            }
+        let folder = match self.locate(caller, at)? {
+            Place::Direct(real, _) if real.metadata().map_err(errno)?.is_dir() => real,
+            Place::Direct(..) => return Err(Errno::NOTDIR),
+            place => self.path_of(place).and_then(|path| self.folder_at(&path))?,
         };
-        if !is_folder {
-            return Err(Errno::NOTDIR);
-        }
         let is_on_disk = at.path != 0 && caller.in_proc().join("cwd").join(caller.path(at.path)?).is_dir();
         self.current_folders.enter(caller, folder)?;
         Ok(if is_on_disk { Reply::Proceed } else { Reply::Value(0) })
     }
 }
 
-/// Moving a folder would take what is blocked in it to a name that is not, so only the scratch folder's can move.
-fn stays_in_its_zone(from: &Place, to: &Place) -> bool {
-    match (from, to) {
-        (Place::Direct(_, Zone::Scratch), Place::Direct(_, Zone::Scratch)) => true,
-        (Place::Direct(from, Zone::Writable), Place::Direct(_, Zone::Writable)) => !from.is_dir(),
-        _ => false,
-    }
+/// Landlock does not cover this call, so it must follow no link.
+fn set_mode(real: &Path, mode: u32) -> Outcome<()> {
+    let file = File::from(openat2(
+        CWD,
+        real,
+        OFlags::PATH | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )?);
+    let kept = if file.metadata().map_err(errno)?.is_dir() { OWNERS_FOLDER } else { 0 };
+    rustix::fs::chmod(super::link_to(&file), Mode::from_raw_mode(mode | kept))
 }
 
 /// A signal can interrupt the wait for the monitor. A shell would then take a child's end for a failed `stat`.

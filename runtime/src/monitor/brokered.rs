@@ -1,23 +1,18 @@
 //! The system calls on the broker's files. Each becomes the requests that a Wasm tool would make.
 
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{Seek, SeekFrom};
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FileType, OFlags, RenameFlags};
+use rustix::fs::{FileType, RenameFlags};
 use rustix::io::Errno;
-use serde_bytes::ByteBuf;
 
-use super::caller::Caller;
-use super::open_files::{OpenFile, Use};
+use super::open_files::Use;
+use super::places::Place;
 use super::status::{Status, dirent};
 use super::{Monitor, Outcome, errno};
-use crate::digest;
 use crate::files::disk::kind_of;
 use crate::files::resolve::LastLink;
-use crate::sandbox::protocol::{Entry, FileChange, FileRequest, FileResult, Found, FromWorker, Intent, Kind};
+use crate::sandbox::protocol::{Entry, FileChange, FileRequest, Found, Intent, Kind};
 
 /// What a path leads to, and what is there, if anything.
 pub(super) type Seen = (PathBuf, Option<Status>);
@@ -32,95 +27,24 @@ impl Monitor {
         }
     }
 
-    pub(super) fn open_brokered(
-        &mut self,
-        caller: Caller,
-        path: &Path,
-        flags: OFlags,
-        mode: u32,
-    ) -> Outcome<OwnedFd> {
-        if flags.contains(OFlags::TMPFILE) {
-            return Err(Errno::OPNOTSUPP);
-        }
-        let is_exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
-        let last_link =
-            if is_exclusive || flags.contains(OFlags::NOFOLLOW) { LastLink::Keep } else { LastLink::Follow };
-        // Databases open their files to read and write whatever they mean to do, so that alone is no write.
-        let means_to_write = flags.intersects(OFlags::WRONLY | OFlags::TRUNC | OFlags::APPEND);
-        let (real, status) =
-            match self.find(path, last_link, if means_to_write { Intent::Write } else { Intent::Look }) {
-                Err(Errno::ACCESS) if flags.contains(OFlags::CREATE) => {
-                    self.find(path, last_link, Intent::Write)?
-                }
-                Err(Errno::ACCESS) if !means_to_write && !self.view.is_in_workspace(path) => {
-                    return Err(Errno::NOENT);
-                }
-                found => found?,
-            };
-        let writes = means_to_write || flags.contains(OFlags::RDWR);
-        let file = match status {
-            None if flags.contains(OFlags::CREATE) => self.create(real, caller.masked(mode)?)?,
-            None => return Err(Errno::NOENT),
-            Some(_) if is_exclusive => return Err(Errno::EXIST),
-            Some(status) if status.is(FileType::Directory) && writes => return Err(Errno::ISDIR),
-            Some(status) if status.is(FileType::Directory) => {
-                let listing =
-                    |file: &File| Ok(Use::Listing { cursor: file.try_clone()?, entries: Vec::new() });
-                return self.open_files.add(real, status, &[], listing).map(Into::into);
-            }
-            Some(_) if flags.contains(OFlags::DIRECTORY) => return Err(Errno::NOTDIR),
-            Some(status) if flags.contains(OFlags::PATH) => {
-                return self.open_files.add(real, status, &[], |_| Ok(Use::Reading)).map(Into::into);
-            }
-            Some(status) if status.is(FileType::Symlink) => return Err(Errno::LOOP),
-            Some(status) => match self.open_files.draft_of(&real) {
-                Some(draft) => draft.try_clone().map_err(errno)?,
-                None if flags.contains(OFlags::TRUNC) => self.empty_draft(real, status)?,
-                None if writes => {
-                    let contents = self.contents(&real)?;
-                    let digest = Some(digest::sha256(&contents));
-                    let drafting = |file: &File| Ok(Use::Drafting { draft: file.try_clone()?, digest });
-                    self.open_files.add(real, status, &contents, drafting)?
-                }
-                None => {
-                    let contents = self.contents(&real)?;
-                    return self
-                        .open_files
-                        .add(real, status, &contents, |_| Ok(Use::Reading))
-                        .map(Into::into);
-                }
-            },
-        };
-        // Opened anew, so that it has a position and locks of its own.
-        let kept = flags & (OFlags::RWMODE | OFlags::APPEND | OFlags::TRUNC);
-        super::reopen(&file, kept)
-    }
-
     /// As many entries as fit in `room`.
     pub(super) fn list(&mut self, id: u64, room: usize) -> Outcome<Vec<u8>> {
-        let OpenFile { path, kind: Use::Listing { cursor, .. }, .. } = self.open_files.get_mut(id)? else {
-            return Err(Errno::NOTDIR);
-        };
-        let (folder, start) = (path.clone().ok_or(Errno::NOENT)?, cursor.stream_position().map_err(errno)?);
-        let fresh = (start == 0).then(|| self.entries(&folder));
-        let Use::Listing { cursor, entries } = &mut self.open_files.get_mut(id)?.kind else {
-            return Err(Errno::NOTDIR);
-        };
-        if let Some(fresh) = fresh.transpose()? {
-            *entries = [".", ".."].map(|name| Entry { name: name.into(), kind: Kind::Folder }).into();
-            entries.extend(fresh);
+        let folder = self.path_of(Place::Open(id))?;
+        if let Use::Listing(None) = self.open_files.get(id)?.kind {
+            let dots = [".", ".."].map(|name| Entry { name: name.into(), kind: Kind::Folder });
+            let entries = dots.into_iter().chain(self.entries(&folder)?).rev().collect();
+            self.open_files.get(id)?.kind = Use::Listing(Some(entries));
         }
-        let (mut bytes, mut position) = (Vec::new(), start);
-        for Entry { name, kind } in entries.iter().skip(start as usize) {
-            let entry = dirent(&folder, name, *kind, position + 1);
+        let Use::Listing(Some(left)) = &mut self.open_files.get(id)?.kind else { return Err(Errno::NOTDIR) };
+        let mut bytes = Vec::new();
+        while let Some(entry) = left.last().map(|Entry { name, kind }| dirent(&folder, name, *kind)) {
             match bytes.len() + entry.len() <= room {
                 true => bytes.extend(entry),
                 false if bytes.is_empty() => return Err(Errno::INVAL),
                 false => break,
             }
-            position += 1;
+            left.pop();
         }
-        cursor.seek(SeekFrom::Start(position)).map_err(errno)?;
         Ok(bytes)
     }
 
@@ -150,7 +74,7 @@ impl Monitor {
             (false, true) => return Err(Errno::NOTDIR),
             _ => self.change(FileChange::Remove { path: text(path)?, recursive: false })?,
         }
-        self.open_files.at(&real).for_each(|file| file.path = None);
+        self.open_files.note_removal(&real);
         Ok(())
     }
 
@@ -158,31 +82,30 @@ impl Monitor {
         if !RenameFlags::NOREPLACE.contains(flags) {
             return Err(Errno::INVAL);
         }
-        let ((source, _), (target, _)) = (self.find_to_displace(from)?, self.find_to_displace(to)?);
+        let ((source, moved), (target, _)) = (self.find_to_displace(from)?, self.find_to_displace(to)?);
         self.change(FileChange::Rename { from: text(from)?, to: text(to)?, replace: flags.is_empty() })?;
         if source != target {
-            self.open_files.at(&target).for_each(|file| file.path = None);
+            self.open_files.note_move(&source, &target);
         }
-        for path in self.open_files.paths().chain(self.current_folders.0.values_mut()) {
-            if let Ok(inside) = path.strip_prefix(&source) {
-                *path = target.iter().chain(inside).collect();
-            }
+        if moved.is_some_and(|moved| moved.is(FileType::Directory)) {
+            self.current_folders.note_move(&source, &target);
         }
         Ok(())
     }
 
     pub(super) fn set_brokered_mode(&mut self, path: &Path, mode: u32) -> Outcome<()> {
+        let (real, before) = self.look(path, LastLink::Follow)?;
+        if before.mode & 0o777 == mode {
+            return Ok(());
+        }
+        self.open_files.written.insert(real, before);
         self.change(FileChange::SetMode { path: text(path)?, mode })?;
         let (real, status) = self.look(path, LastLink::Follow)?;
         self.open_files.at(&real).for_each(|file| file.status.mode = status.mode);
         Ok(())
     }
 
-    pub(super) fn stage(&mut self, path: &Path, contents: Vec<u8>) -> Outcome<()> {
-        self.change(FileChange::Replace { path: text(path)?, contents: contents.into() })
-    }
-
-    fn find(&mut self, path: &Path, last_link: LastLink, intent: Intent) -> Outcome<Seen> {
+    pub(super) fn find(&mut self, path: &Path, last_link: LastLink, intent: Intent) -> Outcome<Seen> {
         let is_on_the_way = intent == Intent::Look && self.view.is_on_the_way(path);
         let (real, status) = if is_on_the_way && !self.view.is_in_workspace(path) {
             on_the_way(path, last_link)?
@@ -192,8 +115,8 @@ impl Monitor {
                 seen => seen?,
             }
         };
-        let draft = self.open_files.draft_of(&real).and_then(|draft| draft.metadata().ok());
-        Ok((real, status.map(|status| draft.map_or(status, |draft| status.as_drafted(&draft)))))
+        let status = status.map(|status| self.open_files.as_written(&real, status));
+        Ok((real, status))
     }
 
     /// Programs look at one path several times before they open it.
@@ -223,20 +146,6 @@ impl Monitor {
         }
     }
 
-    fn create(&mut self, real: PathBuf, mode: u32) -> Outcome<File> {
-        self.stage(&real, Vec::new())?;
-        if mode != 0o666 & !self.usual_mask {
-            self.change(FileChange::SetMode { path: text(&real)?, mode })?;
-        }
-        let (real, status) = self.look(&real, LastLink::Follow)?;
-        self.open_files.add(real, status, &[], always_written)
-    }
-
-    fn empty_draft(&mut self, real: PathBuf, status: Status) -> Outcome<File> {
-        self.stage(&real, Vec::new())?;
-        self.open_files.add(real, status, &[], always_written)
-    }
-
     /// A folder above what the program may use shows the way there, and nothing else.
     fn entries(&mut self, folder: &Path) -> Outcome<Vec<Entry>> {
         match self.supervisor.ask(FileRequest::List(text(folder)?)) {
@@ -251,21 +160,10 @@ impl Monitor {
         }
     }
 
-    fn contents(&mut self, real: &Path) -> Outcome<ByteBuf> {
-        let request = FileRequest::Read { paths: vec![text(real)?], offset: 0, length: u64::MAX };
-        let mut answers: Vec<FileResult<ByteBuf>> =
-            self.supervisor.exchange(&FromWorker::Request(request))?;
-        answers.pop().ok_or(Errno::IO)?.map_err(super::supervisor::as_errno)
-    }
-
-    fn change(&mut self, change: FileChange) -> Outcome<()> {
+    pub(super) fn change(&mut self, change: FileChange) -> Outcome<()> {
         self.last_seen = None;
         self.supervisor.ask(FileRequest::Change(change))
     }
-}
-
-fn always_written(file: &File) -> std::io::Result<Use> {
-    Ok(Use::Drafting { draft: file.try_clone()?, digest: None })
 }
 
 /// A folder above something that the program may use, or a link to one. Nothing in it is told.

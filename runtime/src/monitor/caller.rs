@@ -29,8 +29,11 @@ impl Caller {
 
     /// A copy, which the caller cannot change after it has been judged. It is empty for a null pointer.
     pub(super) fn path(self, address: u64) -> Outcome<PathBuf> {
+        if address == 0 {
+            return Ok(PathBuf::new());
+        }
         let mut text = Vec::new();
-        while address != 0 {
+        loop {
             // The next page may not be mapped.
             let (start, next) = (text.len(), address.wrapping_add(text.len() as u64));
             text.resize(start + (PAGE - next % PAGE) as usize, 0);

@@ -26,6 +26,8 @@ pub(super) fn monitor(view: &View, layers: Layers, limits: &Limits) -> io::Resul
     // The monitor outlives the supervisor by as long as it takes to end the tree.
     prctl::set_pdeathsig(None)?;
     lower(Resource::RLIMIT_CORE, 0)?;
+    // The monitor has a descriptor for each granted file that is open, and for some that have been closed.
+    lower(Resource::RLIMIT_NOFILE, u64::from(limits.open_files) + 1024)?;
     // Above the quota, which is what should stop a write, and above the largest file that can be read.
     lower(Resource::RLIMIT_FSIZE, limits.memory.max(limits.bytes_written.saturating_add(1)))?;
     let reached = view

@@ -11,14 +11,15 @@ use super::syscall::Syscall;
 use crate::sandbox::seccomp::{Rules, argument_is, compile};
 use crate::trusted_code::Listener;
 
-/// The two that the `libc` crate does not name on every machine.
-const FADVISE_AND_SENDFILE: [c_long; 2] = if cfg!(target_arch = "x86_64") { [221, 40] } else { [223, 71] };
+/// `fadvise64`, `sendfile`, `getrlimit` and `setrlimit`, which the `libc` crate does not name on every machine.
+const UNNAMED: [c_long; 4] =
+    if cfg!(target_arch = "x86_64") { [221, 40, 97, 160] } else { [223, 71, 163, 164] };
 
 #[rustfmt::skip]
 const ALLOWED: &[c_long] = &[
     // Descriptors that it holds.
     SYS_read, SYS_readv, SYS_pread64, SYS_preadv, SYS_preadv2, SYS_write, SYS_writev, SYS_pwrite64, SYS_pwritev,
-    SYS_pwritev2, SYS_lseek, SYS_close, SYS_close_range, SYS_dup, SYS_dup3, SYS_pipe2, SYS_splice, SYS_tee,
+    SYS_pwritev2, SYS_close, SYS_close_range, SYS_dup, SYS_dup3, SYS_pipe2, SYS_splice, SYS_tee,
     SYS_copy_file_range, SYS_ftruncate, SYS_fallocate, SYS_fsync, SYS_fdatasync, SYS_flock, SYS_fstatfs, SYS_umask,
     // Waiting.
     SYS_ppoll, SYS_pselect6, SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_epoll_pwait2, SYS_eventfd2,
@@ -29,14 +30,14 @@ const ALLOWED: &[c_long] = &[
     // Its own threads, children and signals.
     SYS_exit, SYS_exit_group, SYS_wait4, SYS_waitid, SYS_set_tid_address, SYS_set_robust_list, SYS_rseq,
     SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigsuspend, SYS_rt_sigpending, SYS_rt_sigtimedwait,
-    SYS_sigaltstack, SYS_signalfd4, SYS_setrlimit,
+    SYS_sigaltstack, SYS_signalfd4,
     // Clocks and timers.
     SYS_clock_gettime, SYS_clock_getres, SYS_gettimeofday, SYS_times, SYS_getitimer, SYS_setitimer,
     SYS_timer_create, SYS_timer_settime, SYS_timer_gettime, SYS_timer_delete, SYS_timerfd_create,
     SYS_timerfd_settime, SYS_timerfd_gettime,
     // Who and where it is. With no capability, it can set only the ids that it has.
-    SYS_getpid, SYS_getppid, SYS_gettid, SYS_getpgid, SYS_getsid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid,
-    SYS_getresuid, SYS_getresgid, SYS_setresuid, SYS_setresgid, SYS_getgroups, SYS_getrlimit, SYS_getrusage,
+    SYS_getpid, SYS_getppid, SYS_gettid, SYS_getsid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid,
+    SYS_getresuid, SYS_getresgid, SYS_setresuid, SYS_setresgid, SYS_getgroups, SYS_getrusage,
     SYS_getpriority, SYS_sched_getaffinity, SYS_sched_getparam, SYS_sched_getscheduler, SYS_sched_get_priority_min,
     SYS_sched_get_priority_max, SYS_getcpu, SYS_uname, SYS_sysinfo, SYS_getrandom, SYS_capget,
     // Sockets that are connected to the proxy, or to each other.
@@ -81,11 +82,12 @@ fn programs() -> Result<[seccompiler::BpfProgram; 4], seccompiler::Error> {
     let always = |calls: &[c_long]| calls.iter().map(|&call| (call, Vec::new())).collect::<Rules>();
     let ([older_allowed, older_ignored], watched) = (OLDER, Syscall::numbers().collect::<Vec<_>>());
     let ignored = [IGNORED, older_ignored].concat();
-    let mut allowed =
-        always(&[ALLOWED, &FADVISE_AND_SENDFILE, older_allowed, &watched, &ignored, UNSUPPORTED].concat());
+    let mut allowed = always(&[ALLOWED, &UNNAMED, older_allowed, &watched, &ignored, UNSUPPORTED].concat());
     allowed.extend(allowed_in_part()?);
     let mut watched = always(&watched);
     watched.insert(SYS_rt_sigaction, vec![argument_is(0, SIGCHLD as u64)?]);
+    let is_zero = |index| SeccompCondition::new(index, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, 0);
+    watched.insert(SYS_lseek, vec![SeccompRule::new(vec![is_zero(1)?, is_zero(2)?])?]);
 
     // seccompiler has no action that notifies, so another stands in for it.
     let stand_in = SeccompAction::Trace(0);

@@ -1,7 +1,7 @@
 //! The processes below the monitor. They are all in its process group, which none can leave.
 
 use std::fs;
-use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use nix::unistd::{getpgid, getpid};
@@ -10,6 +10,10 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 
 use super::Outcome;
 use super::caller::Caller;
+use crate::limits::{MOST_PROCESSES, Overrun};
+
+/// In a call, and between calls.
+const COUNT_EVERY: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(250)];
 
 pub(super) fn is_member(process: Pid) -> bool {
     // rustix cannot give the group of a kernel thread, which is 0.
@@ -18,25 +22,30 @@ pub(super) fn is_member(process: Pid) -> bool {
     group == Ok(getpid()) && !fs::exists(format!("/proc/self/task/{process}")).unwrap_or(true)
 }
 
-pub(super) fn members() -> Vec<Pid> {
+fn members() -> Vec<Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let all = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
     all.filter(|process| is_member(*process)).collect()
 }
 
-/// Where the descriptors of all of them lead.
-pub(super) fn open_files() -> Vec<PathBuf> {
-    let folders =
-        members().into_iter().flat_map(|process| fs::read_dir(Caller(process).in_proc().join("fd")));
-    folders.flatten().flatten().flat_map(|entry| fs::read_link(entry.path())).collect()
+/// Returns once the tree passes a limit. This has a thread of its own, as the monitor may be waiting for a request.
+pub(super) fn watch(most_memory: u64, is_in_a_call: &AtomicBool) -> Overrun {
+    loop {
+        std::thread::sleep(COUNT_EVERY[usize::from(!is_in_a_call.load(Ordering::Relaxed))]);
+        let all = members();
+        let memory = all.iter().map(|member| memory_of(*member)).sum::<u64>();
+        if all.len() > MOST_PROCESSES || memory > most_memory {
+            return if memory > most_memory { Overrun::Memory } else { Overrun::Processes };
+        }
+    }
 }
 
-/// The bytes of memory that are its own.
-pub(super) fn memory_of(process: Pid) -> u64 {
-    let pages = fs::read_to_string(Caller(process).in_proc().join("statm")).unwrap_or_default();
-    let mut pages = pages.split(' ').skip(1).map(|count| count.parse::<u64>().unwrap_or_default());
-    let (resident, shared) = (pages.next().unwrap_or_default(), pages.next().unwrap_or_default());
-    resident.saturating_sub(shared) * rustix::param::page_size() as u64
+/// The bytes of memory that it uses, less its share of files on the disk.
+fn memory_of(process: Pid) -> u64 {
+    let status = fs::read_to_string(Caller(process).in_proc().join("status")).unwrap_or_default();
+    let own =
+        status.lines().filter_map(|line| line.strip_prefix("RssAnon:").or(line.strip_prefix("RssShmem:")));
+    own.filter_map(|size| size.trim().strip_suffix(" kB")?.parse::<u64>().ok()).sum::<u64>() << 10
 }
 
 /// Stands in for a signal to a process group, which would have been `leader` and what it started.

@@ -1,20 +1,24 @@
 //! The broker's files that the program has open. Each is a file in memory, named for its entry here.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+use rustix::fs::{MemfdFlags, OFlags, memfd_create};
 use rustix::io::Errno;
 
 use super::status::Status;
-use super::{Outcome, errno, group};
+use super::{Outcome, errno, reopen};
+use crate::digest::sha256;
 use crate::sandbox::protocol::Entry;
+use crate::trusted_code::is_open_elsewhere;
 
 const NAME: &str = "paperclip-";
 
 pub(super) struct OpenFile {
+    /// The program gets other descriptions of it, never this one.
+    pub(super) memory: File,
     /// None once it has been removed or replaced.
     pub(super) path: Option<PathBuf>,
     pub(super) status: Status,
@@ -22,18 +26,22 @@ pub(super) struct OpenFile {
 }
 
 pub(super) enum Use {
-    /// It goes when the program closes it.
+    /// It only stands for its path.
+    Naming,
+    /// With the entries that the program has yet to get, the last first. None before the first.
+    Listing(Option<Vec<Entry>>),
+    /// A copy, which all who open the path share.
     Reading,
-    /// The position in `cursor`, which the program shares, counts the entries that it has had.
-    Listing { cursor: File, entries: Vec<Entry> },
-    /// All who open the path share it. It has a digest if it was opened with contents that may stay as they are.
-    Drafting { draft: File, digest: Option<String> },
+    /// The same once it may be written, with the digest of what the broker has, unless that is sure to differ.
+    Drafting(Option<String>),
 }
 
 #[derive(Default)]
 pub(super) struct OpenFiles {
     files: BTreeMap<u64, OpenFile>,
     last_id: u64,
+    /// What was last known of each draft that has been given up. The broker keeps no times.
+    pub(super) written: BTreeMap<PathBuf, Status>,
 }
 
 /// The id in the target of a descriptor's link. A program that forges one misleads only itself.
@@ -42,103 +50,105 @@ pub(super) fn id_in(target: &Path) -> Option<u64> {
 }
 
 impl OpenFiles {
-    pub(super) fn add(
-        &mut self,
-        real: PathBuf,
-        status: Status,
-        contents: &[u8],
-        kind: impl FnOnce(&File) -> std::io::Result<Use>,
-    ) -> Outcome<File> {
+    pub(super) fn add(&mut self, real: PathBuf, status: Status, contents: &[u8], kind: Use) -> Outcome<u64> {
         self.last_id += 1;
-        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        let file = File::from(memfd_create(format!("{NAME}{}", self.last_id), flags)?);
-        file.write_all_at(contents, 0).map_err(errno)?;
-        self.files
-            .insert(self.last_id, OpenFile { path: Some(real), status, kind: kind(&file).map_err(errno)? });
-        Ok(file)
+        let first = File::from(memfd_create(format!("{NAME}{}", self.last_id), MemfdFlags::CLOEXEC)?);
+        first.write_all_at(contents, 0).map_err(errno)?;
+        // The kernel does not count the first description among a file's opens.
+        let memory = reopen(&first, OFlags::RDWR)?.into();
+        self.files.insert(self.last_id, OpenFile { memory, path: Some(real), status, kind });
+        Ok(self.last_id)
     }
 
-    pub(super) fn get(&self, id: u64) -> Outcome<&OpenFile> {
-        self.files.get(&id).ok_or(Errno::STALE)
-    }
-
-    pub(super) fn get_mut(&mut self, id: u64) -> Outcome<&mut OpenFile> {
+    pub(super) fn get(&mut self, id: u64) -> Outcome<&mut OpenFile> {
         self.files.get_mut(&id).ok_or(Errno::STALE)
     }
 
-    pub(super) fn draft_of(&self, real: &Path) -> Option<&File> {
-        self.files.values().find_map(|file| file.draft().filter(|_| file.path.as_deref() == Some(real)))
-    }
-
-    pub(super) fn at<'a>(&'a mut self, real: &'a Path) -> impl Iterator<Item = &'a mut OpenFile> {
-        self.files.values_mut().filter(move |file| file.path.as_deref() == Some(real))
-    }
-
-    pub(super) fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        self.files.values_mut().flat_map(|file| &mut file.path)
+    pub(super) fn ids(&self) -> Vec<u64> {
+        self.files.keys().copied().collect()
     }
 
     pub(super) fn len(&self) -> usize {
         self.files.len()
     }
 
-    pub(super) fn has_drafts(&self) -> bool {
-        self.files.values().any(|file| file.draft().is_some())
+    pub(super) fn copy_of(&self, real: &Path) -> Option<(u64, &OpenFile)> {
+        self.files.iter().map(|(id, file)| (*id, file)).find(|(_, file)| file.is_copy() && file.is_at(real))
     }
 
-    /// Counts what has been closed too, until [`take_closed`](Self::take_closed).
-    pub(super) fn bytes(&self) -> u64 {
-        self.files.values().map(|file| file.status().size).sum()
+    pub(super) fn at<'a>(&'a mut self, real: &'a Path) -> impl Iterator<Item = &'a mut OpenFile> {
+        self.files.values_mut().filter(move |file| file.is_at(real))
     }
 
-    /// Gives up those that no process holds.
-    pub(super) fn take_closed(&mut self) -> Vec<OpenFile> {
-        if self.files.is_empty() {
-            return Vec::new();
+    /// What the broker says of a file, brought up to date with what has been written to it here.
+    pub(super) fn as_written(&self, real: &Path, status: Status) -> Status {
+        let draft = self.copy_of(real).filter(|(_, file)| matches!(file.kind, Use::Drafting(_)));
+        let written = draft.map(|(_, draft)| draft.status()).or_else(|| self.written.get(real).copied());
+        written.map_or(status, |written| status.with_contents_of(written))
+    }
+
+    pub(super) fn note_removal(&mut self, real: &Path) {
+        self.at(real).for_each(|file| file.path = None);
+        self.written.remove(real);
+    }
+
+    pub(super) fn note_move(&mut self, from: &Path, to: &Path) {
+        self.note_removal(to);
+        self.files.values_mut().flat_map(|file| &mut file.path).for_each(|path| move_along(path, from, to));
+        let inside = self.written.range(from.to_owned()..).take_while(|(path, _)| path.starts_with(from));
+        for mut path in inside.map(|(path, _)| path.clone()).collect::<Vec<_>>() {
+            let status = self.written.remove(&path);
+            move_along(&mut path, from, to);
+            self.written.extend(status.map(|status| (path, status)));
         }
-        // A descriptor may pass to a new process while the first look is under way.
-        let targets = group::open_files().into_iter().chain(group::open_files());
-        let held: HashSet<_> = targets.filter_map(|target| id_in(&target)).collect();
-        self.files
-            .extract_if(.., |id, file| !held.contains(id) && file.seal())
-            .map(|(_, file)| file)
-            .collect()
     }
 
-    /// Each draft's path and contents, which can no longer be written. They stay open as files to read.
-    pub(super) fn finish_drafts(&mut self) -> impl Iterator<Item = Outcome<(PathBuf, Vec<u8>)>> {
-        self.files.values_mut().filter_map(|file| {
-            let (is_sealed, changed) = (file.seal(), file.changed_contents().transpose());
-            if is_sealed && file.draft().is_some() {
-                (file.status, file.kind) = (file.status(), Use::Reading);
-            }
-            changed
-        })
+    /// Counts what has been closed too, until it is taken.
+    pub(super) fn bytes(&self) -> u64 {
+        self.files.values().filter(|file| file.is_copy()).map(|file| file.status().size).sum()
+    }
+
+    /// Gives up those that no process has open or mapped, and that are `wanted`.
+    pub(super) fn take_closed(&mut self, wanted: impl Fn(&OpenFile) -> bool) -> Vec<OpenFile> {
+        let closed = self.files.extract_if(.., |_, file| !is_open_elsewhere(&file.memory) && wanted(file));
+        closed.map(|(_, file)| file).collect()
     }
 }
 
 impl OpenFile {
     pub(super) fn status(&self) -> Status {
         let status = self.path.as_deref().map_or(self.status, |path| self.status.as_brokered(path));
-        self.draft().and_then(|draft| draft.metadata().ok()).map_or(status, |draft| status.as_drafted(&draft))
+        match (&self.kind, self.memory.metadata()) {
+            (Use::Drafting(_), Ok(draft)) => status.with_contents_of(Status::on_disk(&draft)),
+            _ => status,
+        }
+    }
+
+    pub(super) fn is_copy(&self) -> bool {
+        matches!(self.kind, Use::Reading | Use::Drafting(_))
+    }
+
+    pub(super) fn contents(&self) -> Outcome<Vec<u8>> {
+        let mut contents = vec![0; self.memory.metadata().map_err(errno)?.len() as usize];
+        self.memory.read_exact_at(&mut contents, 0).map_err(errno)?;
+        Ok(contents)
     }
 
     /// What the broker has yet to be given.
-    pub(super) fn changed_contents(&self) -> Outcome<Option<(PathBuf, Vec<u8>)>> {
-        let (Some(path), Use::Drafting { draft, digest }) = (&self.path, &self.kind) else { return Ok(None) };
-        let mut contents = vec![0; self.status().size as usize];
-        draft.read_exact_at(&mut contents, 0).map_err(errno)?;
-        let is_same = digest.as_ref().is_some_and(|before| *before == crate::digest::sha256(&contents));
-        Ok((!is_same).then(|| (path.clone(), contents)))
+    pub(super) fn changes(&self) -> Outcome<Option<(PathBuf, Vec<u8>)>> {
+        let (Some(path), Use::Drafting(digest)) = (&self.path, &self.kind) else { return Ok(None) };
+        let contents = self.contents()?;
+        Ok(digest.as_ref().is_none_or(|known| *known != sha256(&contents)).then(|| (path.clone(), contents)))
     }
 
-    fn draft(&self) -> Option<&File> {
-        if let Use::Drafting { draft, .. } = &self.kind { Some(draft) } else { None }
+    fn is_at(&self, real: &Path) -> bool {
+        self.path.as_ref().is_some_and(|path| path.as_os_str() == real.as_os_str())
     }
+}
 
-    /// A later write then fails, where it would have been lost. A draft that is mapped cannot be sealed.
-    fn seal(&self) -> bool {
-        let seals = SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK;
-        self.draft().is_none_or(|draft| fcntl_add_seals(draft, seals).is_ok())
+/// Changes a path that is in `from` to the same one in `to`.
+pub(super) fn move_along(path: &mut PathBuf, from: &Path, to: &Path) {
+    if let Ok(inside) = path.strip_prefix(from) {
+        *path = to.iter().chain(inside).collect();
     }
 }

@@ -56,10 +56,16 @@ impl Status {
         Self { device: 0, inode: inode_of(real), ..self }
     }
 
-    /// With the size and the times of the copy that is being written.
-    pub(super) fn as_drafted(self, draft: &std::fs::Metadata) -> Self {
-        let Self { size, times, .. } = Self::on_disk(draft);
+    pub(super) fn with_contents_of(self, Self { size, times, .. }: Self) -> Self {
         Self { size, times, ..self }
+    }
+
+    pub(super) fn has_contents_of(self, other: Self) -> bool {
+        (self.size, self.times.last()) == (other.size, other.times.last())
+    }
+
+    pub(super) fn is_write_protected(&self) -> bool {
+        self.mode & 0o222 == 0 && self.owner.0 != 0
     }
 
     pub(super) fn is(&self, kind: FileType) -> bool {
@@ -107,13 +113,12 @@ impl Status {
     }
 }
 
-/// One entry of a folder, and the position of the next.
-pub(super) fn dirent(folder: &Path, name: &str, kind: Kind, next: u64) -> Vec<u8> {
+/// One entry of a folder.
+pub(super) fn dirent(folder: &Path, name: &str, kind: Kind) -> Vec<u8> {
     use libc::dirent64 as D;
     let length = (offset_of!(D, d_name) + name.len() + 1).next_multiple_of(align_of::<D>());
     let mut out = Fields(vec![0; length]);
     out.put(offset_of!(D, d_ino), inode_of(&folder.join(name)).to_ne_bytes());
-    out.put(offset_of!(D, d_off), next.to_ne_bytes());
     out.put(offset_of!(D, d_reclen), (length as u16).to_ne_bytes());
     out.put(offset_of!(D, d_type), [(file_type(kind).as_raw_mode() >> 12) as u8]);
     out.put(offset_of!(D, d_name), name);

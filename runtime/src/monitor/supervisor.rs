@@ -2,7 +2,6 @@
 
 use std::io::{self, Stdin};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use serde::de::DeserializeOwned;
@@ -23,14 +22,8 @@ impl Supervisor {
         Self { channel: Channel::new(io::stdin()), socket: io::stdin() }
     }
 
-    pub(super) fn next_order(&mut self, patience: Duration) -> io::Result<Option<ToMonitor>> {
-        self.channel.deadline = Some(Instant::now() + patience);
-        let order = self.channel.receive();
-        self.channel.deadline = None;
-        match order {
-            Err(error) if error.kind() == io::ErrorKind::TimedOut => Ok(None),
-            order => order.map(Some),
-        }
+    pub(super) fn next_order(&mut self) -> io::Result<ToMonitor> {
+        self.channel.receive()
     }
 
     pub(super) fn finish(&mut self, result: Result<Output, Failure>) -> io::Result<()> {

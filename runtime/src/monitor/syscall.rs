@@ -2,6 +2,9 @@
 
 use rustix::fs::{AtFlags, OFlags, RenameFlags};
 
+/// The `libc` crate does not name this one, nor some others, on every machine.
+const RENAME_AT: libc::c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
+
 /// A file, as a system call names it.
 #[derive(Clone, Copy)]
 pub(super) struct At {
@@ -19,76 +22,32 @@ pub(super) struct Buffer {
     pub(super) size: usize,
 }
 
+#[rustfmt::skip]
 pub(super) enum Syscall {
-    Open {
-        at: At,
-        flags: OFlags,
-        mode: u32,
-    },
-    Stat {
-        at: At,
-        into: u64,
-    },
-    Statx {
-        at: At,
-        into: u64,
-    },
-    Access {
-        at: At,
-        wanted: u32,
-    },
-    ReadLink {
-        at: At,
-        into: Buffer,
-    },
-    List {
-        folder: i32,
-        into: Buffer,
-    },
-    MakeFolder {
-        at: At,
-        mode: u32,
-    },
+    Open { at: At, flags: OFlags, mode: u32 },
+    Stat { at: At, into: u64 },
+    Statx { at: At, into: u64 },
+    Access { at: At, wanted: u32 },
+    ReadLink { at: At, into: Buffer },
+    List { folder: i32, into: Buffer },
+    /// `lseek` to the start.
+    Rewind(i32),
+    MakeFolder { at: At, mode: u32 },
     Remove(At),
-    Rename {
-        from: At,
-        to: At,
-        flags: RenameFlags,
-    },
-    Link {
-        from: At,
-        to: At,
-    },
-    Symlink {
-        target: u64,
-        at: At,
-    },
-    Truncate {
-        at: At,
-        size: u64,
-    },
-    SetMode {
-        at: At,
-        mode: u32,
-    },
+    Rename { from: At, to: At, flags: RenameFlags },
+    Link { from: At, to: At },
+    Symlink { target: u64, at: At },
+    Truncate { at: At, size: u64 },
+    SetMode { at: At, mode: u32 },
     Enter(At),
     CurrentFolder(Buffer),
     Execute(At),
-    Signal {
-        target: i32,
-        signal: i32,
-    },
+    Signal { target: i32, signal: i32 },
+    GroupOf(i32),
     /// `sigaction` for `SIGCHLD`, with the address of the new action.
     HandleChildren(u64),
-    Socket {
-        family: i32,
-        kind: i32,
-        protocol: i32,
-    },
-    Connect {
-        socket: i32,
-        to: Buffer,
-    },
+    Socket { family: i32, kind: i32, protocol: i32 },
+    Connect { socket: i32, to: Buffer },
 }
 
 impl Syscall {
@@ -125,19 +84,21 @@ impl Syscall {
             libc::SYS_getdents64 => Self::List { folder: a as i32, into: buffer(b, c) },
             libc::SYS_mkdirat => Self::MakeFolder { at: at(a, b, KEEP), mode: c as u32 },
             libc::SYS_unlinkat => Self::Remove(at(a, b, c | KEEP)),
-            libc::SYS_renameat => rename((a, b), (c, d), 0),
+            RENAME_AT => rename((a, b), (c, d), 0),
             libc::SYS_renameat2 => rename((a, b), (c, d), e),
             libc::SYS_linkat => Self::Link { from: at(a, b, KEEP), to: at(c, d, KEEP) },
             libc::SYS_symlinkat => Self::Symlink { target: a, at: at(b, c, KEEP) },
             libc::SYS_truncate => Self::Truncate { at: at(HERE, a, 0), size: b },
             libc::SYS_fchmodat => Self::SetMode { at: at(a, b, 0), mode: c as u32 },
             libc::SYS_fchmod => Self::SetMode { at: descriptor(a), mode: b as u32 },
+            libc::SYS_lseek => Self::Rewind(a as i32),
             libc::SYS_chdir => Self::Enter(at(HERE, a, 0)),
             libc::SYS_fchdir => Self::Enter(descriptor(a)),
             libc::SYS_getcwd => Self::CurrentFolder(buffer(a, b)),
             libc::SYS_execve => Self::Execute(at(HERE, a, 0)),
             libc::SYS_kill | libc::SYS_tkill => Self::Signal { target: a as i32, signal: b as i32 },
             libc::SYS_tgkill => Self::Signal { target: a as i32, signal: c as i32 },
+            libc::SYS_getpgid => Self::GroupOf(a as i32),
             libc::SYS_rt_sigaction => Self::HandleChildren(b),
             libc::SYS_socket => Self::Socket { family: a as i32, kind: b as i32, protocol: c as i32 },
             libc::SYS_connect => Self::Connect { socket: a as i32, to: buffer(b, c) },

@@ -69,6 +69,13 @@ impl View {
         self.zones.iter().filter_map(|(path, zone)| Some((path.as_path(), (*zone)?)))
     }
 
+    /// Where to start following a path from, and the rest of it. The way to a workspace has no link.
+    pub(crate) fn split_at_workspace<'p>(&self, path: &'p Path) -> (PathBuf, &'p Path) {
+        let mut workspaces = self.zones.iter().filter(|(_, zone)| zone.is_none());
+        let split = workspaces.find_map(|(top, _)| Some((top.clone(), path.strip_prefix(top).ok()?)));
+        split.unwrap_or((PathBuf::new(), path))
+    }
+
     /// Whether it is below the top of a workspace.
     pub(crate) fn is_in_workspace(&self, path: &Path) -> bool {
         self.zones.iter().any(|(top, zone)| zone.is_none() && path != top && inside(path, top).is_some())

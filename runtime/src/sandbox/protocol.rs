@@ -92,7 +92,7 @@ pub(crate) enum ToMonitor {
     Receive,
     /// A line that is waiting, or else no text.
     Peek,
-    /// The call is over: stage what is left. The monitor then exits if the server has kept a granted file open.
+    /// The call is over: stage what is left.
     Settle,
 }
 

@@ -1,4 +1,4 @@
-//! seccomp's user notifications, through which a monitor answers another process's system calls.
+//! What a monitor needs: seccomp's user notifications, through which it answers system calls, and two plain requests.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -75,6 +75,13 @@ pub(crate) fn limit_on_locks(process: Pid) -> Result<u64, Errno> {
         libc::prlimit64(process.as_raw_pid(), libc::RLIMIT_LOCKS, std::ptr::null(), &mut limit)
     })?;
     Ok(limit.rlim_cur)
+}
+
+/// Whether a file has another description that is open or mapped, which keeps the kernel from granting a lease.
+pub(crate) fn is_open_elsewhere(file: &std::fs::File) -> bool {
+    // SAFETY: both requests take a number.
+    let lease = |kind: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) };
+    lease(libc::F_WRLCK) < 0 || lease(libc::F_UNLCK) < 0
 }
 
 fn checked(result: libc::c_int) -> Result<libc::c_int, Errno> {

@@ -156,7 +156,12 @@ fn the_usual_commands_work_as_on_linux() {
         echo 'echo hi' > made.sh; chmod +x made.sh; cat link/two.txt; readlink -f link | sed 's,.*/,,'
         cat /dev/stdin < in/one.txt | tee /dev/stderr | wc -l; timeout 0.1 sleep 5 || echo "timed out $?"
         rm -r in/deep link; rmdir in 2>/dev/null || echo not empty; find . -type f -name '*.txt' | sort; grep -rc two copy | sort
-        for i in $(seq 600); do echo $i > new/$i; done; cat new/[0-9]* | wc -c; ls -l new | wc -l"#,
+        cp /bin/true built; rm built; cp /bin/false built; install -m 700 run.sh empty; chmod 640 in/one.txt
+        mv empty nowhere/ 2>/dev/null || rm empty/ 2>/dev/null || (: > fresh/) 2>/dev/null || echo no folder
+        mkdir -p far/below; ln -s "$PWD/far/below" "${TMPDIR:-..}/way"; echo up > "${TMPDIR:-..}/way/../up"; rm "${TMPDIR:-..}/way"
+        mkdir here; cd here; mv ../here ../there; (mkdir ../here; cd ../here); echo moved > note; cd -P ..
+        (exec 3< key; flock 3; flock -n key echo twice || echo locked); : > older; sleep 0.05
+        for i in $(seq 600); do echo $i > new/$i; done; cat new/[0-9]* | wc -c; ls -l new | wc -l; : > newer; ls -t older newer"#,
     );
 }
 
@@ -165,7 +170,7 @@ fn pythons_own_library_works_as_on_linux() {
     assert_as_on_linux(
         "py",
         r#"
-import asyncio, mmap, os, pathlib, shutil, sqlite3, subprocess, tempfile
+import asyncio, mmap, multiprocessing, os, pathlib, shutil, sqlite3, subprocess, tempfile
 with sqlite3.connect("data.db") as db:
     db.execute("create table t (n)"); db.executemany("insert into t values (?)", [(n,) for n in range(999)])
 print(sqlite3.connect("data.db").execute("select sum(n) from t").fetchone())
@@ -182,18 +187,46 @@ for attempt in [lambda: open("no/file", "w"), lambda: open("in"), lambda: os.mkd
                 lambda: os.listdir("run.sh"), lambda: os.unlink("in"), lambda: os.rename("missing", "other")]:
     try: attempt()
     except OSError as error: print(error.strerror)
+with multiprocessing.get_context("fork").Pool(2) as pool: print(pool.map(abs, [-1, -2]))
+child = subprocess.Popen(["sleep", "60"], start_new_session=True); os.killpg(os.getpgid(child.pid), 15); print(child.wait())
+print(os.path.isdir("link/../deep"), os.path.exists("link/../link"))
 async def main(): print(await (await asyncio.create_subprocess_exec("true")).wait())
 asyncio.run(main())"#,
     );
 }
 
 #[test]
-fn it_makes_no_link_and_changes_no_mode_that_a_diff_would_not_show() {
-    let project = scripted(ALLOW_ALL, "");
-    project.write("a.txt", "a");
+fn it_makes_no_link_and_a_change_of_mode_is_judged_and_shown() {
+    let project = guarded("");
     let before = project.snapshot();
-    let script = "exec 2>/dev/null; ln -s a.txt soft || ln a.txt hard || chmod 777 a.txt || mkfifo pipe || echo refused";
-    assert_eq!((printed(&project, "sh", script).as_str(), project.snapshot()), ("refused\n", before));
+    let script = "exec 2>/dev/null; ln -s a out/soft || ln src/b.txt out/hard || mkfifo out/pipe || chmod 700 src || echo no";
+    assert_eq!(printed(&project, "sh", script), "no\n");
+    for script in ["chmod 777 src/b.txt", "cp src/b.txt src/new; chmod 775 src/new; mv src/new src/b.txt"] {
+        let report = run(&project, "sh", script);
+        assert!(report["changes"][0]["diff"].as_str().unwrap().ends_with(" to 775\n"), "{report:#}");
+    }
+    assert_eq!(project.snapshot(), before);
+}
+
+#[test]
+fn a_named_file_can_be_replaced_by_way_of_a_temporary_one_which_cannot_stay() {
+    let project = Project::new(ALLOW_ALL).with_settings(
+        "tools: { edit: { command: [sed, '--in-place={backup}', s/a/b/, '{file}'], paths: { file: read-write } } }",
+    );
+    project.write("a.txt", "a");
+    assert_eq!(call(&project, "edit", json!({"file": "a.txt", "backup": ".old"}))["status"], "blocked");
+    assert_eq!(call(&project, "edit", json!({"file": "a.txt", "backup": ""}))["status"], "done");
+    assert_eq!((project.read("a.txt").as_str(), project.path("a.txt.old").exists()), ("b", false));
+}
+
+#[test]
+fn a_link_of_its_own_does_not_tell_whether_a_hidden_file_exists() {
+    let script =
+        "for it in docs/.env private/.env private/c.txt private/d.txt private/../docs none/../docs; do
+        ln -sf $PWD/$it ~/link; cat ~/link 2>&1 | sed 's/.*: //'; test -e ~/link; echo $?; done";
+    let told = printed(&guarded(""), "sh", script);
+    let told: Vec<_> = told.lines().collect();
+    assert!(told.chunks(4).all(|pair| pair[..2] == pair[2..] && pair[1] == "1"), "{told:?}");
 }
 
 #[test]

@@ -21,6 +21,7 @@ const LARGEST_SIZE: u64 = 3 << 30;
 /// Native code starts more slowly than Wasm, and brings a whole runtime.
 const NATIVE_WALL_TIME: Duration = Duration::from_secs(60);
 const NATIVE_MEMORY: u64 = 2 << 30;
+const NATIVE_OPEN_FILES: u32 = 2048;
 /// Its tools' names start with it, and have 64 characters in all.
 const LONGEST_SERVER_NAME: usize = 32;
 /// Each is read as text.
@@ -174,7 +175,12 @@ pub(super) fn parse(origin: &Origin, name: String, entry: Spanned<Tool>) -> Resu
     let Tool { wasm, sha256, manifest_sha256, export, args, limits, .. } = entry.value;
     let Tool { command, mcp, env, runtime, unsafe_direct_writes, headers, tools, .. } = entry.value;
     let default = match command.0.is_some() || mcp.0.is_some() {
-        true => Limits { wall_time: NATIVE_WALL_TIME, memory: NATIVE_MEMORY, ..Limits::default() },
+        true => Limits {
+            wall_time: NATIVE_WALL_TIME,
+            memory: NATIVE_MEMORY,
+            open_files: NATIVE_OPEN_FILES,
+            ..Limits::default()
+        },
         false => Limits::default(),
     };
     let limits = or_default(limits).parse(source, default)?;

@@ -82,12 +82,13 @@ impl Broker<'_> {
         Ok((place, size))
     }
 
+    /// It is a write like any other, and the diff shows it.
     fn set_mode(&mut self, given: &str, mode: u32) -> Result<(), Refusal> {
         let place = self.look_at(given, LastLink::Follow)?;
-        if self.staging.set_mode(&place.real, mode) || self.metadata(&place)?.mode & 0o777 == mode {
-            return Ok(());
+        if place.kind == Some(Kind::File) {
+            self.stage_for_editing(given, u64::MAX)?;
         }
-        Err(io::ErrorKind::Unsupported.into())
+        Ok(self.staging.set_mode(&place.real, mode)?)
     }
 
     fn create_folder(&mut self, given: &str) -> Result<(), Refusal> {

@@ -69,7 +69,7 @@ impl Passage<'_> {
             let mut worker = start(recorded, context, launch, arguments, *limits)
                 .map_err(|error| self.cannot_start(&error))?;
             let mut brokers = execute::brokers(self, call, permit, digest, *limits, args)?;
-            brokers.files.only_refuses_reads = true;
+            brokers.files.serve_native_code();
             let input = if template.has_blanks() { String::new() } else { format!("{judged}\n") };
             let finished = worker.converse(&ToMonitor::Run(input), brokers.files.deadline, &mut brokers);
             drop(worker);
@@ -111,7 +111,7 @@ impl Passage<'_> {
             Ok(brokers) => brokers,
             Err(problem) => return self.settle(call, Err(problem.into())),
         };
-        brokers.files.only_refuses_reads = true;
+        brokers.files.serve_native_code();
         let mut answer = ask(served, &mut worker, &mut brokers, args);
         if answer.as_ref().is_err_and(Fault::may_retry)
             && let Some(Ok(replacement)) = unused.map(start)

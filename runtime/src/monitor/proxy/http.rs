@@ -105,6 +105,7 @@ fn read_request(connection: &mut (impl Read + Write)) -> io::Result<Request<Vec<
         input.drain(..used);
         body.extend(chunk.get(..length).unwrap_or_default());
         if body.len() > LARGEST_BODY {
+            connection.write_all(b"HTTP/1.1 413 Content Too Large\r\nconnection: close\r\n\r\n")?;
             return Err(ErrorKind::FileTooLarge.into());
         } else if used == 0 && !reading.is_ended() {
             read_more(connection, &mut input, LARGEST_HEAD)?;
