@@ -1,10 +1,13 @@
 """Checks what the Python template's `tool` makes of a function."""
 
+import gzip
+import tempfile
 import unittest
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Literal
 
-from paperclip_tool import MANIFESTS, ReadPath, ReadWritePath, tool
+from paperclip_tool import FUNCTIONS, MANIFESTS, ReadPath, ReadWritePath, WritePath, tool
 
 
 def manifest(function: Callable[..., Any], **fields: Any) -> dict[str, Any]:
@@ -43,11 +46,28 @@ class TypeHints(unittest.TestCase):
         def undescribed() -> None: ...
         def variadic(*words: str) -> None: ...
         def binary(data: bytes) -> None: ...
+        async def waiting() -> None: ...
 
         self.assertRaisesRegex(TypeError, "needs a docstring", manifest, undescribed)
         self.assertRaisesRegex(TypeError, "`name: type`", manifest, variadic)
         self.assertRaisesRegex(TypeError, "`name: type`", manifest, lambda untyped: untyped)
         self.assertRaisesRegex(TypeError, "no JSON form", manifest, binary)
+        self.assertRaisesRegex(TypeError, "cannot be async", manifest, waiting)
+
+    def test_what_a_tool_wrote_to_a_file_that_it_left_open_is_kept(self) -> None:
+        left_open = []
+
+        @tool()
+        def forgetful(plain: WritePath, packed: WritePath) -> None:
+            """Forgets to close."""
+            left_open.extend([open(plain, "w"), gzip.open(packed, "wt")])  # noqa: SIM115
+            for file in left_open:
+                file.write("kept")
+
+        with tempfile.TemporaryDirectory() as folder:
+            plain, packed = Path(folder, "plain"), Path(folder, "packed")
+            FUNCTIONS["forgetful"](plain=plain, packed=packed)
+            self.assertEqual([plain.read_bytes(), gzip.decompress(packed.read_bytes())], [b"kept"] * 2)
 
 
 unittest.main()

@@ -1,5 +1,6 @@
 """Exports the tools of tool.py as a component."""
 
+import gc
 import importlib
 import json
 
@@ -23,3 +24,16 @@ class WitWorld(wit_world.WitWorld):
             return wit_world.Output_Json(json.dumps(result, allow_nan=False))
         except Exception as error:
             raise Err(f"{type(error).__name__}: {error}") from error
+
+
+def _rehearse(path: str) -> str:
+    with open(path) as file:
+        return file.read()
+
+
+# Each call starts from a copy of the interpreter as it is after this. So Python fills its caches now, once.
+FUNCTIONS[""] = _rehearse
+for _ in range(20):
+    WitWorld().call("", json.dumps({"path": __file__}))
+del FUNCTIONS[""]
+gc.freeze()

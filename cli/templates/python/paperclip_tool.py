@@ -1,6 +1,10 @@
 """Turns a function with type hints into a Paperclip tool."""
 
+import contextlib
+import functools
+import gc
 import inspect
+import io
 import types
 import typing
 from collections.abc import Callable
@@ -16,6 +20,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {}
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _ACCESS = {ReadPath: "read", WritePath: "write", ReadWritePath: "read-write"}
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", types.NoneType: "null"}
+_FILE = io.IOBase.__base__
+# Each is closed before those that it may write to. A compressor, or any other kind, is at 0.
+_LAYERS = {io.TextIOWrapper: -1, io.BufferedWriter: 1, io.BufferedRandom: 1, io.FileIO: 2}
 _UNIONS = (typing.Union, types.UnionType)
 
 
@@ -28,13 +35,28 @@ def tool(**fields: Any) -> Callable[[_Function], _Function]:
             raise TypeError(f"{function.__name__} needs a docstring, which tells the planner what it does")
         writes = manifest["paths"] is None or any(access != "read" for access in manifest["paths"].values())
         MANIFESTS.append({"read_only": not writes} | manifest)
-        FUNCTIONS[manifest["name"]] = function
+        FUNCTIONS[manifest["name"]] = functools.partial(_closing_files, function) if writes else function
         return function
 
     return register
 
 
+def _closing_files(function: Callable[..., Any], /, **args: Any) -> Any:
+    """Python never exits after a call, so what was written to a file that is still open would be lost."""
+    # From here on, the collector sees only what the call makes.
+    gc.freeze()
+    result = function(**args)
+    files = [thing for thing in gc.get_objects() if issubclass(type(thing), _FILE)]
+    for file in sorted(files, key=lambda file: _LAYERS.get(type(file), 0)):
+        # One whose buffer has been detached has nothing to close.
+        with contextlib.suppress(ValueError):
+            file.close()
+    return result
+
+
 def _manifest(function: Callable[..., Any]) -> dict[str, Any]:
+    if inspect.iscoroutinefunction(function):
+        raise TypeError(f"{function.__name__}: a tool cannot be async; remove `async`")
     hints = typing.get_type_hints(function, include_extras=True)
     properties, required, paths = {}, [], {}
     for name, parameter in inspect.signature(function).parameters.items():
