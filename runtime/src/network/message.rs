@@ -13,6 +13,7 @@ pub(crate) type HttpResult = Result<HttpResponse, HttpError>;
 pub(crate) struct HttpRequest {
     pub(crate) method: String,
     pub(crate) url: String,
+    #[serde(deserialize_with = "crate::sandbox::protocol::bounded")]
     pub(crate) headers: Headers,
     pub(crate) body: ByteBuf,
     pub(crate) follow_redirects: bool,

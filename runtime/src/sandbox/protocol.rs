@@ -16,7 +16,7 @@ use crate::network::message::HttpRequest;
 /// The only argument of a worker process.
 pub(crate) const WORKER_ARGUMENT: &str = "--paperclip-worker";
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// Paths or pieces in one request. An empty one is a byte of the message, and far more of the supervisor's memory.
+/// Paths, pieces or headers in one request. An empty one is a byte of the message, and far more of the supervisor's memory.
 pub(crate) const MOST_IN_A_REQUEST: usize = 4096;
 
 /// The supervisor's first message.
