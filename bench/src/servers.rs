@@ -159,6 +159,12 @@ impl Client {
         (0..count).map(|number| time(call(number))).collect()
     }
 
+    /// Fails unless the server offers this tool.
+    pub fn lists(&mut self, tool: &str) -> Result<()> {
+        self.send("tools/list", &json!({}))?;
+        self.receive(tool)
+    }
+
     pub fn memory_mb(&self) -> Result<f64> {
         memory_mb(self.server.id())
     }

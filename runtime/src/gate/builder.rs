@@ -120,17 +120,22 @@ impl Builder {
         // The first worker starts now, so that it is ready by the time that the rest is.
         let pool = Arc::<Pool>::default();
         let launcher = launcher(&config, worker_program, &pool)?;
-        let spare = Mutex::new(Some(launcher.spawn()?));
+        let spare = launcher.begin_to_spawn();
 
         let engine = Validator::engine()?;
         let cache = open_cache(cache_folder, &engine)?;
         let protected = protected([&own_state, &state], &cache, &launcher.program);
         let project = in_force::project(&config, &sources, protected.clone(), trusted)?;
-        let validator = Validator::load(&engine, Some(&cache))?;
 
         let folders = Mutex::new(in_force::folders(&project));
-        let sandbox = Arc::new(Sandbox { launcher, pool, cache, folders, spare });
-        let tools = Tools::load(&config, functions, &sandbox)?;
+        let sandbox = Arc::new(Sandbox { launcher, pool, cache, folders, spare: Mutex::default() });
+        // The keeper loads the validator while this thread loads the tools.
+        let shared = Arc::clone(&sandbox);
+        let validator = sandbox.launcher.keeper.begin(move || Validator::load(&engine, Some(&shared.cache)));
+        let tools = Tools::load(&config, functions, &sandbox);
+        let validator = validator()??;
+        *sandbox.spare.lock() = Some(spare()?);
+        let tools = tools?;
         in_force::check(&project.policy, &tools)?;
         let shadow = Shadow::load(&config, &tools)?;
 

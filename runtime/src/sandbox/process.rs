@@ -58,8 +58,15 @@ impl Launcher {
 
     /// A process that waits to be told its job.
     pub(crate) fn spawn(&self) -> Result<Worker, Error> {
-        let program = self.program.clone();
-        self.keeper.run(move || spawn(&program))?.map_err(|cause| self.failed(&cause))
+        self.begin_to_spawn()()
+    }
+
+    /// The same, but what it gives does the waiting.
+    pub(crate) fn begin_to_spawn(&self) -> impl FnOnce() -> Result<Worker, Error> + use<> {
+        let launcher = self.clone();
+        let spawned =
+            self.keeper.begin(move || spawn(&launcher.program).map_err(|cause| launcher.failed(&cause)));
+        move || spawned()?
     }
 
     /// Gives the worker its job, and waits until it has confined itself.

@@ -55,9 +55,17 @@ impl Keeper {
         &self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Error> {
+        self.begin(job)()
+    }
+
+    /// The same, but what it gives does the waiting.
+    pub(crate) fn begin<T: Send + 'static, J: FnOnce() -> T + Send + 'static>(
+        &self,
+        job: J,
+    ) -> impl FnOnce() -> Result<T, Error> + use<T, J> {
         let (job, result) = with_result(job);
         let _ = self.0.send(job);
-        wait(&result)
+        move || wait(&result)
     }
 
     /// Runs a job outside Landlock: here if this thread is outside, and otherwise on a new one.
