@@ -110,6 +110,11 @@ fn follow(language: &str) {
     }
 
     let project = reader.project;
+    project.write("notes/windows.txt", "\u{feff}caf\u{e9}\r\n");
+    project.write("windows.json", project.read("plan.json").replace("news", "windows"));
+    assert_eq!(with_toolchains(&project, "paperclip run windows.json").code, 0);
+    assert_eq!(project.read("notes/windows.loud"), "\u{feff}CAF\u{c9}\r\n");
+
     let made = project.cli(&["tool", "new", "shout", "again", "--lang", "js", "--json"], "").json();
     project.write("policy.yaml", format!("version: 1\nrules:\n{}", made["rule"].as_str().unwrap()));
     let output = with_toolchains(&project, "rm notes/news.loud && paperclip run plan.json");

@@ -18,7 +18,7 @@ def copy_in_capitals(
     target: Annotated[WritePath, "The file to create or replace."],
 ) -> Summary:
     """Copies a text file in capital letters."""
-    with open(source) as file:
+    with open(source, newline="") as file:
         text = file.read()
     with open(target, "w") as file:
         file.write(text.upper())
