@@ -11,6 +11,8 @@ pub(crate) mod protocol;
 pub(crate) mod seccomp;
 pub(crate) mod threads;
 
+use std::io::Read;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -99,7 +101,7 @@ impl Sandbox {
         };
         // Whatever is wrong with a cached file, compiling again mends it or shows the real error.
         if let Some(worker) =
-            std::fs::read(self.cache.file(&wasm.digest, EXTENSION)).ok().and_then(|it| serve(&it).ok())
+            read_code(&self.cache.file(&wasm.digest, EXTENSION)).ok().and_then(|it| serve(&it).ok())
         {
             return Ok(worker);
         }
@@ -125,4 +127,12 @@ impl Sandbox {
         self.launcher.assign(&mut worker, job, limits)?;
         Ok(worker)
     }
+}
+
+fn read_code(path: &Path) -> std::io::Result<Vec<u8>> {
+    let mut file = std::fs::File::open(path)?;
+    let mut code = Vec::new();
+    code.try_reserve(channel::room_for_code(file.metadata()?.len().try_into().unwrap_or(usize::MAX)))?;
+    file.read_to_end(&mut code)?;
+    Ok(code)
 }

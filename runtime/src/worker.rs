@@ -54,6 +54,7 @@ fn work() -> wasmtime::Result<()> {
     let timer = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
     // The job borrows from the buffer of `first`, which nothing else can reach: the supervisor awaits an answer.
     let (mut first, mut channel) = (Channel::new(io::stdin()), Channel::new(io::stdin()));
+    first.receives_code = true;
 
     let Start { version, layers, limits, job } = first.receive()?;
     if let (Job::Monitor(start), VERSION) = (&job, version) {

@@ -14,6 +14,8 @@ const HEADER: usize = size_of::<u32>();
 const READ_AHEAD: usize = 16 << 10;
 /// A buffer that one huge message has grown past this is not kept.
 const KEEP_BUFFER: usize = 4 << 20;
+/// An allocator may keep a smaller buffer's pages long after it is freed. mimalloc does up to 32 MiB.
+const RETURNED_WHEN_FREED: usize = 40 << 20;
 /// Waking a sleeping core takes longer than most answers do. This covers a sync of the log between two calls.
 pub(crate) const STAY_AWAKE: Duration = Duration::from_micros(400);
 
@@ -29,6 +31,13 @@ pub(crate) struct Channel {
     pub(crate) largest_message: usize,
     /// How long a wait yields the core before it sleeps.
     pub(crate) stay_awake: Duration,
+    /// What arrives is a component, so it is given [`room_for_code`].
+    pub(crate) receives_code: bool,
+}
+
+/// The capacity for a buffer that holds a component only while it loads. What is not written takes no memory.
+pub(crate) fn room_for_code(bytes: usize) -> usize {
+    if bytes > KEEP_BUFFER { bytes.max(RETURNED_WHEN_FREED) } else { bytes }
 }
 
 impl Channel {
@@ -42,7 +51,12 @@ impl Channel {
             deadline: None,
             largest_message: usize::MAX,
             stay_awake: STAY_AWAKE,
+            receives_code: false,
         }
+    }
+
+    pub(crate) fn prepare_to_send_code(&mut self, bytes: usize) {
+        self.outgoing.reserve(room_for_code(bytes + READ_AHEAD));
     }
 
     pub(crate) fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
@@ -78,6 +92,9 @@ impl Channel {
         let length = self.incoming.first_chunk().map_or(0, |header| u32::from_le_bytes(*header) as usize);
         if length > self.largest_message {
             return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        if self.receives_code {
+            self.incoming.reserve(room_for_code(length));
         }
         self.fill(HEADER + length)?;
         self.handed_out = HEADER + length;

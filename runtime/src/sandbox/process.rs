@@ -73,6 +73,9 @@ impl Launcher {
     pub(crate) fn assign(&self, worker: &mut Worker, job: Job, limits: Limits) -> Result<(), Error> {
         worker.channel.deadline = Some(Instant::now() + START_TIME);
         worker.channel.largest_message = limits.largest_message();
+        if let Job::Serve { compiled, .. } = &job {
+            worker.channel.prepare_to_send_code(compiled.len());
+        }
         let start = Start { version: VERSION, layers: self.layers, limits, job };
         match worker.channel.send(&start).and_then(|()| worker.channel.receive()) {
             Ok(FromWorker::Ready) => Ok(()),
