@@ -7,6 +7,8 @@ mod secrets;
 pub mod server;
 mod templates;
 
+use std::io::{Read, Write};
+use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
 use paperclip_runtime::{CallReport, Effect, Status};
@@ -69,6 +71,7 @@ fn fetch_gives_a_model_text_that_it_can_use() {
     };
     assert_eq!(body("/page", json!({})), "text/html\n\n# Title\n\n[A](/a)");
     assert!(body("/page", json!({"format": "raw"})).ends_with("<a href=/a>A</a>"));
+    assert!(body("/old-page", json!({})).ends_with("café"));
     assert!(body("/image", json!({})).contains("5 bytes that are not text"));
     assert_eq!(body("/image", json!({"format": "base64"})), "image/png\n\niVBORwA=");
     assert!(body("/letters", json!({"maxLength": 4})).ends_with("with `start` set to 4.\n\näbcd"));
@@ -264,6 +267,33 @@ fn tls_is_verified_and_proxy_variables_are_ignored() {
 }
 
 #[test]
+fn a_request_counts_as_sent_only_once_there_was_a_connection() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let host = listener.local_addr().unwrap();
+    let guarded =
+        open(&[&format!("id: web, effect: allow, tools: fetch, http: ['{host}', 'http://{host}']")]);
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let _ = stream.read(&mut [0; 8192]);
+            let _ = stream.write_all(b"HTTP/1.1 200 X\r\ncontent-length: 9\r\n\r\ncut");
+        }
+    });
+    for (scheme, state, why) in
+        [("https", "not-sent", "did not answer in TLS"), ("http", "sent", "No whole response")]
+    {
+        let report = guarded.call(&fetch(format!("{scheme}://{host}/")));
+        assert!(states(&report) == [state] && report.text_for_planner().contains(why), "{report:#?}");
+    }
+}
+
+#[test]
+fn the_planner_is_told_a_url_that_it_gave_with_a_fragment() {
+    let server = Server::start();
+    let guarded = open(&[&web(&[&server]), "id: no-admin, effect: block, http: { path: /admin }"]);
+    assert!(guarded.blocked(&fetch(server.url("/admin#top"))).reason.contains(&server.url("/admin`")));
+}
+
+#[test]
 fn a_preview_lists_the_request_and_sends_nothing() {
     let server = Server::start();
     let rule = "id: look, effect: dry-run, tools: '*', http: { path: /previewed }";
@@ -368,6 +398,24 @@ fn after_stops_a_request_that_follows_a_read_in_the_same_call_or_a_later_one() {
     guarded.done(&script(&[read]));
     assert_eq!(gist(&guarded.blocked(&fetch(server.url("/a")))), "blocked tainted");
     assert_eq!(server.lines().len(), 2);
+}
+
+#[test]
+fn after_stops_a_request_by_its_address_in_the_call_that_reads() {
+    let server = Server::start();
+    let by_name = format!("http://localhost:{}", server.port);
+    for inward in ["{ addresses: 127.0.0.0/8 }", "127.0.0.1"] {
+        let guarded = open(&[
+            &format!("id: web, effect: allow, tools: '*', http: '{by_name}'"),
+            &format!("id: inward, effect: block, http: {inward}, after: {{ read: 'private/**' }}"),
+        ]);
+        guarded.project.write("private/a", "text");
+        let get = |path| http("GET", format!("{by_name}{path}"));
+        let steps = [get("/before"), json!({"op": "read", "path": "private/a"}), get("/{last}")];
+        let report = guarded.call(&script(&steps));
+        assert_eq!((gist(&report), states(&report)), ("blocked inward".into(), vec!["sent", "blocked"]));
+    }
+    assert_eq!(server.lines(), ["GET /before"; 2]);
 }
 
 #[test]

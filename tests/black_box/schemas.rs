@@ -120,7 +120,11 @@ fn the_settings_that_init_comments_out_are_real() {
     let config =
         project.read("paperclip.yaml").replace("# tools:", "tools: ").replace("# secrets:", "secrets: ");
     let config = yaml(&config.lines().filter_map(uncommented).collect::<Vec<_>>().join("\n"));
-    assert!(["shadow_policy", "approvals", "undo", "tools"].iter().all(|key| config.get(key).is_some()));
+    assert!(
+        ["shadow_policy", "approvals", "undo", "secrets", "tools"]
+            .iter()
+            .all(|key| config.get(key).is_some())
+    );
     validators()[1].validate(&config).unwrap();
 }
 

@@ -44,6 +44,8 @@ struct Attempt<'r> {
     judgement: Judgement,
     /// Whether it is the very one that a person approved.
     is_approved: bool,
+    /// Session rules may have come into force since the call's grants were made, as by a file that it has read.
+    rules_now: Option<Selection>,
     report: RequestReport,
 }
 
@@ -76,7 +78,7 @@ impl NetworkBroker<'_> {
         let judgement = judge(self.context, &files.grants, request, &mut report);
         // Session rules must see it.
         files.touched.requests.push(report.clone());
-        let mut attempt = Attempt { request, judgement, is_approved, report };
+        let mut attempt = Attempt { request, judgement, is_approved, rules_now: None, report };
         let sent =
             self.clear(&mut attempt, files).and_then(|recorded| self.send(recorded, &mut attempt, files));
         files.touched.requests.pop();
@@ -90,6 +92,13 @@ impl NetworkBroker<'_> {
         let mut cleared = || {
             if facts.uses_history && files.judgement.effect != Effect::Block {
                 let observed = Observed::new(context, call, facts, files.touched);
+                let goes_ahead = |rules: &Selection, so_far: &Judgement| {
+                    let verdict = context.project().policy.judge_request(rules, &attempt.request.to_judge());
+                    attempt.judgement.overrule(verdict, || subject(&attempt.report));
+                    attempt.rules_now = Some(rules.clone());
+                    attempt.judge_addresses_by_rules_now(context.project());
+                    is_live && attempt.is_permitted(so_far)
+                };
                 session_rules::charge(
                     context,
                     facts,
@@ -97,14 +106,7 @@ impl NetworkBroker<'_> {
                     standing,
                     files.judgement,
                     Noted::Counted,
-                    {
-                        |rules, so_far| {
-                            let verdict =
-                                context.project().policy.judge_request(rules, &attempt.request.to_judge());
-                            attempt.judgement.overrule(verdict, || subject(&attempt.report));
-                            is_live && attempt.is_permitted(so_far)
-                        }
-                    },
+                    goes_ahead,
                 )?;
             }
             if !(is_live && attempt.is_permitted(files.judgement)) {
@@ -126,10 +128,11 @@ impl NetworkBroker<'_> {
             (&self.context.core.network, &mut *attempt);
         let route = match network.resolve(request, files.deadline) {
             Ok(addresses) => {
-                route(self.context.project(), &files.grants, request, addresses, judgement, report)
+                route(self.context.project(), &files.grants.rules, request, addresses, judgement, report)
             }
             Err(error) => return Some(Err(error)),
         };
+        attempt.judge_addresses_by_rules_now(self.context.project());
         let route = route.filter(|_| attempt.is_permitted(files.judgement))?;
         let (tool, session) = (self.call.tool.clone(), self.record.session().to_owned());
         let sender = Sender { tool, session, deadline: files.deadline, largest_body: files.limits.output };
@@ -138,7 +141,7 @@ impl NetworkBroker<'_> {
 
     /// Lists the request, and lets its verdict count towards the call's.
     fn conclude(&mut self, attempt: Attempt, sent: Option<HttpResult>, files: &mut Broker) -> HttpResult {
-        let Attempt { request, judgement, is_approved, mut report } = attempt;
+        let Attempt { request, judgement, is_approved, mut report, .. } = attempt;
         (report.verdict, report.rule) = (judgement.effect, judgement.rule.clone());
         if is_approved && sent.is_some() && judgement.effect == Effect::Ask {
             self.ledger.approved_as = Some(judgement);
@@ -202,6 +205,13 @@ impl Passage<'_> {
 }
 
 impl Attempt<'_> {
+    /// Those that are known so far.
+    fn judge_addresses_by_rules_now(&mut self, project: &Project) {
+        let Self { request, judgement, rules_now: Some(rules), report, .. } = self else { return };
+        let addresses = Addresses::at_port_of(request.url(), report.addresses.clone());
+        route(project, rules, request, addresses, judgement, report);
+    }
+
     fn is_permitted(&self, so_far: &Judgement) -> bool {
         self.judgement.effect.max(so_far.effect) <= if self.is_approved { Effect::Ask } else { Effect::Allow }
     }
@@ -234,7 +244,8 @@ impl RequestReport {
 /// gave itself, or the origin, and once a file has been read, nothing.
 fn listing(context: &Context, call: &Call, request: &Outgoing, has_read_nothing: bool) -> RequestReport {
     let (url, secrets) = (request.url(), context.core.network.secrets_for(request, &call.tool));
-    let is_given = |value: &Value| value.as_str().and_then(|it| it.parse().ok()).as_ref() == Some(url);
+    let without_fragment = |given: &str| given.split('#').next()?.parse().ok();
+    let is_given = |value: &Value| value.as_str().and_then(without_fragment).as_ref() == Some(url);
     let is_named = call.args.as_object().is_some_and(|args| args.values().any(is_given));
     let told = if is_named { url.to_string() } else { url.origin().ascii_serialization() };
     RequestReport {
@@ -272,7 +283,7 @@ fn judge(context: &Context, grants: &Grants, request: &Outgoing, report: &mut Re
     let mut judgement = Judgement::on(verdict, subject(report));
     let imagined = || (!imagined.is_empty()).then(|| Addresses::at_port_of(request.url(), imagined.clone()));
     if let Some(addresses) = Addresses::without_lookup(request.url()).or_else(imagined) {
-        route(project, grants, request, addresses, &mut judgement, report);
+        route(project, &grants.rules, request, addresses, &mut judgement, report);
     }
     judgement
 }
@@ -280,14 +291,14 @@ fn judge(context: &Context, grants: &Grants, request: &Outgoing, report: &mut Re
 /// Lets the addresses count towards the verdict, and lists them.
 fn route(
     project: &Project,
-    grants: &Grants,
+    rules: &Selection,
     request: &Outgoing,
     addresses: Addresses,
     judgement: &mut Judgement,
     report: &mut RequestReport,
 ) -> Option<Route> {
     report.addresses = addresses.iter().collect();
-    judge_addresses(&project.policy, &grants.rules, &request.to_judge(), addresses, |verdict, refused| {
+    judge_addresses(&project.policy, rules, &request.to_judge(), addresses, |verdict, refused| {
         let why = refused.map(|kind| format!(", as its host has {kind}, which no rule names"));
         judgement.overrule(verdict, || subject(report) + &why.unwrap_or_default());
     })

@@ -36,6 +36,11 @@ struct Owner {
 #[derive(Clone, Debug, Default)]
 struct SharedConnector(Arc<DefaultConnector>);
 
+/// Connecting failed, or the TLS handshake did, so nothing of the request has left.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.message)]
+struct Unconnected(HttpError);
+
 /// What every HTTP client of ours starts from: the system's certificates, and no redirects.
 pub(crate) fn client_settings() -> ConfigBuilder<AgentScope> {
     let tls = TlsConfig::builder()
@@ -94,25 +99,36 @@ fn run(
     agent.run(request.build()).map_err(failure)
 }
 
+/// Only what fails before there is a connection is known not to have arrived.
 pub(super) fn failure(error: ureq::Error) -> HttpError {
-    use std::io::ErrorKind::{AddrNotAvailable, ConnectionRefused, HostUnreachable, NetworkUnreachable};
-    let is_certificate = |cause: &std::io::Error| {
-        matches!(cause.get_ref().and_then(|it| it.downcast_ref()), Some(rustls::Error::InvalidCertificate(_)))
-    };
-    let is_unreached = |cause: &std::io::Error| {
-        [AddrNotAvailable, ConnectionRefused, HostUnreachable, NetworkUnreachable].contains(&cause.kind())
-    };
     match error {
+        ureq::Error::Other(ref cause) if let Some(Unconnected(error)) = cause.downcast_ref() => error.clone(),
         ureq::Error::Timeout(_) => HttpErrorKind::Timeout.because("The server did not answer in time."),
-        ureq::Error::Io(cause) if is_certificate(&cause) => {
-            HttpErrorKind::Tls.because(format!("The server cannot be trusted: {cause}."))
-        }
-        ureq::Error::Rustls(cause) => HttpErrorKind::Tls.because(format!("TLS failed: {cause}.")),
-        ureq::Error::Io(cause) if is_unreached(&cause) => {
-            HttpErrorKind::NoConnection.because(format!("The server cannot be reached: {}.", cause.kind()))
+        ureq::Error::Io(cause) => {
+            HttpErrorKind::BadResponse.because(format!("No whole response could be read: {cause}."))
         }
         cause => HttpErrorKind::BadResponse.because(format!("The request failed: {cause}.")),
     }
+}
+
+fn unconnected(error: ureq::Error) -> ureq::Error {
+    let tls = |cause: &rustls::Error| match cause {
+        rustls::Error::InvalidCertificate(_) => format!("The server cannot be trusted: {cause}."),
+        rustls::Error::InvalidMessage(_) => "The server did not answer in TLS. Check the port.".into(),
+        _ => format!("TLS failed: {cause}."),
+    };
+    let unreached = |why: &dyn std::fmt::Display| {
+        HttpErrorKind::NoConnection.because(format!("The server cannot be reached: {why}."))
+    };
+    ureq::Error::Other(Box::new(Unconnected(match &error {
+        ureq::Error::Rustls(cause) => HttpErrorKind::Tls.because(tls(cause)),
+        ureq::Error::Io(cause) => match cause.get_ref().and_then(|it| it.downcast_ref()) {
+            Some(cause) => HttpErrorKind::Tls.because(tls(cause)),
+            None => unreached(&cause.kind()),
+        },
+        ureq::Error::Timeout(_) => unreached(&"no connection was made in time"),
+        cause => unreached(cause),
+    })))
 }
 
 impl Resolver for Route {
@@ -136,6 +152,6 @@ impl Connector for SharedConnector {
             register_shutdown: Arc::clone(&details.register_shutdown),
             ..*details
         };
-        self.0.connect(&details, None)
+        self.0.connect(&details, None).map_err(unconnected)
     }
 }

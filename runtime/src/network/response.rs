@@ -11,7 +11,6 @@ use ureq::http::header::CONTENT_ENCODING;
 use super::connections::failure;
 use super::message::{Headers, HttpErrorKind, HttpResponse, HttpResult};
 use super::outgoing::HOP_BY_HOP;
-use crate::error::quoted;
 
 pub(super) fn read(
     response: Response<Body>,
@@ -29,8 +28,9 @@ pub(super) fn read(
         encoding if !has_body || matches!(encoding, "" | "identity") => Box::new(raw),
         "gzip" | "x-gzip" => Box::new(MultiGzDecoder::new(raw)),
         "deflate" => Box::new(ZlibDecoder::new(raw)),
-        other => {
-            let why = format!("The response is encoded as {}, which was not asked for.", quoted(other));
+        _ => {
+            // It is not quoted: a quotation is cut short, and an echo that was cut could not be scrubbed.
+            let why = "The response has a `Content-Encoding` that was not asked for, so it is withheld.";
             return Err(HttpErrorKind::BadResponse.because(why));
         }
     };

@@ -27,7 +27,7 @@ impl Addresses {
         let addresses = match url.host()? {
             Host::Ipv4(address) => vec![address.into()],
             Host::Ipv6(address) => vec![address.into()],
-            Host::Domain(name) if name.trim_end_matches('.').rsplit('.').next() == Some("localhost") => {
+            Host::Domain(name) if last_label(name) == "localhost" => {
                 vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
             }
             Host::Domain(_) => return None,
@@ -46,6 +46,10 @@ impl Addresses {
         let not_found = |why: &dyn std::fmt::Display| {
             HttpErrorKind::NameNotFound.because(format!("The host {} was not found: {why}.", quoted(name)))
         };
+        // RFC 6761 keeps these from resolvers, so that examples and tests can name hosts safely.
+        if last_label(name) == "invalid" {
+            return Err(not_found(&"no name under `.invalid` exists"));
+        }
         match look_up(name).map_err(|why| not_found(&why))? {
             addresses if addresses.is_empty() => Err(not_found(&"it has no address")),
             addresses => Ok(Self::at_port_of(url, addresses)),
@@ -77,6 +81,10 @@ impl Route {
 /// Whether a URL's host is this machine, whatever a resolver might say.
 pub(super) fn is_loopback(url: &Url) -> bool {
     Addresses::without_lookup(url).is_some_and(|addresses| addresses.iter().all(|ip| ip.is_loopback()))
+}
+
+fn last_label(name: &str) -> &str {
+    name.trim_end_matches('.').rsplit('.').next().unwrap_or_default()
 }
 
 /// The system's resolver cannot be interrupted, so at the deadline it is left to finish on its own thread.
@@ -113,6 +121,14 @@ mod tests {
             Err("a cloud's metadata address")
         );
         assert_eq!(route("http://a.test:81", &["10.0.0.1"], "10.0.0.1").unwrap(), ["10.0.0.1:81"]);
+    }
+
+    #[test]
+    fn a_name_under_invalid_is_not_looked_up() {
+        for url in ["https://a.invalid", "https://*.a.INVALID./"] {
+            let found = Addresses::of(&url.parse().unwrap(), |name| panic!("{name} was looked up"));
+            assert!(found.is_err_and(|error| error.kind == HttpErrorKind::NameNotFound));
+        }
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE_NO_PAD};
@@ -14,11 +15,19 @@ const MARK: &[u8] = b"[secret]";
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 /// Escapes within escapes, as of a URL in JSON in JSON.
 const DEEPEST_ESCAPE: usize = 4;
+/// Blanks between two characters of a secret. With no bound, a long run of `\n` would be read again from each `n`.
+const WIDEST_GAP: usize = 32;
+const BYTES_BETWEEN_CLOCK_READINGS: usize = 16 << 10;
+/// HTML's names for punctuation, each with its character.
+const ENTITIES: &str = "amp& apos' gt> lt< quot\" excl! num# dollar$ percnt% lpar( rpar) ast* plus+ comma, period. \
+    sol/ colon: semi; equals= quest? commat@ lbrack[ lsqb[ bsol\\ rsqb] Hat^ lowbar_ grave` lbrace{ lcub{ vert| rcub}";
 
 pub(super) struct Scrubber {
-    forms: Vec<Form>,
+    /// By their first byte, in lower case.
+    forms: Vec<Vec<Form>>,
     /// Whether the host is one that secrets are sent to.
     knows_secrets: bool,
+    deadline: Instant,
 }
 
 /// A secret, or an encoding of it. Case is ignored, since header names and hosts lose it.
@@ -28,18 +37,37 @@ struct Form {
     is_ragged: bool,
 }
 
+/// One reading of the text as a form, so far.
+struct Progress {
+    at: usize,
+    matched: usize,
+    /// Blanks since the last character that matched.
+    gap: usize,
+}
+
 impl Scrubber {
-    pub(super) fn new(values: &[Arc<str>], knows_secrets: bool) -> Self {
-        Self { forms: values.iter().flat_map(|value| forms_of(value.as_bytes())).collect(), knows_secrets }
+    pub(super) fn new(values: &[Arc<str>], knows_secrets: bool, deadline: Instant) -> Self {
+        let mut forms: Vec<Vec<Form>> = Vec::new();
+        for form in values.iter().flat_map(|value| forms_of(value.as_bytes())) {
+            let first = form.bytes.first().map_or(0, |byte| usize::from(byte.to_ascii_lowercase()));
+            forms.resize_with(forms.len().max(first + 1), Vec::new);
+            if let Some(alike) = forms.get_mut(first) {
+                alike.push(form);
+            }
+        }
+        Self { forms, knows_secrets, deadline }
     }
 
     pub(super) fn clean(&self, response: HttpResult, largest_body: u64) -> HttpResult {
-        let mut response = response.map_err(|HttpError { kind, message }| {
-            kind.because(String::from_utf8_lossy(&self.scrubbed(message.into_bytes())))
-        })?;
-        response.headers.retain(|(name, _)| self.find(name.as_bytes(), 0).is_none());
+        let mut response = match response {
+            Ok(response) => response,
+            Err(HttpError { kind, message }) => {
+                return Err(kind.because(String::from_utf8_lossy(&self.scrubbed(message.into_bytes())?)));
+            }
+        };
+        response.headers.retain(|(name, _)| matches!(self.find(name.as_bytes(), 0), Ok(None)));
         for text in response.headers.iter_mut().map(|(_, value)| value).chain([&mut response.body]) {
-            **text = self.scrubbed(std::mem::take(&mut **text));
+            **text = self.scrubbed(std::mem::take(&mut **text))?;
         }
         if self.knows_secrets && response.body.starts_with(&GZIP) {
             // What can be read of a broken file counts too.
@@ -47,7 +75,7 @@ impl Scrubber {
             let _ = MultiGzDecoder::new(&response.body[..]).take(largest_body + 1).read_to_end(&mut inside);
             if inside.len() as u64 > largest_body
                 || inside.starts_with(&GZIP)
-                || self.find(&inside, 0).is_some()
+                || self.find(&inside, 0)?.is_some()
             {
                 let why = "The response is a compressed file that may hold a secret, so it is withheld.";
                 return Err(HttpErrorKind::BadResponse.because(why));
@@ -60,52 +88,56 @@ impl Scrubber {
         Ok(response)
     }
 
-    fn scrubbed(&self, text: Vec<u8>) -> Vec<u8> {
+    fn scrubbed(&self, text: Vec<u8>) -> Result<Vec<u8>, HttpError> {
         let (mut clean, mut done) = (Vec::new(), 0);
-        while let Some(found) = self.find(&text, done) {
+        while let Some(found) = self.find(&text, done)? {
             clean.extend_from_slice(text.get(done..found.start).unwrap_or_default());
             clean.extend_from_slice(MARK);
             done = found.end;
         }
         if done == 0 {
-            return text;
+            return Ok(text);
         }
         clean.extend_from_slice(text.get(done..).unwrap_or_default());
-        clean
+        Ok(clean)
     }
 
-    fn find(&self, text: &[u8], from: usize) -> Option<Range<usize>> {
-        let firsts = self.forms.iter().filter_map(|form| form.bytes.first()).chain(b"%\\&");
-        let mut may_start = [false; 256];
-        for first in firsts.flat_map(|byte| [byte.to_ascii_lowercase(), byte.to_ascii_uppercase()]) {
-            may_start.get_mut(usize::from(first)).into_iter().for_each(|it| *it = true);
+    /// Fails if the deadline comes first.
+    fn find(&self, text: &[u8], from: usize) -> Result<Option<Range<usize>>, HttpError> {
+        if self.forms.is_empty() {
+            return Ok(None);
         }
-        let rest = text.get(from..).filter(|_| !self.forms.is_empty())?;
-        let starts = (from..).zip(rest).filter(|(_, byte)| may_start.get(usize::from(**byte)) == Some(&true));
         let mut pending = Vec::new();
-        starts.into_iter().find_map(|(start, _)| {
-            self.forms.iter().find_map(|form| {
-                let end = form.end_from(text, start, &mut pending)?;
-                let edge = |at: usize| usize::from(form.is_ragged && text.get(at).is_some_and(is_base64));
-                Some(start - start.checked_sub(1).map_or(0, edge)..end + edge(end))
-            })
-        })
+        for start in from..text.len() {
+            if (start + 1).is_multiple_of(BYTES_BETWEEN_CLOCK_READINGS) && Instant::now() >= self.deadline {
+                let why = "The response could not be searched for secrets in time, so it is withheld.";
+                return Err(HttpErrorKind::Timeout.because(why));
+            }
+            for (first, length) in readings(text.get(start..).unwrap_or_default()) {
+                for form in self.forms.get(usize::from(first.to_ascii_lowercase())).into_iter().flatten() {
+                    let Some(end) = form.end_from(text, start + length, &mut pending) else { continue };
+                    let edge = |at: usize| usize::from(form.is_ragged && text.get(at).is_some_and(is_base64));
+                    return Ok(Some(start - start.checked_sub(1).map_or(0, edge)..end + edge(end)));
+                }
+            }
+        }
+        Ok(None)
     }
 }
 
 impl Form {
-    /// Where it ends, if it is spelt at `start`. `pending` is room for the readings that are yet to be tried.
-    fn end_from(&self, text: &[u8], start: usize, pending: &mut Vec<(usize, usize)>) -> Option<usize> {
+    /// Where it ends, if all but its first byte is spelt from `at`. `pending` is room for the readings yet to be tried.
+    fn end_from(&self, text: &[u8], at: usize, pending: &mut Vec<Progress>) -> Option<usize> {
         pending.clear();
-        pending.push((start, 0));
-        while let Some((at, matched)) = pending.pop() {
+        pending.push(Progress { at, matched: 1, gap: 0 });
+        while let Some(Progress { at, matched, gap }) = pending.pop() {
             let Some(wanted) = self.bytes.get(matched) else { return Some(at) };
             for (byte, length) in readings(text.get(at..).unwrap_or_default()) {
                 if byte.eq_ignore_ascii_case(wanted) || (byte, *wanted) == (b'+', b' ') {
-                    pending.push((at + length, matched + 1));
-                } else if matched > 0 && matches!(byte, b'\0' | b'\t' | b'\r' | b'\n') {
-                    // Wrapped lines, and UTF-16.
-                    pending.push((at + length, matched));
+                    pending.push(Progress { at: at + length, matched: matched + 1, gap: 0 });
+                } else if gap < WIDEST_GAP && (byte == 0 || byte.is_ascii_whitespace()) {
+                    // Wrapped and indented lines, and UTF-16.
+                    pending.push(Progress { at: at + length, matched, gap: gap + 1 });
                 }
             }
         }
@@ -153,12 +185,12 @@ fn unescaped(lead: u8, rest: &[u8]) -> Option<(u8, usize)> {
             let byte = match rest.get(..length)? {
                 [b'#', b'x' | b'X', digits @ ..] => number(digits, 16)?,
                 [b'#', digits @ ..] => number(digits, 10)?,
-                b"amp" => b'&',
-                b"apos" => b'\'',
-                b"gt" => b'>',
-                b"lt" => b'<',
-                b"quot" => b'"',
-                _ => return None,
+                name => {
+                    ENTITIES.split(' ').find_map(|entry| match entry.as_bytes().strip_prefix(name)? {
+                        [byte] => Some(*byte),
+                        _ => None,
+                    })?
+                }
             };
             Some((byte, length + 1))
         }
@@ -172,12 +204,18 @@ fn is_base64(byte: &u8) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     const SECRET: &str = r#"k3y/+ "a\b"&%41~~~?>"#;
 
+    fn scrubber(secret: &str, seconds: u64) -> Scrubber {
+        Scrubber::new(&[secret.into()], true, Instant::now() + Duration::from_secs(seconds))
+    }
+
     fn scrubbed(text: &str) -> String {
-        String::from_utf8(Scrubber::new(&[SECRET.into()], true).scrubbed(text.into())).unwrap()
+        String::from_utf8(scrubber(SECRET, 60).scrubbed(text.into()).unwrap()).unwrap()
     }
 
     #[test]
@@ -195,6 +233,9 @@ mod tests {
             form(&json(SECRET)),
             hex::encode_upper(SECRET),
             SECRET.replace('&', "&amp;").replace('"', "&quot;").replace('/', "&#x2F;").replace('>', "&gt;"),
+            SECRET.replace('/', "&sol;").replace('+', "&plus;").replace('\\', "&bsol;"),
+            SECRET.replace('&', "\n        &"),
+            each(|byte| format!("{byte:02x} ")).trim_end().into(),
             each(|byte| format!("%{byte:02x}")),
             each(|byte| format!("\\u{byte:04X}")),
             each(|byte| format!("&#{byte};")),
@@ -217,6 +258,13 @@ mod tests {
                 assert!(kept.len() <= before.len() * 4 / 3 && after.trim_matches('=').is_empty(), "{clean}");
             }
         }
+    }
+
+    #[test]
+    fn a_long_run_of_escaped_blanks_is_searched_in_time_and_a_late_search_gives_nothing() {
+        let text = Vec::from("\\n".repeat(100_000));
+        assert!(scrubber("n0-secret-here", 60).scrubbed(text.clone()).unwrap() == text);
+        assert_eq!(scrubber(SECRET, 0).scrubbed(text).unwrap_err().kind, HttpErrorKind::Timeout);
     }
 
     #[test]

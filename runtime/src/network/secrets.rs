@@ -125,7 +125,7 @@ impl Secrets {
             }
         }
         let values: Vec<_> = self.0.iter().flat_map(|held| held.values.lock().clone()).collect();
-        Ok((request, Scrubber::new(&values, is_bound)))
+        Ok((request, Scrubber::new(&values, is_bound, sender.deadline)))
     }
 }
 

@@ -1,4 +1,6 @@
 //! What the `policy` commands make of requests.
+//!
+//! Hosts are loopback or under `.invalid`, so that nothing would leave this machine even if a preview did send.
 
 use paperclip_runtime::{Approver, Status};
 use serde_json::{Value, json};
@@ -40,11 +42,11 @@ fn policy_tests_judge_requests_and_send_none() {
     let server = Server::start();
     let project = project(&[
         &web(&[&server]),
-        "id: wiki, effect: allow, tools: fetch, http: ['*.example', { host: wiki.example, addresses: 10.0.0.0/8 }]",
+        "id: wiki, effect: allow, tools: fetch, http: ['*.invalid', { host: wiki.invalid, addresses: 10.0.0.0/8 }]",
         "id: range, effect: block, http: { addresses: 10.9.0.0/16 }",
         "id: review, effect: ask, tools: fetch, http: { method: POST }",
         "id: rate, effect: block, http: 127.0.0.1, budget: { calls: 3 }",
-        "id: taint, effect: block, write: '**', after: { http: wiki.example }",
+        "id: taint, effect: block, write: '**', after: { http: wiki.invalid }",
         "id: pins, effect: redact, result: { matches: 'pin \\d' }",
     ]);
     let tests = format!(
@@ -56,11 +58,11 @@ tests:
       - {{ tool: fetch, args: {{ url: "{url}" }}, repeat: 2, expect: allow, returns: pin 1, redacted: pins }}
       - {{ tool: fetch, args: {{ url: "{url}" }}, expect: block, rule: rate }}
   - calls:
-      - {{ tool: fetch, args: {{ url: "https://wiki.example" }}, resolves_to: 10.9.0.1, expect: block, rule: range }}
-      - {{ tool: fetch, args: {{ url: "https://a.example" }}, resolves_to: 10.0.0.1, expect: block, rule: none }}
-      - {{ tool: fetch, args: {{ url: "https://a.example" }}, expect: allow, rule: wiki }}
+      - {{ tool: fetch, args: {{ url: "https://wiki.invalid" }}, resolves_to: 10.9.0.1, expect: block, rule: range }}
+      - {{ tool: fetch, args: {{ url: "https://a.invalid" }}, resolves_to: 10.0.0.1, expect: block, rule: none }}
+      - {{ tool: fetch, args: {{ url: "https://a.invalid" }}, expect: allow, rule: wiki }}
       - {{ tool: write_file, args: {{ path: a, content: a }}, expect: allow }}
-      - {{ tool: fetch, args: {{ url: "https://wiki.example" }}, resolves_to: [10.0.0.1], expect: allow }}
+      - {{ tool: fetch, args: {{ url: "https://wiki.invalid" }}, resolves_to: [10.0.0.1], expect: allow }}
       - {{ tool: write_file, args: {{ path: a, content: a }}, expect: block, rule: taint }}
 "#,
         url = server.url("/a")
@@ -86,7 +88,7 @@ fn explain_tells_which_entry_or_address_decided() {
     assert!(told.contains("matches `{ path: /admin }`, as a restriction reads it"), "{told}");
     let told = explain(&project, &fetch(server.url("/a")), &[]);
     assert!(told.contains("a loopback address, which no rule names") && !told.contains("built in"), "{told}");
-    let named = fetch("http://a.example/".into());
+    let named = fetch("http://a.invalid/".into());
     assert!(explain(&project, &named, &[]).contains("not looked up"));
     let told = explain(&project, &named, &["--resolves-to", "10.9.0.1"]);
     assert!(told.contains("by rule range") && told.contains("The address decided"), "{told}");
@@ -189,7 +191,9 @@ fn a_suggestion_grants_the_logged_requests_and_no_neighbour() {
 #[test]
 fn a_blocked_url_cannot_write_a_wildcard_into_a_suggestion() {
     let guarded = open(&[&web(&[&Server::start()])]);
-    for url in ["https://*/a", "https://*.example/a", "https://{b,c}.example/a", "https://b.example//a"] {
+    for url in
+        ["https://*.invalid/a", "https://*.b.invalid/a", "https://{b,c}.invalid/a", "https://b.invalid//a"]
+    {
         guarded.call(&fetch(url.into()));
     }
     let (text, suggestion) = suggest(&guarded.project, &["--include-blocked"]);

@@ -86,6 +86,14 @@ fn an_echo_reaches_no_tool_no_other_server_and_no_log() {
 }
 
 #[test]
+fn an_error_does_not_quote_the_start_of_a_long_secret() {
+    let server = Server::start();
+    let project = bound(&server, &[&web(&[&server])], "env: TOKEN");
+    let report = run(&project, &fetch(server.url("/echo/error")), &[("TOKEN", &VALUE.repeat(40))]);
+    assert!(report["status"] == "failed" && !report.to_string().contains(PART), "{report}");
+}
+
+#[test]
 fn no_tool_can_read_where_a_secret_is_kept() {
     let server = Server::start();
     let everywhere = "id: everywhere, effect: allow, tools: '*', read: '/**'";

@@ -136,6 +136,7 @@ fn answer(request: &Received, all: &[Received]) -> (u16, String, Vec<u8>) {
         "/page" => {
             with("content-type: text/html", "<script>x()</script><h1>Title</h1><a href=/a>A</a>".into())
         }
+        "/old-page" => with("content-type: text/html", b"<meta charset=ISO-8859-1><p>caf\xe9".into()),
         "/image" => with("content-type: image/png", b"\x89PNG\0".into()),
         "/letters" => text("äbcdefghij".into()),
         "/large" => text("x".repeat(2 << 20)),
