@@ -83,8 +83,15 @@ pub fn show_all(calls: &[CallReport], project: &Project, state: &State, out: &mu
             out.field("approval", id);
             out.field("next", project.next_command(state, &format!("approvals show {id}")));
         }
-        if call.status != Status::Done {
-            out.nothing_applied(has_sent(&call.requests));
+        match (call.status, has_sent(&call.requests)) {
+            (Status::Done, _) => {}
+            (_, false) if call.may_have_taken_effect() => {
+                writeln!(
+                    out,
+                    "  {BOLD}What this tool does cannot be staged, so it may have taken effect.{BOLD:#}"
+                )
+            }
+            (_, has_sent) => out.nothing_applied(has_sent),
         }
         writeln!(out);
     }
@@ -123,7 +130,8 @@ fn show(call: &CallReport, out: &mut Output) {
     out.verdict(call.verdict.as_str(), call.rule.as_deref());
     out.field("reason", &call.reason);
     if let Some(error) = call.error.as_ref().filter(|error| error.message != call.reason) {
-        out.field("error", format_args!("{} ({})", error.message, error.code));
+        let told = format!("{} ({})", error.message, error.code);
+        if told.contains('\n') { out.quotation("error", &told) } else { out.field("error", told) }
     }
     out.requests(&call.requests);
     out.changes(&call.changes);

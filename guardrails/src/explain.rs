@@ -140,7 +140,7 @@ enum Field<'p> {
 impl<'p> Standing<'p> {
     fn new(index: u32, rule: &'p Rule, case: &Case) -> Self {
         let Case { request, history, policy: Policy { anchors, .. }, .. } = *case;
-        let mut fields = vec![(Field::Tools, rule.tools.covers(request.tool))];
+        let mut fields = vec![(Field::Tools, case.policy.is_for(rule, request.tool))];
         fields.extend(
             rule.args.iter().map(|arg| (Field::Arg(arg), arg.matches(request.args, request.paths, anchors))),
         );
@@ -251,6 +251,12 @@ fn tools(rule: &Rule, tool: &str, matched: bool) -> String {
     match (written.is_empty(), matched) {
         (true, _) => "it covers every tool".into(),
         (false, true) => format!("`{}` is among {written}", shown(tool)),
+        (false, false) if rule.tools.covers(tool) => {
+            format!(
+                "`{}` is a remote server's, so an `allow` must name it, which {written} does not",
+                shown(tool)
+            )
+        }
         (false, false) => format!("`{}` is not among {written}", shown(tool)),
     }
 }

@@ -25,6 +25,7 @@ pub struct Policy {
     pub(crate) unused: Vec<(String, Spanned<String>)>,
     by_tool: ToolIndex,
     has_lenient_limits: bool,
+    remote_tools: HashSet<String>,
 }
 
 /// The rules that match one call, leaving aside what it touches. It has meaning only for the policy that made it.
@@ -94,9 +95,16 @@ impl Policy {
             anchors: names.anchors,
             watchers: Watchers::new(&rules),
             has_lenient_limits: rules.iter().any(Rule::is_lenient_limit),
+            remote_tools: HashSet::new(),
             by_tool: ToolIndex::new((0..).zip(rules.iter().map(|rule| &rule.tools))),
             rules,
         })
+    }
+
+    /// Says which tools run elsewhere. No grant bounds what they do with a call, so only an `allow` that names them,
+    /// as `tickets_*` does and `*` does not, applies to them. Restrictions apply as to any tool.
+    pub fn set_remote_tools(&mut self, tools: impl IntoIterator<Item = String>) {
+        self.remote_tools = tools.into_iter().collect();
     }
 
     /// Picks the rules for a call.
@@ -195,7 +203,18 @@ impl Policy {
     }
 
     pub(crate) fn naming(&self, tool: &str) -> impl Iterator<Item = (u32, &Rule)> {
-        self.by_tool.find(tool).filter_map(|index| Some((index, self.rules.get(index as usize)?)))
+        let rules =
+            self.by_tool.find(tool).filter_map(|index| Some((index, self.rules.get(index as usize)?)));
+        rules.filter(move |(_, rule)| !self.passes_over(rule, tool))
+    }
+
+    /// Whether the rule's `tools` make it one for this tool.
+    pub(crate) fn is_for(&self, rule: &Rule, tool: &str) -> bool {
+        rule.tools.covers(tool) && !self.passes_over(rule, tool)
+    }
+
+    fn passes_over(&self, rule: &Rule, tool: &str) -> bool {
+        rule.effect == Effect::Allow && self.remote_tools.contains(tool) && !rule.tools.names(tool)
     }
 }
 

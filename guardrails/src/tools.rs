@@ -84,6 +84,15 @@ impl ToolSet {
             || self.lists.iter().any(|entry| entry.list.singles_out(tool))
     }
 
+    /// Whether an entry that starts with no wildcard asks for the tool. `*_read` was not written with it in mind.
+    pub fn names(&self, tool: &str) -> bool {
+        let names = |entry: &ToolEntry| {
+            !entry.excludes && !entry.text.value.starts_with(['*', '?', '[']) && entry.part.matches(tool)
+        };
+        self.entries.iter().any(names)
+            || self.lists.iter().any(|entry| !entry.excludes && entry.list.set.names(tool))
+    }
+
     pub fn is_every_tool(&self) -> bool {
         self.entries.is_empty() && self.lists.is_empty()
     }

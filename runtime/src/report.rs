@@ -86,6 +86,8 @@ pub struct CallReport {
     /// Whether the error says all that the planner needs.
     #[serde(skip)]
     pub(crate) error_stands_alone: bool,
+    #[serde(skip)]
+    pub(crate) took_effect: bool,
 }
 
 /// What was done with a call.
@@ -178,6 +180,11 @@ impl CallReport {
     /// Whether it was blocked for a reason that no policy could lift.
     pub fn is_built_in_block(&self) -> bool {
         self.built_in
+    }
+
+    /// Whether something may remain of it even if it is not done, as when a remote server was called and failed.
+    pub fn may_have_taken_effect(&self) -> bool {
+        self.took_effect
     }
 
     /// What the planner may be told of this call. A preview has no diff, tool output or hidden name in it.

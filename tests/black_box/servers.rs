@@ -54,7 +54,7 @@ struct Listener {
 
 impl Scripted {
     fn new(reach: Reach, script: Value) -> Self {
-        let project = Project::new(ALLOW_ALL);
+        let project = Project::new(&ALLOW_ALL.replace(r#"["*"]"#, r#"["*", "s_*"]"#));
         project.write(
             "../server/scripted.py",
             fs::read(repository().join("tests/mcp-servers/scripted.py")).unwrap(),

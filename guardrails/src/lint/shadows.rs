@@ -3,20 +3,20 @@
 use std::collections::HashSet;
 
 use super::candidates::Candidates;
-use super::{Code, Finding, Flaw, grants_files, tools_of};
+use super::{Code, Finding, Flaw, grants_files};
 use crate::error::Fault;
 use crate::http::{Endpoint, Reach};
 use crate::paths::PathSet;
 use crate::regexp::Regexp;
 use crate::rule::Rule;
 use crate::session::SessionFields;
-use crate::{Anchors, Effect, Policy, ToolShape};
+use crate::{Effect, Policy, ToolShape};
 
 pub(super) fn check(policy: &Policy, rules: &[&Rule], tools: &[ToolShape]) -> Vec<Finding> {
-    let mut rules: Vec<_> =
-        rules.iter().copied().filter(|rule| tools_of(rule, tools).next().is_some()).collect();
+    let has_tools = |rule: &&Rule| tools.iter().any(|tool| policy.is_for(rule, tool.name));
+    let mut rules: Vec<_> = rules.iter().copied().filter(has_tools).collect();
     rules.sort_by_key(|rule| (&rule.source.name, rule.id.referenced.span().offset()));
-    let (candidates, compare) = (Candidates::new(&rules, tools), Compare { tools, anchors: &policy.anchors });
+    let (candidates, compare) = (Candidates::new(&rules, tools), Compare { tools, policy });
     let (mut findings, mut spare) = (Vec::new(), HashSet::new());
     // From the last, and never in favour of a rule that is spare itself, so that one of each kind is kept.
     for rule in rules.into_iter().rev() {
@@ -38,7 +38,7 @@ pub(super) fn check(policy: &Policy, rules: &[&Rule], tools: &[ToolShape]) -> Ve
 /// Each method says whether `outer` surely matches all that `inner` does, in one respect.
 struct Compare<'a> {
     tools: &'a [ToolShape<'a>],
-    anchors: &'a Anchors,
+    policy: &'a Policy,
 }
 
 impl Compare<'_> {
@@ -130,7 +130,8 @@ impl Compare<'_> {
         }
         (outer.when.is_none() || text(outer) == text(inner))
             && outer.args.iter().all(|wide| inner.args.iter().any(|narrow| narrow.implies(wide)))
-            && tools_of(inner, self.tools).all(|tool| outer.tools.covers(tool.name))
+            && (self.tools.iter().filter(|tool| self.policy.is_for(inner, tool.name)))
+                .all(|tool| self.policy.is_for(outer, tool.name))
     }
 
     fn accesses(&self, outer: &Rule, inner: &Rule) -> bool {
@@ -146,11 +147,11 @@ impl Compare<'_> {
     }
 
     fn reads(&self, outer: &Rule, inner: &PathSet) -> bool {
-        outer.read.iter().any(|set| set.contains(inner, self.anchors))
+        outer.read.iter().any(|set| set.contains(inner, &self.policy.anchors))
     }
 
     fn writes(&self, outer: &Rule, inner: &PathSet) -> bool {
-        outer.write.iter().any(|set| set.contains(inner, self.anchors))
+        outer.write.iter().any(|set| set.contains(inner, &self.policy.anchors))
             || (!outer.permits() && self.reads(outer, inner))
     }
 

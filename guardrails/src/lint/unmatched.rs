@@ -27,6 +27,7 @@ pub(super) fn check(policy: &Policy, rules: &[&Rule], tools: &[ToolShape]) -> Ve
             let grants = std::ptr::eq(call, *rule) && grants_files(rule);
             never_matching(call, grants, policy, tools)
         });
+        let faults = faults.chain(only_unnamed_tools(rule, policy, tools));
         let flaws = faults.map(|fault| Flaw { code: Code::NeverMatches, severity, fault });
         let waits =
             never_happening(rule, &permitted, tools).map(|fault| Flaw::warning(Code::NeverMatches, fault));
@@ -86,6 +87,16 @@ fn never_matching(call: &Rule, grants: bool, policy: &Policy, tools: &[ToolShape
         faults.push(Fault::at(&when.text, "this condition is never true; correct it, or remove the rule"));
     }
     faults
+}
+
+fn only_unnamed_tools(rule: &Rule, policy: &Policy, tools: &[ToolShape]) -> Option<Fault> {
+    let first = tools_of(rule, tools).next()?.name;
+    tools_of(rule, tools).all(|tool| !policy.is_for(rule, tool.name)).then(|| {
+        Fault::at(
+            &rule.id,
+            format!("an `allow` must name a remote server's tools; write one such as `{first}`"),
+        )
+    })
 }
 
 /// An `after` or an `until` that waits for a call which cannot run.

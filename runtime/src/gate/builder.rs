@@ -125,7 +125,7 @@ impl Builder {
         let engine = Validator::engine()?;
         let cache = open_cache(cache_folder, &engine)?;
         let protected = protected([&own_state, &state], &cache, &launcher.program);
-        let project = in_force::project(&config, &sources, protected.clone(), trusted)?;
+        let mut project = in_force::project(&config, &sources, protected.clone(), trusted)?;
 
         let folders = Mutex::new(in_force::folders(&project));
         let sandbox = Arc::new(Sandbox { launcher, pool, cache, folders, spare: Mutex::default() });
@@ -136,7 +136,7 @@ impl Builder {
         let validator = validator()??;
         *sandbox.spare.lock() = Some(spare()?);
         let tools = tools?;
-        in_force::check(&project.policy, &tools)?;
+        in_force::fit(&mut project.policy, &tools)?;
         let shadow = Shadow::load(&config, &tools)?;
 
         let created_keys = state.create_keys()?;

@@ -105,6 +105,11 @@ pub(super) fn decide<'g>(context: &'g Context, call: &mut Call, sight: Sight, ta
     let (project, rules, named) = (context.project(), facts.rules.clone(), Rc::clone(&facts.named));
     let verdict = project.policy.judge_call(&rules);
     let mut judgement = Judgement::new(Verdict { reason: rules.failure().or(verdict.reason), ..verdict });
+    if tool.is_remote() && verdict.rule.is_none() && !project.policy.could_permit(&call.tool) {
+        let (name, why) = (&call.tool, "a remote server's tool is allowed only by a rule that names it");
+        let rule = format!("{{ id: use-{name}, effect: allow, tools: [{name}] }}");
+        judgement = Judgement::on(verdict, format!("this call: {why}, such as `{rule}`"));
+    }
     judgement.approved = sight == Sight::Approved || context.rehearsal.approves;
     named.iter().for_each(|path| judge_named(project, &rules, path, &mut judgement));
 

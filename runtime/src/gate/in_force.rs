@@ -35,8 +35,8 @@ impl Shadow {
         if sources.is_empty() {
             return Ok(None);
         }
-        let policy = Policy::load(&sources, &anchors(config))?;
-        check(&policy, tools)?;
+        let mut policy = Policy::load(&sources, &anchors(config))?;
+        fit(&mut policy, tools)?;
         Ok(Some(Arc::new(Self { policy, digest: digest_of(&sources) })))
     }
 }
@@ -45,7 +45,9 @@ pub(crate) fn digest_of(sources: &[Source]) -> String {
     paperclip_audit::policy_digest(sources.iter().map(|source| source.text.as_str()))
 }
 
-pub(super) fn check(policy: &Policy, tools: &Tools) -> Result<(), LoadError> {
+/// Tells a policy of the tools that it will judge, and refuses one that does not fit them.
+pub(super) fn fit(policy: &mut Policy, tools: &Tools) -> Result<(), LoadError> {
+    policy.set_remote_tools(tools.remote());
     let offered = tools.iter().map(|tool| tool.manifest.shape());
     policy.check_against(&offered.chain(tools.absent.iter().map(Absent::shape)).collect::<Vec<_>>())
 }

@@ -14,6 +14,7 @@ pub struct Inspection {
     tools: Vec<Manifest>,
     /// The names of those that are taken at their word about files.
     pub(crate) unbrokered: Vec<String>,
+    remote: Vec<String>,
     absent: Vec<Absent>,
     notices: Vec<ServerNotice>,
 }
@@ -41,14 +42,17 @@ impl Inspection {
 
     /// Loads a policy with its globs starting from this project's workspace. It is not checked against the tools.
     pub fn load(&self, sources: &[Source]) -> Result<Policy, LoadError> {
-        Policy::load(sources, &self.anchors)
+        let mut policy = Policy::load(sources, &self.anchors)?;
+        policy.set_remote_tools(self.remote.clone());
+        Ok(policy)
     }
 
     pub(super) fn new(config: Config, loaded: Tools) -> Self {
         let tools = loaded.iter().map(|tool| tool.manifest.clone()).collect();
         let unbrokered = loaded.iter().filter(|tool| !tool.is_brokered());
         let unbrokered = unbrokered.map(|tool| tool.manifest.name.clone()).collect();
+        let remote = loaded.remote().collect();
         let Tools { absent, notices, .. } = loaded;
-        Self { anchors: in_force::anchors(&config), config, tools, unbrokered, absent, notices }
+        Self { anchors: in_force::anchors(&config), config, tools, unbrokered, remote, absent, notices }
     }
 }

@@ -123,8 +123,8 @@ impl Core {
 
     fn load(&self, sources: &[Source], old: &InForce, shadow: Option<Arc<Shadow>>) -> Result<InForce, Error> {
         let trusted = self.config.check_trust(&self.config.state()?, sources)?;
-        let project = in_force::project(&self.config, sources, self.protected.clone(), trusted)?;
-        in_force::check(&project.policy, &self.tools)?;
+        let mut project = in_force::project(&self.config, sources, self.protected.clone(), trusted)?;
+        in_force::fit(&mut project.policy, &self.tools)?;
         // A server's own threads are under the first ceiling, and spare a hand-over for as long as it holds.
         let threads = if in_force::have_same_ceiling(&old.project.disk, &project.disk) {
             Arc::clone(&old.threads)

@@ -63,6 +63,7 @@ pub enum ServerNotice {
 pub(crate) struct Absent {
     name: String,
     server: String,
+    is_remote: bool,
 }
 
 /// What is needed to reach the configured servers outside any call.
@@ -98,12 +99,18 @@ impl Tools {
                     let server = setting.name.clone();
                     self.notices
                         .retain(|it| !matches!(it, ServerNotice::Pinned { server: it } if *it == server));
-                    self.absent.push(Absent { name: format!("{server}_*"), server: server.clone() });
+                    self.absent.push(Absent::new(format!("{server}_*"), entry));
                     self.notices.push(ServerNotice::Unavailable { server, reason: why.to_string() });
                 }
             }
         }
         Ok(())
+    }
+
+    /// The names of the remote servers' tools, and `SERVER_*` for one that has none for now.
+    pub(crate) fn remote(&self) -> impl Iterator<Item = String> {
+        let absent = self.absent.iter().filter(|it| it.is_remote).map(|it| it.name.clone());
+        self.iter().filter(|tool| tool.is_remote()).map(|tool| tool.manifest.name.clone()).chain(absent)
     }
 
     /// Why there is no such tool, if a server is the cause. It has none of the server's words, which nobody has accepted.
@@ -159,7 +166,7 @@ impl Tools {
         }
         self.offered.extend(tools.into_iter().filter(|tool| !faults.contains_key(&tool.manifest.name)));
         for (name, reason) in faults {
-            self.absent.push(Absent { name: name.clone(), server: server.name.clone() });
+            self.absent.push(Absent::new(name.clone(), (setting, entry)));
             self.notices
                 .push(ServerNotice::LeftOut { server: server.name.clone(), tool: Omission { name, reason } });
         }
@@ -167,7 +174,17 @@ impl Tools {
     }
 }
 
+impl Tool {
+    pub(crate) fn is_remote(&self) -> bool {
+        matches!(&self.code, Code::Server(tool) if matches!(tool.server.address, Address::Remote(_)))
+    }
+}
+
 impl Absent {
+    fn new(name: String, (setting, server): Entry) -> Self {
+        Self { name, server: setting.name.clone(), is_remote: matches!(server.address, Address::Remote(_)) }
+    }
+
     /// So that a rule which names it is no mistake in the policy.
     pub(crate) fn shape(&self) -> ToolShape<'_> {
         let (input_schema, path_args) = (&Value::Bool(true), Vec::new());

@@ -53,6 +53,69 @@ fn a_call_is_made_only_on_allow_or_approval() {
 }
 
 #[test]
+fn only_an_allow_that_names_a_remote_tool_lets_a_call_out() {
+    let server = Scripted::new(Reach::Remote, json!({}));
+    assert_eq!(server.call("s_echo", json!({}))["status"], "done");
+    let replayed = replay(&server, ALLOW_ALL, &[]);
+    assert_eq!(replayed["calls"][0]["now"], json!({"verdict": "block", "rule": null}), "{replayed}");
+
+    server.write("policy.yaml", ALLOW_ALL);
+    server.add_rule("id: by-chance, effect: allow, tools: ['*_echo', '?_*']");
+    assert_eq!(server.offered(), Vec::<Value>::new());
+    let blocked = server.call("s_echo", json!({}));
+    assert!(blocked["status"] == "blocked" && calls_made(&server) == 1, "{blocked}");
+    let explained = server.cli(&["policy", "explain", "--tool", "s_echo"], "").stdout;
+    assert!(explained.contains("must name it") && !explained.contains("built in"), "{explained}");
+    server.write(
+        "policy.test.yaml",
+        "version: 1\ntests: [{ calls: [{ tool: s_echo, args: {}, expect: block, rule: none }] }]",
+    );
+    let output = server.cli(&["policy", "test"], "");
+    assert_eq!(output.code, 0, "{output:?}");
+
+    // An `ask` that names it does not open it to the `allow` that does not.
+    server.add_rule("id: files, effect: ask, tools: [s_count], read: ['hr/**']");
+    assert_eq!(server.call("s_count", json!({}))["status"], "pending");
+
+    server.add_rule(blocked["reason"].as_str().unwrap().split(['{', '}']).nth(1).unwrap());
+    assert_eq!(server.call("s_echo", json!({}))["rule"], "use-s_echo");
+    let lint = server.cli(&["policy", "lint"], "").stdout;
+    assert!(lint.contains("must name a remote") && !lint.contains("[redundant]"), "{lint}");
+    server.add_rule("id: careful, effect: ask, tools: '*'");
+    assert_eq!(server.call("s_echo", json!({}))["rule"], "careful");
+    assert_eq!(calls_made(&server), 2);
+}
+
+#[test]
+fn a_reloaded_policy_must_name_a_remote_tool_too() {
+    let server = Scripted::new(Reach::Remote, json!({}));
+    let gate = server.builder().open().unwrap();
+    server.write("policy.yaml", ALLOW_ALL);
+    trust(&server);
+    gate.refresh().unwrap();
+    let report = gate.session().unwrap().run(r#"{"tool": "s_echo", "args": {}}"#).unwrap();
+    assert!(report.calls[0].reason.contains("a rule that names it") && calls_made(&server) == 0);
+}
+
+#[test]
+fn a_call_that_reached_no_server_is_not_in_doubt() {
+    let mut server = Scripted::new(Reach::Remote, json!({}));
+    let mut mcp = server.mcp();
+    said(&mut mcp, "s_echo", json!({}));
+    server.listener = None;
+    let told = assert_refused(&mut mcp, "s_echo", json!({}), "The server `s` failed");
+    assert!(!told.contains("may have been made"), "{told}");
+}
+
+#[test]
+fn a_failed_call_is_shown_in_lines_and_not_as_undone() {
+    let server = Scripted::new(Reach::Remote, json!({}));
+    let shown = server.cli(&["run", "-"], r#"{"tool": "s_refuse", "args": {"text": "one\ntwo"}}"#).stdout;
+    assert!(shown.contains("│ one\n    │ two (tool_error)"), "{shown}");
+    assert!(shown.contains("may have taken effect") && !shown.contains("Nothing was applied"), "{shown}");
+}
+
+#[test]
 fn a_call_has_its_record_before_the_server_sees_it() {
     let server = Scripted::new(Reach::Remote, json!({}));
     let mut mcp = server.mcp();
@@ -120,7 +183,7 @@ fn the_official_sdk_is_reached_with_and_without_sessions() {
     for mode in ["sessions", "stateless"] {
         let file = repository().join("tests/mcp-servers/official.py");
         let listener = Listener::start(Command::new(python()).arg(file).arg(mode));
-        let project = Project::new(ALLOW_ALL)
+        let project = Project::new("version: 1\nrules: [{ id: add, effect: allow, tools: [m_add] }]")
             .with_settings(&format!("tools: {{ m: {{ mcp: '{}' }} }}", listener.url()));
         trust(&project);
         let result = project.mcp().call("m_add", json!({"a": 1, "b": 2, "unit": "€"}));

@@ -134,6 +134,7 @@ impl Answered {
             requests,
             approval: ending.approval,
             cover: ending.cover,
+            took_effect: ending.took_effect,
             log_id,
         };
         Ok((report, evidence))

@@ -55,9 +55,11 @@ impl Transport for Remote {
             true => headers::mirroring(&serde_json::from_str(message)?, self.input_schema.as_ref()),
             false => Vec::new(),
         };
-        self.has_sent_call |= method.as_deref() == Some("tools/call");
         let watch = self.line.watch_for(id.clone().filter(|_| method.is_some()));
-        let response = self.line.send("POST", labels, message, watch)?;
+        let response = self.line.send("POST", labels, message, watch);
+        let never_left = response.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotConnected);
+        self.has_sent_call |= method.as_deref() == Some("tools/call") && !never_left;
+        let response = response?;
         if method.as_deref() == Some("initialize") {
             let session = response.header(SESSION_HEADER).map(|id| (SESSION_HEADER.into(), id.into()));
             self.line.endpoint.headers.extend(session);
@@ -219,7 +221,8 @@ fn as_io(error: HttpError) -> io::Error {
     let kind = match error.kind {
         HttpErrorKind::Timeout => ErrorKind::TimedOut,
         HttpErrorKind::TooLarge => ErrorKind::FileTooLarge,
-        _ => ErrorKind::Other,
+        kind if kind.may_have_arrived() => ErrorKind::Other,
+        _ => ErrorKind::NotConnected,
     };
     io::Error::new(kind, error.message.trim_end_matches('.'))
 }
