@@ -117,6 +117,8 @@ fn what_cannot_be_imported_says_why_and_changes_nothing() {
         ("old", json!({"type": "sse", "url": "https://a.example/sse"}), 1, "streamable HTTP"),
         ("box", json!({"command": "docker", "args": ["run"]}), 1, "container"),
         ("git", json!({"command": "npx", "args": ["github:a/../b"]}), 1, "not from a registry"),
+        ("far", json!({"command": "npx", "args": ["mcp-remote", "https://a.example/"]}), 1, "`mcp: URL`"),
+        ("win", json!({"command": "cmd", "args": ["/c", "npx", "@acme/notes"]}), 1, "npm install"),
         ("ftp", json!({"url": "ftp://a.example/"}), 1, "no URL of a server"),
         ("\u{1b}[2J", json!({}), 1, "neither"),
     ] {
@@ -135,4 +137,21 @@ fn what_cannot_be_imported_says_why_and_changes_nothing() {
         assert!(output.code == code && format!("{output:?}").contains(told), "{output:?}");
     }
     assert_eq!(project.read("paperclip.yaml"), before);
+}
+
+#[test]
+fn a_script_is_found_from_the_editors_folder_and_an_outside_folder_is_pointed_out() {
+    let project = Project::new(ALLOW_ALL);
+    project.write("../notes/package.json", "{}");
+    project.write("../notes/build/main.js", "");
+    project.write("build/main.js", "another script");
+    let [code, outside] = ["notes", "outside"].map(|folder| project.root.join(folder));
+    let server =
+        json!({"command": "node", "args": ["./build/main.js", outside, project.workspace], "cwd": code});
+    let (entries, report) = import_servers(&project, json!({"notes": server}));
+    let words = json!(["node", code.join("build/main.js"), outside, project.workspace]);
+    assert_eq!(entries["notes"], json!({"mcp": words, "runtime": [code]}));
+    let notes = report["imported"][0]["notes"].to_string();
+    assert_eq!(notes.matches("is outside the workspace").count(), 1, "{notes}");
+    assert!(notes.contains(outside.to_str().unwrap()), "{notes}");
 }

@@ -126,7 +126,8 @@ impl Import {
         if !imported.is_empty() {
             writeln!(
                 out,
-                "\nA rule for \"*\", as the init policy has, covers these tools too. To have each call wait for you,\n\
+                "\nAn `allow` for \"*\", as the init policy has, covers a local server's tools, and no remote one's.\n\
+                 To be asked before a local server changes a file, and before each call to a remote one,\n\
                  add these under the policy's `rules`:\n"
             );
             imported.iter().for_each(|it| write!(out, "{}", Text(&it.rule)));
@@ -158,7 +159,7 @@ fn fitted(name: &str) -> String {
     words.collect::<Vec<_>>().join("-").chars().take(LONGEST_NAME).collect()
 }
 
-/// Nothing is known of the tools yet, so each call waits for a person.
+/// Nothing is known of the tools yet, so what they change or send waits for a person.
 fn rule(name: &str, entry: &Entry) -> String {
     let files = if entry.mcp.is_array() { "    write: [\"**\"]\n" } else { "" };
     format!("  - id: review-{name}\n    effect: ask\n    tools: [\"{name}_*\"]\n{files}")

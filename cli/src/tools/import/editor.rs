@@ -114,8 +114,24 @@ impl Entry {
                 secrets::REMEDY
             )));
         }
+        if let Some(folder) = server.cwd.as_ref().and_then(|it| expanded(it, places)) {
+            // From the workspace, the same name would be another program or script, or none.
+            for (position, word) in words.iter_mut().take(2).enumerate() {
+                let file = places.workspace.join(&folder).join(word.trim_start_matches("./"));
+                if file.is_file() && (position > 0 || word.contains('/')) {
+                    *word = file.to_string_lossy().into_owned();
+                }
+            }
+        }
         let (words, runtime) = installed::resolve(words, places).map_err(Skip::Unusable)?;
-        let mut entry = Self { mcp: json!(words), runtime, ..Self::default() };
+        let is_outside =
+            |path: &Path| path.is_absolute() && path.is_dir() && !path.starts_with(places.workspace);
+        let notes = words.iter().filter(|word| is_outside(Path::new(word))).map(|folder| {
+            format!(
+                "{folder} is outside the workspace, so add it to a rule's `read` or `write` for this server"
+            )
+        });
+        let mut entry = Self { mcp: json!(words), runtime, notes: notes.collect(), ..Self::default() };
         entry.env = entry.harmless(server.env.as_ref(), "variable", places);
         if server.env_file.is_some() {
             entry.notes.push("`envFile` was not read; put what is no secret under `env`".into());

@@ -31,6 +31,8 @@ pub(super) fn resolve(words: Vec<String>, places: &Places) -> Result<Resolved, S
     let rest = |skipped| words.get(skipped..).unwrap_or_default();
     let second = words.get(1).map(String::as_str).unwrap_or_default();
     let (words, code) = match (runner, second) {
+        // How a file that is shared with Windows starts `npx`.
+        ("cmd" | "cmd.exe", "/c") if words.len() > 2 => return resolve(rest(2).to_vec(), places),
         ("npx" | "bunx" | "pnpx", _) => from_npm(&Wanted::parse(rest(1))?, places)?,
         ("pnpm" | "yarn", "dlx") => from_npm(&Wanted::parse(rest(2))?, places)?,
         ("uvx", _) => from_pypi(&Wanted::parse(rest(1))?, places)?,
@@ -104,6 +106,12 @@ impl<'a> Wanted<'a> {
 
 fn from_npm(wanted: &Wanted, places: &Places) -> Result<(Vec<String>, Vec<PathBuf>), String> {
     let (name, version) = wanted.name_and_version()?;
+    if name == "mcp-remote" {
+        return Err(
+            "it only leads to a remote server, which Paperclip reaches itself; write `mcp: URL` by hand"
+                .into(),
+        );
+    }
     let global = on_path("node").and_then(|node| Some(node.parent()?.parent()?.join("lib")));
     let cached =
         fs::read_dir(places.home.join(".npm/_npx")).into_iter().flatten().flatten().map(|it| it.path());
