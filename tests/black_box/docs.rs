@@ -89,6 +89,8 @@ fn the_example_tests_pass() {
     let (init, examples): (_, [_; 3]) =
         (paperclip_runtime::INIT_POLICY, blocks(&page, "yaml").try_into().unwrap());
     for (tests, policy) in examples.into_iter().zip([init, on_requests, &format!("{init}{budget}")]) {
+        let mut hosts = tests.split("://").skip(1).filter_map(|rest| rest.split(['/', '"']).next());
+        assert!(hosts.all(|host| host.ends_with(".invalid")), "a host that could be looked up: {tests}");
         let project = Project::new(policy);
         project.write("policy.test.yaml", tests);
         let output = project.cli(&["policy", "test"], "");

@@ -28,7 +28,7 @@ fn each_editors_file_gives_the_same_entries() {
     let servers = r#"{
         // The editor's own comment.
         "My Notes": {"type": "stdio", "command": "notes", "args": ["${workspaceFolder}/n", 8], "env": {"LEVEL": 2},},
-        "docs": {"type": "http", "url": "https://docs.example/mcp", "headers": {"X-Team": "a: b"}},
+        "docs": {"type": "http", "url": "https://docs.invalid/mcp", "headers": {"X-Team": "a: b"}},
     }"#;
     for layout in [
         r#"{"mcpServers": SERVERS}"#,
@@ -44,7 +44,7 @@ fn each_editors_file_gives_the_same_entries() {
             assert!(output.code == 0 && output.stdout.contains(r#"tools: ["My-Notes_*"]"#), "{output:?}");
             let expected = json!({
                 "My-Notes": {"mcp": ["notes", format!("{here}/n"), "8"], "env": {"LEVEL": "2"}},
-                "docs": {"mcp": "https://docs.example/mcp", "headers": {"X-Team": "a: b"}},
+                "docs": {"mcp": "https://docs.invalid/mcp", "headers": {"X-Team": "a: b"}},
             });
             assert_eq!(entries(&project), expected);
             assert!(project.read("paperclip.yaml").starts_with("# Mine.\nversion: 1\n"));
@@ -62,15 +62,15 @@ fn no_secret_is_copied_or_shown() {
         &project,
         json!({
             "variables": {"command": "serve", "env": env},
-            "headers": {"url": "https://a.example/", "headers": {"Authorization": SECRET, "X-Api-Key": SECRET}},
+            "headers": {"url": "https://a.invalid/", "headers": {"Authorization": SECRET, "X-Api-Key": SECRET}},
             "argument": {"command": "serve", "args": ["--password", SECRET]},
             "line": {"command": format!("serve --password {SECRET}")},
-            "query": {"url": format!("https://a.example/?token={SECRET}")},
+            "query": {"url": format!("https://a.invalid/?token={SECRET}")},
             "default": {"command": "serve", "args": [format!("${{API_KEY:-{SECRET}}}")]},
             "malformed": {"command": "serve", "env": SECRET},
         }),
     );
-    let kept = json!({"variables": {"mcp": ["serve"], "env": {"TZ": "UTC"}}, "headers": {"mcp": "https://a.example/"}});
+    let kept = json!({"variables": {"mcp": ["serve"], "env": {"TZ": "UTC"}}, "headers": {"mcp": "https://a.invalid/"}});
     assert_eq!(entries, kept);
     assert!(!report.to_string().contains(SECRET), "{report}");
     assert!(report["imported"][0]["notes"][0].as_str().unwrap().contains("under `secrets`"), "{report}");
@@ -114,12 +114,12 @@ fn what_cannot_be_imported_says_why_and_changes_nothing() {
         ("own", json!({"command": "/usr/bin/paperclip", "args": ["mcp", "."]}), 0, "Paperclip itself"),
         ("off", json!({"command": "a", "disabled": true}), 0, "disabled"),
         ("grep", json!({"command": "a"}), 0, "an entry of that name"),
-        ("old", json!({"type": "sse", "url": "https://a.example/sse"}), 1, "streamable HTTP"),
+        ("old", json!({"type": "sse", "url": "https://a.invalid/sse"}), 1, "streamable HTTP"),
         ("box", json!({"command": "docker", "args": ["run"]}), 1, "container"),
         ("git", json!({"command": "npx", "args": ["github:a/../b"]}), 1, "not from a registry"),
-        ("far", json!({"command": "npx", "args": ["mcp-remote", "https://a.example/"]}), 1, "`mcp: URL`"),
+        ("far", json!({"command": "npx", "args": ["mcp-remote", "https://a.invalid/"]}), 1, "`mcp: URL`"),
         ("win", json!({"command": "cmd", "args": ["/c", "npx", "@acme/notes"]}), 1, "npm install"),
-        ("ftp", json!({"url": "ftp://a.example/"}), 1, "no URL of a server"),
+        ("ftp", json!({"url": "ftp://a.invalid/"}), 1, "no URL of a server"),
         ("\u{1b}[2J", json!({}), 1, "neither"),
     ] {
         let output = import(&project, json!({"mcpServers": {name: server}}).to_string(), &[]);
