@@ -43,7 +43,7 @@ use self::supervisor::Supervisor;
 use crate::limits::{Limits, Overrun};
 use crate::native::start::Start;
 use crate::native::view::View;
-use crate::sandbox::channel::Channel;
+use crate::sandbox::channel::{Channel, STAY_AWAKE};
 use crate::sandbox::probe::Layers;
 use crate::sandbox::protocol::{Failure, FromWorker, Output, ToMonitor};
 use crate::trusted_code::Listener;
@@ -207,10 +207,7 @@ impl Monitor {
             let own = [listener.as_fd(), self.bell.as_fd(), self.supervisor.as_fd()];
             let mut watched: Vec<_> = own.iter().map(|it| PollFd::new(it, PollFlags::IN)).collect();
             watched.extend(self.streams.to_watch());
-            match poll(&mut watched, TICK.try_into().ok().as_ref()) {
-                Ok(_) | Err(Errno::INTR) => {}
-                Err(error) => return Err(lost(error)),
-            }
+            wait_for(&mut watched).map_err(lost)?;
             let mut ready = watched.iter().map(|it| !it.revents().is_empty());
             let [has_call, has_event, has_hung_up] = [(); 3].map(|()| ready.next() == Some(true));
             let has_output = ready.any(|ready| ready);
@@ -251,6 +248,19 @@ impl Teller {
     fn tell(&self, event: Event) {
         let _ = self.0.send(event);
         let _ = rustix::io::write(&*self.1, &1u64.to_ne_bytes());
+    }
+}
+
+/// For at most a tick. It stays awake at first, as a program's system calls come in runs.
+fn wait_for(watched: &mut [PollFd]) -> Outcome<()> {
+    let awake_until = Instant::now() + STAY_AWAKE;
+    loop {
+        let patience = if Instant::now() < awake_until { Duration::ZERO } else { TICK };
+        match poll(watched, patience.try_into().ok().as_ref()) {
+            Ok(0) if patience.is_zero() => std::thread::yield_now(),
+            Ok(_) | Err(Errno::INTR) => return Ok(()),
+            Err(error) => return Err(error),
+        }
     }
 }
 

@@ -29,6 +29,9 @@ impl Monitor {
         if real.ends_with("certifi/cacert.pem") && zone == Zone::Readable {
             return self.open_direct(&self.view.certificate(), Zone::Scratch, OFlags::RDONLY, 0);
         }
+        if zone == Zone::Scratch && real == self.view.certificate() {
+            self.proxy.authority.issuer().ok_or(Errno::IO)?;
+        }
         self.check_not_blocked(real, zone)?;
         let creates = flags.contains(OFlags::CREATE) || flags.contains(OFlags::TMPFILE);
         let mode = Mode::from_raw_mode(if creates { mode } else { 0 });

@@ -12,8 +12,8 @@ use super::Outcome;
 use super::caller::Caller;
 use crate::limits::{MOST_PROCESSES, Overrun};
 
-/// In a call, and between calls.
-const COUNT_EVERY: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(250)];
+const COUNT_EVERY: Duration = Duration::from_millis(50);
+const BETWEEN_CALLS: Duration = Duration::from_millis(250);
 
 pub(super) fn is_member(process: Pid) -> bool {
     // rustix cannot give the group of a kernel thread, which is 0.
@@ -31,7 +31,7 @@ fn members() -> Vec<Pid> {
 /// Returns once the tree passes a limit. This has a thread of its own, as the monitor may be waiting for a request.
 pub(super) fn watch(most_memory: u64, is_in_a_call: &AtomicBool) -> Overrun {
     loop {
-        std::thread::sleep(COUNT_EVERY[usize::from(!is_in_a_call.load(Ordering::Relaxed))]);
+        std::thread::sleep(if is_in_a_call.load(Ordering::Relaxed) { COUNT_EVERY } else { BETWEEN_CALLS });
         let all = members();
         let memory = all.iter().map(|member| memory_of(*member)).sum::<u64>();
         if all.len() > MOST_PROCESSES || memory > most_memory {

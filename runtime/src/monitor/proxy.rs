@@ -30,7 +30,7 @@ pub(super) struct Proxy {
     /// The sockets that the program has made, and has yet to connect.
     unconnected: VecDeque<OwnedFd>,
     /// Each connection's thread holds a clone.
-    authority: Arc<Authority>,
+    pub(super) authority: Arc<Authority>,
     teller: Teller,
 }
 
@@ -49,9 +49,8 @@ pub(super) fn variables(view: &View) -> impl Iterator<Item = (&'static str, std:
 
 impl Proxy {
     pub(super) fn new(view: &View, teller: Teller) -> io::Result<Self> {
-        let authority = Authority::new().map_err(io::Error::other)?;
-        std::fs::write(view.certificate(), authority.pem())?;
-        Ok(Self { unconnected: VecDeque::new(), authority: Arc::new(authority), teller })
+        let authority = Arc::new(Authority::new(view.certificate())?);
+        Ok(Self { unconnected: VecDeque::new(), authority, teller })
     }
 
     /// The monitor makes the socket and keeps a copy, since only it may connect one.

@@ -8,9 +8,6 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 use seccompiler::sock_filter;
 
-/// `SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP`, from Linux 6.6: the two sides hand one core back and forth.
-const SYNC_WAKE_UP: libc::c_ulong = 1;
-
 pub(crate) struct Listener(OwnedFd);
 
 impl Listener {
@@ -24,11 +21,8 @@ impl Listener {
         let made =
             unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) };
         let descriptor = checked(made.try_into().map_err(io::Error::other)?)?;
-        // SAFETY: the descriptor is new, and the request takes its flags by value.
-        unsafe {
-            libc::ioctl(descriptor, libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP);
-            Ok(Self(OwnedFd::from_raw_fd(descriptor)))
-        }
+        // SAFETY: the descriptor is new.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(descriptor) }))
     }
 
     /// Fails if the caller has been killed meanwhile.
