@@ -20,9 +20,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {}
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _ACCESS = {ReadPath: "read", WritePath: "write", ReadWritePath: "read-write"}
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", types.NoneType: "null"}
-_FILE = io.IOBase.__base__
+_FILE: Any = io.IOBase.__base__
 # Each is closed before those that it may write to. A compressor, or any other kind, is at 0.
-_LAYERS = {io.TextIOWrapper: -1, io.BufferedWriter: 1, io.BufferedRandom: 1, io.FileIO: 2}
+_LAYERS: dict[type, int] = {io.TextIOWrapper: -1, io.BufferedWriter: 1, io.BufferedRandom: 1, io.FileIO: 2}
 _UNIONS = (typing.Union, types.UnionType)
 
 
