@@ -13,7 +13,7 @@ use paperclip_audit::SessionKeys;
 use paperclip_guardrails::{Access, Effect, Verdict};
 
 use super::changes::Changes;
-use super::hard_links::RestrictedFiles;
+use super::hard_links::{RestrictedFiles, has_several_names};
 use super::layer::Location;
 use super::resolve::{LastLink, Place, resolve};
 use super::review::Review;
@@ -136,7 +136,7 @@ impl<'g> Broker<'g> {
             FileRequest::Write(pieces) => channel.send(&self.write(&pieces)),
             FileRequest::Change(change) => channel.send(&self.change(change)),
             FileRequest::Unblocked { path, to_write } => {
-                channel.send(&for_tool(&path, self.unblocked(&path, to_write)))
+                channel.send(&for_tool(&path, self.unblocked(path.as_ref(), to_write)))
             }
             FileRequest::Stat(paths) => channel.send(&self.each(&paths, Self::stat)?),
             FileRequest::Read { paths, offset, length } => {
@@ -160,17 +160,13 @@ impl<'g> Broker<'g> {
         paths.iter().map(in_time).collect()
     }
 
-    fn unblocked(&mut self, real: &str, to_write: bool) -> Result<(), Refusal> {
-        let Some(verdict) = self.project.restriction(&self.grants, real.as_ref(), to_write) else {
-            return Ok(());
-        };
-        self.enforce(
-            Verdict { effect: Effect::Block, ..verdict },
-            Access::Read,
-            Purpose::Look,
-            real.as_ref(),
-            accessing,
-        )
+    fn unblocked(&mut self, real: &Path, to_write: bool) -> Result<(), Refusal> {
+        if let Some(verdict) = self.project.restriction(&self.grants, real, to_write) {
+            let block = Verdict { effect: Effect::Block, ..verdict };
+            self.enforce(block, Access::Read, Purpose::Look, real, accessing)?;
+        }
+        let linked = real.symlink_metadata().ok().filter(has_several_names);
+        linked.map_or(Ok(()), |file| self.judge_other_names(real, &file))
     }
 
     /// Judges a path as it is named, as it resolves, and as it was before any staged move.
@@ -202,7 +198,9 @@ impl<'g> Broker<'g> {
         {
             self.temporary.insert(place.real.clone());
         }
-        if self.temporary.contains(&place.real) {
+        if self.temporary.contains(&place.real)
+            && (place.kind.is_none() || self.staging.layer.0.contains_key(&place.real))
+        {
             return Ok(place);
         }
         let on_the_way = || self.grants.lead_through(&place.real) || self.grants.hold(&named, access);

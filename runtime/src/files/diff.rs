@@ -54,7 +54,7 @@ impl Differ {
     }
 }
 
-/// A line for the end of a diff, if a file's mode changes or a new one can be run. `None` is the usual mode.
+/// A line for the end of a diff, if a file's mode changes or a new one has an unusual one. `None` is the usual mode.
 pub(super) fn mode_note(before: Option<u32>, after: Option<u32>) -> String {
     match (before, after) {
         (Some(before), Some(after)) if before != after => {
@@ -63,7 +63,7 @@ pub(super) fn mode_note(before: Option<u32>, after: Option<u32>) -> String {
         (Some(before), None) if before & !0o020 != 0o644 => {
             format!("The mode changes from {before:o} to the usual one\n")
         }
-        (None, Some(after)) if after & 0o111 != 0 => format!("The mode is {after:o}\n"),
+        (None, Some(after)) if after != 0o644 => format!("The mode is {after:o}\n"),
         _ => String::new(),
     }
 }

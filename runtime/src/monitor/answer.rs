@@ -200,11 +200,17 @@ impl Monitor {
             (Place::Brokered(from), Place::Brokered(to)) => return self.rename_brokered(from, to, flags),
             (Place::Direct(_, Zone::Scratch), Place::Direct(_, Zone::Scratch)) => {}
             // Moving a folder would take what is blocked in it to a name that is not.
-            (Place::Direct(_, Zone::Writable), Place::Direct(_, Zone::Writable)) if !is_folder => {}
+            (Place::Direct(_, Zone::Writable), Place::Direct(_, Zone::Writable))
+                if !is_folder && RenameFlags::NOREPLACE.contains(flags) => {}
             // The program then copies, and the copy is judged.
             _ => return Err(Errno::XDEV),
         }
-        rustix::fs::renameat_with(CWD, self.changeable(source)?, CWD, self.changeable(target)?, flags)
+        let (from, to) = (self.changeable(source)?, self.changeable(target)?);
+        rustix::fs::renameat_with(CWD, &from, CWD, &to, flags)?;
+        if is_folder {
+            self.current_folders.note_move(&from, &to);
+        }
+        Ok(())
     }
 
     fn status(&mut self, caller: Caller, at: At) -> Outcome<Status> {
@@ -235,12 +241,15 @@ impl Monitor {
 
     /// The kernel follows along where it can, since it resolves a relative path to a program by itself.
     fn enter(&mut self, caller: Caller, at: At) -> Outcome<Reply> {
-        let folder = match self.locate(caller, at)? {
-            Place::Direct(real, _) if real.metadata().map_err(errno)?.is_dir() => real,
+        let (folder, is_direct) = match self.locate(caller, at)? {
+            Place::Direct(real, _) if real.metadata().map_err(errno)?.is_dir() => (real, true),
             Place::Direct(..) => return Err(Errno::NOTDIR),
-            place => self.path_of(place).and_then(|path| self.folder_at(&path))?,
+            place => (self.path_of(place).and_then(|path| self.folder_at(&path))?, false),
         };
-        let is_on_disk = at.path != 0 && caller.in_proc().join("cwd").join(caller.path(at.path)?).is_dir();
+        let is_on_disk = match at.path {
+            0 => is_direct,
+            path => caller.in_proc().join("cwd").join(caller.path(path)?).is_dir(),
+        };
         self.current_folders.enter(caller, folder)?;
         Ok(if is_on_disk { Reply::Proceed } else { Reply::Value(0) })
     }

@@ -64,7 +64,7 @@ impl Monitor {
             Ok((_, None)) | Err(Errno::ACCESS) => self.change(FileChange::CreateFolder(text(path)?))?,
             Err(error) => return Err(error),
         }
-        if mode == 0o777 & !self.usual_mask { Ok(()) } else { self.set_brokered_mode(path, mode) }
+        if self.is_usual(mode, 0o777) { Ok(()) } else { self.set_brokered_mode(path, mode) }
     }
 
     pub(super) fn remove_brokered(&mut self, path: &Path, as_folder: bool) -> Outcome<()> {
@@ -93,11 +93,13 @@ impl Monitor {
         Ok(())
     }
 
+    /// Whether the supervisor would give a new file this mode anyway, if it asked for `most`.
+    pub(super) fn is_usual(&self, mode: u32, most: u32) -> bool {
+        mode == most & !self.usual_mask && mode & 0o002 == 0
+    }
+
     pub(super) fn set_brokered_mode(&mut self, path: &Path, mode: u32) -> Outcome<()> {
         let (real, before) = self.look(path, LastLink::Follow)?;
-        if before.mode & 0o777 == mode {
-            return Ok(());
-        }
         self.open_files.written.insert(real, before);
         self.change(FileChange::SetMode { path: text(path)?, mode })?;
         let (real, status) = self.look(path, LastLink::Follow)?;

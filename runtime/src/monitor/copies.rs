@@ -48,6 +48,10 @@ impl Monitor {
                 }
                 found => found?,
             };
+        // What is written is staged where the link leads, so the link's own name is judged now.
+        if (writes || status.is_none() && flags.contains(OFlags::CREATE)) && !means_to_write && real != path {
+            self.find(path, last_link, Intent::Write)?;
+        }
         let id = match status {
             None if flags.contains(OFlags::CREATE) => self.create(real, caller.masked(mode)?)?,
             None => return Err(Errno::NOENT),
@@ -123,7 +127,7 @@ impl Monitor {
 
     fn create(&mut self, real: PathBuf, mode: u32) -> Outcome<u64> {
         self.stage(&real, Vec::new())?;
-        if mode != 0o666 & !self.usual_mask {
+        if !self.is_usual(mode, 0o666) {
             self.set_brokered_mode(&real, mode)?;
         }
         let (real, status) = self.look(&real, LastLink::Follow)?;

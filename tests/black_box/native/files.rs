@@ -82,6 +82,12 @@ fn a_block_holds_in_runtime_and_direct_folders_too() {
         echo > ../tools/lib || chmod 777 ../tools/lib || echo refused";
     assert_eq!(printed(&project, "sh", script), "lib\nrefused\n");
     assert_eq!(project.read("../cache/x"), "x\n");
+
+    fs::hard_link(project.path("docs/.env"), project.path("../cache/hard")).unwrap();
+    assert_eq!(printed(&project, "sh", "cat ../cache/hard 2>/dev/null || echo refused"), "refused\n");
+    let exchange =
+        "import ctypes; print(ctypes.CDLL(None).renameat2(-100, b'../cache/x', -100, b'../cache/in', 2))";
+    assert_eq!(printed(&project, "py", exchange), "-1\n");
 }
 
 #[test]
@@ -96,9 +102,12 @@ fn a_call_holds_only_the_paths_that_its_arguments_name() {
 #[test]
 fn its_changes_are_judged_path_by_path_and_are_all_or_nothing() {
     let project = guarded("");
+    symlink("../out/a.txt", project.path("src/link")).unwrap();
     let before = project.snapshot();
     for (more, status, rule) in [
         ("echo c >> src/b.txt", "previewed", json!("preview")),
+        ("echo c > src/link", "previewed", json!("preview")),
+        ("echo c 1<> src/link", "previewed", json!("preview")),
         ("echo c > docs/a.txt", "pending", json!("review")),
         ("echo AKIA > out/key", "blocked", json!("keys")),
         ("echo > out/.env; true", "blocked", json!("secrets")),
@@ -157,6 +166,7 @@ fn the_usual_commands_work_as_on_linux() {
         cat /dev/stdin < in/one.txt | tee /dev/stderr | wc -l; timeout 0.1 sleep 5 || echo "timed out $?"
         rm -r in/deep link; rmdir in 2>/dev/null || echo not empty; find . -type f -name '*.txt' | sort; grep -rc two copy | sort
         cp /bin/true built; rm built; cp /bin/false built; install -m 700 run.sh empty; chmod 640 in/one.txt
+        echo plain > plain; chmod 644 plain; mv plain made.sh
         mv empty nowhere/ 2>/dev/null || rm empty/ 2>/dev/null || (: > fresh/) 2>/dev/null || echo no folder
         mkdir -p far/below; ln -s "$PWD/far/below" "${TMPDIR:-..}/way"; echo up > "${TMPDIR:-..}/way/../up"; rm "${TMPDIR:-..}/way"
         mkdir here; cd here; mv ../here ../there; (mkdir ../here; cd ../here); echo moved > note; cd -P ..

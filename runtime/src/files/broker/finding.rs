@@ -24,6 +24,9 @@ impl Broker<'_> {
             }
             (Ok(place), _) if intent != Intent::Write || place.kind == Some(Kind::Folder) => place,
             (Err(refusal), Intent::Look) => return Err(refusal),
+            (_, Intent::Write) if self.is_for_native_code => {
+                self.admit(given, Access::Write, last_link, Purpose::Use)?
+            }
             (_, Intent::Write) => self.admit_to_open(given, Access::Write, last_link)?,
             _ => self.admit_to_open(given, Access::Read, last_link)?,
         };

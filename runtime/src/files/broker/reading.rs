@@ -155,7 +155,7 @@ impl Broker<'_> {
         Ok(bytes.into())
     }
 
-    fn judge_other_names(&mut self, real: &Path, file: &std::fs::Metadata) -> Result<(), Refusal> {
+    pub(super) fn judge_other_names(&mut self, real: &Path, file: &std::fs::Metadata) -> Result<(), Refusal> {
         if self.restricted_files.is_none() {
             self.restricted_files = Some(RestrictedFiles::find(self.project, &self.grants, self.deadline)?);
         }

@@ -1,6 +1,7 @@
 //! The requests that stage a change. What is inside a moved or deleted folder is judged when the call ends.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Instant;
 
@@ -85,7 +86,11 @@ impl Broker<'_> {
     /// It is a write like any other, and the diff shows it.
     fn set_mode(&mut self, given: &str, mode: u32) -> Result<(), Refusal> {
         let place = self.look_at(given, LastLink::Follow)?;
-        if place.kind == Some(Kind::File) {
+        let entry = self.staging.view().entry(&place.real)?.ok_or(io::ErrorKind::NotFound)?;
+        if entry.permissions().is_some_and(|now| now.mode & 0o777 == mode) {
+            let has_set_id = entry.on_disk().is_some_and(|it| it.is_file() && it.mode() & 0o6000 != 0);
+            return if has_set_id { Err(io::ErrorKind::Unsupported.into()) } else { Ok(()) };
+        } else if place.kind == Some(Kind::File) {
             self.stage_for_editing(given, u64::MAX)?;
         }
         Ok(self.staging.set_mode(&place.real, mode)?)
