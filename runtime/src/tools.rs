@@ -197,6 +197,15 @@ impl Tools {
     }
 }
 
+/// The elements of an argument that is a list, or else its one value, if it has any.
+pub(crate) fn values_of<'a>(args: &'a Value, argument: &str) -> &'a [Value] {
+    match args.get(argument) {
+        None | Some(Value::Null) => &[],
+        Some(Value::Array(values)) => values,
+        Some(value) => std::slice::from_ref(value),
+    }
+}
+
 /// For `map_err`: says which entry is at fault.
 fn within(setting: &ToolSetting) -> impl FnOnce(Error) -> Error {
     move |error| match error {

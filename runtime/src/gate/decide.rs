@@ -27,7 +27,7 @@ use crate::judgement::{Judgement, accessing, accessing_target};
 use crate::limits::Limits;
 use crate::sandbox::protocol::Kind;
 use crate::tokens::session::Identity;
-use crate::tools::{PathAccess, Tool};
+use crate::tools::{PathAccess, Tool, values_of};
 use crate::validator::Call;
 
 pub(super) struct Decision<'g> {
@@ -231,11 +231,7 @@ fn named_paths<'g>(context: &Context, tool: &'g Tool, args: &Value) -> Result<Ve
     let invalid = |why: String| Problem::new("invalid_arguments", why);
     let (project, disk, mut named) = (context.project(), Staging::new(context.tree()), Vec::new());
     for (argument, &access) in tool.manifest.paths.iter().flatten() {
-        let values = match args.get(argument) {
-            None | Some(Value::Null) => &[],
-            Some(Value::Array(values)) => values.as_slice(),
-            Some(value) => std::slice::from_ref(value),
-        };
+        let values = values_of(args, argument);
         if values.len() > MOST_PATHS {
             return Err(invalid(format!("`{argument}` can name at most {MOST_PATHS} paths.")));
         }

@@ -52,9 +52,8 @@ pub(super) fn wasm(
     let (tool, limits) = (permit.tool(), wasm.limits);
     let (context, owner) = (passage.context, owner(tool, passage.record.session()));
     let core = &context.core;
-    // A tool that cannot be confined is blocked, whatever the policy says.
-    let worker = core.sandbox.worker(&owner, &wasm.component, limits).map_err(|error| Problem::from(&error));
-    let mut worker = worker.inspect_err(|problem| passage.judgement = Judgement::refusal(problem))?;
+    let worker = core.sandbox.worker(&owner, &wasm.component, limits);
+    let mut worker = worker.map_err(|error| passage.cannot_start(&error))?;
 
     let to_read = files_to_send(&permit, &worker);
     let mut brokers = brokers(passage, call, permit, &wasm.digest, limits, args)?;
@@ -170,13 +169,13 @@ fn parse(
 
 fn checked(tool: &Tool, output: Map<String, Value>) -> Result<Value, Failure> {
     let output = Value::Object(output);
-    match tool.check_output(&output) {
-        Ok(()) => Ok(output),
-        Err(why) => Err(Failure::from_tool(
-            "invalid_output",
-            format!("The tool's result does not fit its schema: {why}."),
-        )),
-    }
+    check_output(tool, &output).map(|()| output)
+}
+
+pub(super) fn check_output(tool: &Tool, output: &Value) -> Result<(), Failure> {
+    tool.check_output(output).map_err(|why| {
+        Failure::from_tool("invalid_output", format!("The tool's result does not fit its schema: {why}."))
+    })
 }
 
 fn as_content(value: Value) -> Map<String, Value> {
@@ -200,6 +199,15 @@ pub(super) fn with_paths(args: &Value, permit: &Permit, spelling: impl Fn(&Named
         }
     }
     args
+}
+
+impl Passage<'_> {
+    /// A tool that cannot be confined is blocked, whatever the policy says.
+    pub(super) fn cannot_start(&mut self, error: &Error) -> Failure {
+        let problem = Problem::from(error);
+        self.judgement = Judgement::refusal(&problem);
+        problem.into()
+    }
 }
 
 impl Failure {

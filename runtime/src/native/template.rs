@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use crate::error::quoted;
-use crate::tools::{Manifest, PathAccess};
+use crate::tools::{Manifest, PathAccess, values_of};
 
 pub(crate) struct Template(Vec<Word>);
 
@@ -109,12 +109,7 @@ impl Template {
                     continue;
                 }
             };
-            let values = match args.get(name) {
-                None | Some(Value::Null) => &[],
-                Some(Value::Array(values)) => values.as_slice(),
-                Some(value) => std::slice::from_ref(value),
-            };
-            for value in values {
+            for value in values_of(args, name) {
                 let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
                 let is_path = paths.as_ref().is_some_and(|paths| paths.contains_key(name));
                 filled.push(match text.starts_with('-') && prefix.is_empty() {

@@ -14,7 +14,6 @@ use crate::gate::context::Context;
 use crate::gate::decide::Permit;
 use crate::gate::execute::{self, Brokers, Failure};
 use crate::gate::record::{Recorded, Recording};
-use crate::judgement::Judgement;
 use crate::limits::Limits;
 use crate::native::{self, Launch, Stdio};
 use crate::report::Status;
@@ -134,13 +133,6 @@ impl Passage<'_> {
             pool.put(owner.clone(), worker);
         }
         Ok(ending)
-    }
-
-    /// A tool that cannot be confined is blocked, whatever the policy says.
-    fn cannot_start(&mut self, error: &Error) -> Failure {
-        let problem = Problem::from(error);
-        self.judgement = Judgement::refusal(&problem);
-        problem.into()
     }
 }
 

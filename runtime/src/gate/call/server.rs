@@ -69,9 +69,7 @@ impl Passage<'_> {
             fault => Failure::from_tool("server_failed", format!("The server `{name}` failed: {fault}")),
         })?);
         let structured = Relayed::of(&output).and_then(|result| result.structured);
-        tool.check_output(structured.unwrap_or(&Value::Null)).map_err(|why| {
-            Failure::from_tool("invalid_output", format!("The tool's result does not fit its schema: {why}."))
-        })?;
+        execute::check_output(tool, structured.unwrap_or(&Value::Null))?;
         Ok(output)
     }
 }
