@@ -22,6 +22,10 @@ pub fn dispatch(command: ApprovalsCommand, project: &Project, out: &mut Output) 
             error => error.into(),
         })
     };
+    // The configuration may name the keys. An embedder's cannot be opened here, but its calls can be denied.
+    let signing = |id: &str| -> Result<State, Failure> {
+        Ok(find(id)?.config().map_or_else(|_| project.state(), |config| config.state())?)
+    };
     match command {
         ApprovalsCommand::List => {
             let approvals = state.approvals()?;
@@ -32,6 +36,15 @@ pub fn dispatch(command: ApprovalsCommand, project: &Project, out: &mut Output) 
             let approval = find(&id)?;
             out.result(&approval, |out| show(&approval, project, &state, out));
         }
+        ApprovalsCommand::Approve { answer } if find(&answer.id)?.call.caller_runs => {
+            // No gate is opened, since the policy may name functions that only the caller has declared.
+            let signing = signing(&answer.id)?;
+            let call = signing.approve_for_caller(&answer.id, &approver(&answer, &signing)?)?;
+            out.result(&json!({ "calls": [&call] }), |out| {
+                out.heading("approved", &call.tool, &call.log_id);
+                out.field("next", &call.reason);
+            });
+        }
         ApprovalsCommand::Approve { answer } => {
             // A folder that `mcp` serves has no configuration, or has one that the server does not use.
             let gate = open_gate(find(&answer.id)?.config()?)?;
@@ -41,9 +54,7 @@ pub fn dispatch(command: ApprovalsCommand, project: &Project, out: &mut Output) 
             return Ok(plan::exit_of(&calls));
         }
         ApprovalsCommand::Deny { answer, reason } => {
-            // The configuration may name the keys. An embedder's cannot be opened here, but its calls can be denied.
-            let signing =
-                find(&answer.id)?.config().map_or_else(|_| project.state(), |config| config.state())?;
+            let signing = signing(&answer.id)?;
             let denied = signing.deny(&answer.id, &approver(&answer, &signing)?, reason.as_deref())?;
             out.result(&denied, |out| {
                 out.heading(denied.state.as_str(), &denied.call.tool, &denied.call.id);
@@ -120,6 +131,9 @@ fn show(approval: &Approval, project: &Project, state: &State, out: &mut Output)
     let effect = match call.changes.len() {
         _ if let Some(RequestReport { method, url, .. }) = call.held_request() => {
             format!("runs the tool again, and sends the held request once: {method} {}", Line(url))
+        }
+        _ if call.caller_runs => {
+            "lets the caller run its own function, whose effects cannot be shown".to_owned()
         }
         _ if !call.has_run => "calls a function, whose effects cannot be shown beforehand".to_owned(),
         _ if call.failure.is_some() => "changes no file, and tells the planner of that failure".to_owned(),

@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::config::{Config, Provenance};
 use crate::error::{Error, Problem, quoted};
 use crate::gate::Standing;
-use crate::gate::record::{Author, CallRecord};
+use crate::gate::record::{Author, CallRecord, Recorded};
 use crate::report::{Change, RequestReport, RequestState, Status, told_of_sent};
 use crate::state::State;
 use crate::store::{Sealed, Slot, Store, StoredApproval};
@@ -60,6 +60,9 @@ pub struct HeldCall {
     pub reason: String,
     /// False if the tool runs, or runs again, only once the call is approved. There is no diff then.
     pub has_run: bool,
+    /// Whether its caller runs it. Approving then only lets that caller go ahead, until `expires`.
+    #[serde(default)]
+    pub caller_runs: bool,
     /// The files and folders that the tool read, and that its withheld result may show.
     pub opened: Vec<String>,
     /// Exactly what approving applies.
@@ -210,7 +213,7 @@ impl State {
         let store = self.existing_store()?.ok_or_else(|| unknown(id))?;
         let (approval, log) = (self.approval_in(&*store, id)?, self.open_log()?);
         let author = Author::named(&approval.call.caller, &approval.call.session, self)?;
-        approval.claim(&*store, &log, &author, approver, Err(note))?;
+        drop(approval.claim(&*store, &log, &author, approver, Err(note))?);
 
         let said = note.map(|note| format!(" They said: {note}")).unwrap_or_default();
         let sent = told_of_sent(&approval.call.requests);
@@ -268,7 +271,7 @@ impl Approval {
         author: &Author,
         approver: &Approver,
         verdict: Result<(), Option<&str>>,
-    ) -> Result<Sealed, Error> {
+    ) -> Result<(Sealed, Recorded), Error> {
         let (id, Approver { name, via, token_id }) = (&self.call.id, approver);
         let refuse = |code, why: String| author.refusal(log, Problem::new(code, why), None);
         if token_id.is_some() && *name == self.call.caller {
@@ -288,8 +291,7 @@ impl Approval {
             });
         };
         store.sync()?;
-        drop(CallRecord::new(log, author, id.clone()).answer(&answer, token_id.as_deref())?.sync(log)?);
-        Ok(held)
+        Ok((held, CallRecord::new(log, author, id.clone()).answer(&answer, token_id.as_deref())?.sync(log)?))
     }
 }
 

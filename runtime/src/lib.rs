@@ -71,8 +71,8 @@ pub use state::{Delivery, Published, Rotation, SessionInfo, State, parse_age};
 pub use suggest::{Cover, RuleEdit, Suggestion};
 pub use tokens::session::{IssuedToken, TokenRequest};
 pub use tools::{
-    Admission, ComponentKind, Examiner, Function, Import, Manifest, Omission, PathAccess, PinChange, Review,
-    ServerNotice, ServerReport, ToolFile,
+    Admission, Authorized, ComponentKind, Examiner, Function, Import, Manifest, Omission, PathAccess,
+    PinChange, Reported, Review, Runner, ServerNotice, ServerReport, ToolFile,
 };
 pub use undo::{Undoable, Undone};
 pub use validator::{Call, MAX_INPUT, Plan, Validator};

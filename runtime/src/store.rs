@@ -34,6 +34,8 @@ pub(crate) trait Store: Send + Sync {
     /// Gives the held call to the one caller that is first to answer in time.
     fn claim(&self, id: &str, answer: &[u8], now: Timestamp) -> Result<Option<Sealed>, Error>;
     fn conclude(&self, id: &str, outcome: &[u8]) -> Result<(), Error>;
+    /// Removes that very outcome, for the one caller that is first to ask before the approval expires.
+    fn take_outcome(&self, id: &str, outcome: &[u8], now: Timestamp) -> Result<bool, Error>;
     /// Drops the held calls that have expired, and all of the approvals that did so before `forget`.
     fn sweep_approvals(&self, now: Timestamp, forget: Timestamp) -> Result<(), Error>;
 

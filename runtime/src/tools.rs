@@ -7,11 +7,13 @@ mod function;
 mod known;
 mod manifest;
 mod offer;
+mod own;
 mod schema;
 mod server;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use command::CommandTool;
 pub use examine::{Admission, Examiner, ToolFile};
@@ -23,6 +25,8 @@ pub(crate) use manifest::is_name_character;
 pub use manifest::{Manifest, PathAccess};
 pub use offer::{ComponentKind, Import, Omission};
 pub(crate) use offer::{Offer, Survey};
+pub use own::{Authorized, Reported, Runner};
+pub(crate) use own::{TIME_TO_REPORT, needs_its_caller};
 use schema::{Author, Schema};
 use serde_json::{Value, json};
 pub(crate) use server::Absent;
@@ -62,6 +66,7 @@ pub(crate) struct Tool {
 pub(crate) enum Code {
     Wasm(WasmTool),
     Function(Body),
+    Caller { time_to_report: Duration },
     Command(CommandTool),
     Server(ServerTool),
 }
@@ -91,7 +96,12 @@ pub(crate) struct Tools {
 }
 
 impl Tools {
-    pub(crate) fn load(config: &Config, functions: Vec<Function>, sandbox: &Sandbox) -> Result<Self, Error> {
+    pub(crate) fn load(
+        config: &Config,
+        functions: Vec<Function>,
+        own: Vec<Manifest>,
+        sandbox: &Sandbox,
+    ) -> Result<Self, Error> {
         let key = config.tools.iter().any(|it| it.wasm().is_some()).then(|| config.provenance().key());
         let mut known = key.as_ref().map(|key| KnownFiles::recall(key, &sandbox.cache)).unwrap_or_default();
         let mut tools = Self::configured_with(&config.tools, &mut known, sandbox)?;
@@ -101,6 +111,12 @@ impl Tools {
                 (quoted(&manifest.name), Tool::new(manifest, Code::Function(body), Author::Embedder));
             let added = tool.compile_schemas().and_then(|()| tools.add(tool));
             added.map_err(|why| Error::Config(format!("function {name}: {why}")))?;
+        }
+        for manifest in own {
+            let name = quoted(&manifest.name);
+            tools
+                .add_own(manifest, &config.tools)
+                .map_err(|why| Error::Config(format!("function {name}: {why}")))?;
         }
         tools.add_servers(&Servers { config, sandbox }, None)?;
         Ok(tools)
@@ -144,6 +160,7 @@ impl Tools {
                 ToolKind::Command(launch) => {
                     command::tool(launch, setting).and_then(|tool| tools.add(tool)).map_err(Error::Config)
                 }
+                ToolKind::Caller => tools.add_configured_own(setting).map_err(Error::Config),
                 ToolKind::Server(_) => Ok(()),
             }
             .map_err(within(setting))?;
@@ -160,7 +177,10 @@ impl Tools {
         let names = self.iter().map(|tool| tool.manifest.name.as_str());
         let hint = paperclip_guardrails::nearest(&setting.name, names)
             .map(|name| format!("; did you mean `{name}`?"));
-        Err(format!("it is not built in, and has no `wasm`, `command` or `mcp`{}", hint.unwrap_or_default()))
+        Err(format!(
+            "it is not built in, and has no `wasm`, `command`, `mcp` or `run_by`{}",
+            hint.unwrap_or_default()
+        ))
     }
 
     fn add(&mut self, tool: Tool) -> Result<(), String> {
@@ -286,7 +306,7 @@ impl Tool {
     pub(crate) fn digest(&self) -> Option<&str> {
         match &self.code {
             Code::Wasm(wasm) => Some(&wasm.digest),
-            Code::Function(_) => None,
+            Code::Function(_) | Code::Caller { .. } => None,
             Code::Command(command) => Some(&command.digest),
             Code::Server(served) => Some(&served.digest),
         }
@@ -305,7 +325,7 @@ impl Tool {
                 Address::Local(launch) => Some(launch),
                 Address::Remote { .. } => None,
             },
-            Code::Wasm(_) | Code::Function(_) => None,
+            Code::Wasm(_) | Code::Function(_) | Code::Caller { .. } => None,
         };
         let files = launch.into_iter().flat_map(|it| it.code().cloned().chain(it.script(workspace)));
         let stamps: Vec<_> = files
@@ -321,7 +341,7 @@ impl Tool {
 
     pub(crate) fn brokered_limits(&self) -> Option<Limits> {
         match &self.code {
-            Code::Function(_) => None,
+            Code::Function(_) | Code::Caller { .. } => None,
             Code::Server(ServerTool { server, .. }) => {
                 matches!(server.address, Address::Local(_)).then_some(server.limits)
             }

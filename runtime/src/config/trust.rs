@@ -39,7 +39,7 @@ impl Config {
         let wish_for_a_tool = self.tools.iter().find_map(|tool| match tool.kind {
             ToolKind::Command(_) => Some(format!("run the command {}", quoted(&tool.name))),
             ToolKind::Server(_) => Some(format!("use the MCP server {}", quoted(&tool.name))),
-            ToolKind::Adjustment | ToolKind::Wasm(_) => None,
+            ToolKind::Adjustment | ToolKind::Caller | ToolKind::Wasm(_) => None,
         });
         let wish = if self.without_landlock {
             "turn Landlock off".to_owned()

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use paperclip_audit::SessionKeys;
+
 use super::context::{Context, Mode};
 use super::record::Author;
 use super::{Core, Gate, call, recover};
@@ -16,7 +18,8 @@ impl Gate {
     /// who approved. A tool that goes on to anything else which needs an approval is held again, under a new id.
     ///
     /// The call is judged again under the current policy, and fails with `conflict` if a target has changed since.
-    /// Whatever comes of that, the approval is used up.
+    /// Whatever comes of that, the approval is used up. A call that [its caller runs](crate::HeldCall::caller_runs)
+    /// stays `pending` until that caller collects it, and is judged again then.
     pub fn approve(&self, id: &str, approver: &Approver) -> Result<CallReport, Error> {
         let (id, approver) = (id.to_owned(), approver.clone());
         self.0.unconfined(move |core| approve(core, &id, &approver))
@@ -49,6 +52,9 @@ fn approve(core: &Arc<Core>, id: &str, approver: &Approver) -> Result<CallReport
     recover::before_a_call(core)?;
     let store = core.store()?;
     let approval = core.state.approval_in(store, id)?;
+    if approval.call.caller_runs {
+        return call::handover::leave_ready(&core.state, store, &core.log, approval, approver);
+    }
     let tool = approval.call.tool.clone();
     if !approval.origin.configuration.is_same_as(&core.config.provenance()) {
         return Err(Error::Config(format!(
@@ -63,8 +69,19 @@ fn approve(core: &Arc<Core>, id: &str, approver: &Approver) -> Result<CallReport
     let author = Arc::new(Author::of(&identity, &core.state)?);
     let context = Context::new(core, Arc::clone(&author), Arc::new(identity), Mode::Apply)?;
 
-    let held = approval.claim(store, &core.log, &author, approver, Ok(()))?;
-    let answered = context.on_thread_for(&tool, move |context| call::resume(&context, approval, held))?;
+    let (held, _) = approval.claim(store, &core.log, &author, approver, Ok(()))?;
+    let answered =
+        context.on_thread_for(&tool, move |context| call::resume(&context, approval, Some(held)))?;
+    conclude(core, author.keys(), id, answered)
+}
+
+/// Stores what became of an approved call, for the planner that waits for it.
+pub(super) fn conclude(
+    core: &Arc<Core>,
+    keys: &SessionKeys,
+    id: &str,
+    answered: call::Answered,
+) -> Result<CallReport, Error> {
     let with_effects = call::Answered::with_effects(std::slice::from_ref(&answered));
     let concluded = answered.sync(core).and_then(|(report, _)| {
         let code = report.error.as_ref().map_or(report.status.as_str(), |error| &error.code);
@@ -75,7 +92,7 @@ fn approve(core: &Arc<Core>, id: &str, approver: &Approver) -> Result<CallReport
             error,
             approval: report.approval.clone(),
         }
-        .store(store, author.keys(), id)
+        .store(core.store()?, keys, id)
         .map(|()| report)
     });
     concluded.map_err(|error| error.after(with_effects))

@@ -25,7 +25,7 @@ use crate::sandbox::threads::Keeper;
 use crate::state::State;
 use crate::tokens::call::CallTokens;
 use crate::tokens::session::SessionTokens;
-use crate::tools::{Examiner, Function, Tools};
+use crate::tools::{Examiner, Function, Manifest, Tools};
 use crate::validator::Validator;
 
 /// The settings of a gate that are not in its [`Config`].
@@ -33,6 +33,7 @@ use crate::validator::Validator;
 pub struct Builder {
     config: Config,
     functions: Vec<Function>,
+    own: Vec<Manifest>,
     worker_program: Option<PathBuf>,
     cache_folder: Option<PathBuf>,
     scratch_state: Option<PathBuf>,
@@ -45,6 +46,7 @@ impl Builder {
         Self {
             config,
             functions: Vec::new(),
+            own: Vec::new(),
             worker_program: None,
             cache_folder: None,
             scratch_state: None,
@@ -56,6 +58,13 @@ impl Builder {
     /// Adds a function of your own as a tool. Like any other, it runs only if a rule allows it.
     pub fn function(mut self, function: Function) -> Self {
         self.functions.push(function);
+        self
+    }
+
+    /// Declares a tool that its caller runs, as `run_by: caller` does. Only a session
+    /// [with a runner](crate::Session::with_runner) can call it.
+    pub fn run_by_caller(mut self, manifest: Manifest) -> Self {
+        self.own.push(manifest);
         self
     }
 
@@ -91,10 +100,10 @@ impl Builder {
 
     /// Loads the tools, and neither the policy nor the keys. Nothing is logged.
     pub fn inspect(self) -> Result<Inspection, Error> {
-        let Self { config, functions, worker_program, cache_folder, .. } = self;
+        let Self { config, functions, own, worker_program, cache_folder, .. } = self;
         config.check_trust(&config.state()?, &config.policy_sources().unwrap_or_default())?;
         let sandbox = bare_sandbox(&config, worker_program, cache_folder)?;
-        let tools = Tools::load(&config, functions, &sandbox)?;
+        let tools = Tools::load(&config, functions, own, &sandbox)?;
         Ok(Inspection::new(config, tools))
     }
 
@@ -109,8 +118,16 @@ impl Builder {
 
     /// See [`Gate::open`].
     pub fn open(self) -> Result<Gate, Error> {
-        let Self { mut config, functions, worker_program, cache_folder, scratch_state, on_reload, on_upkeep } =
-            self;
+        let Self {
+            mut config,
+            functions,
+            own,
+            worker_program,
+            cache_folder,
+            scratch_state,
+            on_reload,
+            on_upkeep,
+        } = self;
         let mut seen = Seen::now(&config);
         let (own_state, sources) = (config.state()?, config.policy_sources()?);
         let trusted = config.check_trust(&own_state, &sources)?;
@@ -132,7 +149,7 @@ impl Builder {
         // The keeper loads the validator while this thread loads the tools.
         let shared = Arc::clone(&sandbox);
         let validator = sandbox.launcher.keeper.begin(move || Validator::load(&engine, Some(&shared.cache)));
-        let tools = Tools::load(&config, functions, &sandbox);
+        let tools = Tools::load(&config, functions, own, &sandbox);
         let validator = validator()??;
         *sandbox.spare.lock() = Some(spare()?);
         let tools = tools?;

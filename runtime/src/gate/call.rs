@@ -3,6 +3,7 @@
 mod approved_run;
 mod disclosure;
 pub(super) mod ending;
+pub(super) mod handover;
 mod hold;
 mod native;
 pub(super) mod pipeline;
@@ -123,6 +124,11 @@ impl<'a> Passage<'a> {
             Code::Function(body) => self.call_unstaged(call, permit, verdict, |passage, recorded, permit| {
                 execute::function(&passage.context.core, recorded, permit, body, &call.args)
             }),
+            Code::Caller { time_to_report } => {
+                self.call_unstaged(call, permit, verdict, |passage, recorded, permit| {
+                    execute::by_caller(passage, recorded, permit, call, *time_to_report)
+                })
+            }
             Code::Command(command) => {
                 self.call_native(call, &command.launch, verdict, |passage, recorded| {
                     passage.run_command(recorded, call, permit, command, args)

@@ -17,6 +17,7 @@ use crate::files::scope::Project;
 use crate::files::tree::Tree;
 use crate::store::Slot;
 use crate::tokens::session::Identity;
+use crate::tools::{Runner, Tool};
 use crate::validator::Call;
 
 pub(super) struct Context {
@@ -25,6 +26,7 @@ pub(super) struct Context {
     pub(super) author: Arc<Author>,
     pub(super) identity: Arc<Identity>,
     pub(super) mode: Mode,
+    pub(super) runner: Option<Runner>,
     /// An earlier call of the plan was not done, so this one may change nothing.
     pub(super) after_setback: bool,
     pub(super) rehearsal: Rehearsal,
@@ -74,7 +76,7 @@ impl Context {
         mode: Mode,
     ) -> Result<Self, Error> {
         let (core, in_force, rehearsal) = (Arc::clone(core), core.in_force()?, Rehearsal::default());
-        Ok(Self { core, in_force, author, identity, mode, after_setback: false, rehearsal })
+        Ok(Self { core, in_force, author, identity, mode, runner: None, after_setback: false, rehearsal })
     }
 
     /// Takes the plan's next call through the gate.
@@ -100,6 +102,11 @@ impl Context {
             return job(self);
         }
         Arc::clone(&self.in_force.threads).confined(move || job(self))?
+    }
+
+    /// A check or a preview runs no caller's tool, and so needs nobody to run it.
+    pub(super) fn can_run(&self, tool: &Tool) -> bool {
+        self.mode != Mode::Apply || tool.is_runnable(self.runner.as_ref())
     }
 
     pub(super) fn project(&self) -> &Project {

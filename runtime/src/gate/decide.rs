@@ -27,7 +27,7 @@ use crate::judgement::{Judgement, accessing, accessing_target};
 use crate::limits::Limits;
 use crate::sandbox::protocol::Kind;
 use crate::tokens::session::Identity;
-use crate::tools::{PathAccess, Tool, values_of};
+use crate::tools::{PathAccess, Tool, needs_its_caller, values_of};
 use crate::validator::Call;
 
 pub(super) struct Decision<'g> {
@@ -211,7 +211,8 @@ impl Core {
 fn find_tool<'g>(context: &'g Context, name: &str) -> Result<&'g Tool, Problem> {
     let Context { core, identity, .. } = context;
     match core.tools.get(name) {
-        Some(tool) if identity.may_run(name) => Ok(tool),
+        Some(tool) if identity.may_run(name) && context.can_run(tool) => Ok(tool),
+        Some(_) if identity.may_run(name) => Err(needs_its_caller(name)),
         Some(_) => {
             Err(Problem::new("out_of_scope", format!("The caller's token has no scope for `{name}`.")))
         }

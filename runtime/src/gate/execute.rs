@@ -1,9 +1,10 @@
-//! Runs a permitted call: a Wasm tool in its worker, or a function of the embedder's.
+//! Runs a permitted call: a Wasm tool in its worker, a function of the embedder's, or one of the caller's.
 
 use std::collections::HashMap;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -23,7 +24,7 @@ use crate::sandbox::pool::Owner;
 use crate::sandbox::process::{Serve, Worker};
 use crate::sandbox::protocol::{self, FromWorker, Order, Output};
 use crate::tokens::call::Subject;
-use crate::tools::{Body, PathAccess, Tool, WasmTool};
+use crate::tools::{Authorized, Body, PathAccess, Reported, Tool, WasmTool, needs_its_caller};
 use crate::validator::Call;
 
 const LONGEST_TOOL_ERROR: usize = 16 << 10;
@@ -115,16 +116,53 @@ pub(super) fn function(
     args: &Value,
 ) -> Result<Value, Failure> {
     let _step = tracing::trace_span!("execute").entered();
-    let (body, args) =
-        (Arc::clone(body), with_paths(args, &permit, |path| path.real().to_string_lossy().into()));
+    let (body, args) = (Arc::clone(body), with_real_paths(args, &permit));
     let call = move || catch_unwind(AssertUnwindSafe(|| body(&args)));
-    let output = match core.sandbox.launcher.keeper.unconfined(call)? {
-        Ok(Ok(Value::Object(object))) => object,
-        Ok(Ok(other)) => as_content(other),
-        Ok(Err(message)) => return Err(Failure::from_tool("tool_error", message)),
-        Err(_) => return Err(Problem::new("tool_crashed", "The tool panicked.").into()),
+    match core.sandbox.launcher.keeper.unconfined(call)? {
+        Ok(result) => returned(permit.tool(), result),
+        Err(_) => Err(Problem::new("tool_crashed", "The tool panicked.").into()),
+    }
+}
+
+/// As a function, but the gate knows of the run only what the caller reports.
+pub(super) fn by_caller(
+    passage: &Passage,
+    _verdict: Recorded,
+    permit: Permit,
+    call: &Call,
+    time_to_report: Duration,
+) -> Result<Value, Failure> {
+    let _step = tracing::trace_span!("execute").entered();
+    let runner = passage.context.runner.as_ref().ok_or_else(|| needs_its_caller(&call.tool))?;
+    let authorized = Authorized {
+        id: call.id.clone(),
+        log_id: passage.record.id().to_owned(),
+        tool: call.tool.clone(),
+        args: with_real_paths(&call.args, &permit),
+        paths: permit.tool().manifest.paths.clone().unwrap_or_default(),
+        time_to_report,
     };
-    checked(permit.tool(), output)
+    match runner.run(authorized) {
+        Reported::Output(output) => returned(permit.tool(), Ok(output)),
+        Reported::Error(message) => returned(permit.tool(), Err(message)),
+        Reported::Nothing => {
+            let why = "The call was authorized and never reported, so it may have taken effect. \
+                Check what it did before you repeat it.";
+            Err(Problem::new("unreported", why).into())
+        }
+    }
+}
+
+fn returned(tool: &Tool, result: Result<Value, String>) -> Result<Value, Failure> {
+    match result {
+        Ok(Value::Object(object)) => checked(tool, object),
+        Ok(other) => checked(tool, as_content(other)),
+        Err(message) => Err(Failure::from_tool("tool_error", message)),
+    }
+}
+
+fn with_real_paths(args: &Value, permit: &Permit) -> Value {
+    with_paths(args, permit, |path| path.real().to_string_lossy().into())
 }
 
 impl Serve for Brokers<'_> {

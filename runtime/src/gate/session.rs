@@ -17,7 +17,7 @@ use crate::formats::{self, Format};
 use crate::report::{CallReport, Report, Verdicts};
 use crate::state::erased;
 use crate::tokens::session::{Identity, TokenRequest, this_user};
-use crate::tools::{Manifest, Tool};
+use crate::tools::{Manifest, Runner, Tool};
 use crate::validator::Plan;
 
 /// Who is calling, and in which session. Only the operator or the embedder chooses these, never a planner.
@@ -33,7 +33,7 @@ pub struct SessionOptions {
 
 /// One caller's session. Clones are cheap, and may be used from many threads at once.
 #[derive(Clone)]
-pub struct Session(Arc<Caller>);
+pub struct Session(Arc<Caller>, Option<Runner>);
 
 struct Caller {
     core: Arc<Core>,
@@ -110,6 +110,12 @@ impl Session {
         Ok(Verdicts { calls: report.calls.into_iter().map(Into::into).collect() })
     }
 
+    /// The same session, able to call the tools that their caller runs. Any other neither lists nor runs those.
+    #[must_use]
+    pub fn with_runner(&self, runner: Runner) -> Self {
+        Self(Arc::clone(&self.0), Some(runner))
+    }
+
     /// Logs input that a door has refused before it became a plan, and gives the error to answer it with.
     pub fn refuse(&self, code: &str, message: impl Into<String>, input: &[u8]) -> Error {
         self.0.author.refusal(&self.0.core.log, Problem::new(code, message), Some(input))
@@ -147,13 +153,10 @@ impl Session {
         check_not_erased(&core, &end_mark, &identity)?;
         let (author, renews) = (Arc::new(Author::of(&identity, &core.state)?), options.token.is_none());
         drop(author.token(&core.log, &identity, renews)?);
-        Ok(Self(Arc::new(Caller {
-            core,
-            author,
-            identity: Mutex::new(Arc::new(identity)),
-            renews,
-            end_mark,
-        })))
+        Ok(Self(
+            Arc::new(Caller { core, author, identity: Mutex::new(Arc::new(identity)), renews, end_mark }),
+            None,
+        ))
     }
 
     pub(super) fn parse(&self, input: &[u8]) -> Result<Plan, Error> {
@@ -162,15 +165,17 @@ impl Session {
     }
 
     pub(super) fn context(&self, mode: Mode) -> Result<Context, Error> {
-        Context::new(&self.0.core, Arc::clone(&self.0.author), self.current_identity()?, mode)
+        let context = Context::new(&self.0.core, Arc::clone(&self.0.author), self.current_identity()?, mode)?;
+        Ok(Context { runner: self.1.clone(), ..context })
     }
 
     fn pass(&self, plan: Plan, mode: Mode) -> Result<Submitted, Error> {
         let (mut context, mut calls) = (self.context(mode)?, Vec::with_capacity(plan.calls.len()));
         let mut follows_wait = false;
         for call in plan.calls {
-            let is_wait = call.tool == wait::WAIT_TOOL;
-            // An earlier call may have taken long, and a wait for a person may outlast the token.
+            let is_wait = call.tool == wait::WAIT_TOOL
+                || self.0.core.tools.get(&call.tool).is_some_and(Tool::is_run_by_caller);
+            // An earlier call may have taken long, and a wait for a person or the caller may outlast the token.
             let renewed = |mut context: Context| {
                 if mode == Mode::Apply && !calls.is_empty() {
                     context.in_force = context.core.in_force()?;
@@ -229,8 +234,11 @@ impl Session {
         let Ok(in_force) = core.in_force() else { return Vec::new() };
         let policy = &in_force.project.policy;
         let is_enclosed = |tool: &Tool| tool.is_brokered() && !policy.grants_network_to(&tool.manifest.name);
-        let mut offered: Vec<_> =
-            core.tools_for(policy, &identity).map(|tool| (&tool.manifest, is_enclosed(tool))).collect();
+        let mut offered: Vec<_> = core
+            .tools_for(policy, &identity)
+            .filter(|tool| tool.is_runnable(self.1.as_ref()))
+            .map(|tool| (&tool.manifest, is_enclosed(tool)))
+            .collect();
         let may_be_held = offered.iter().any(|(tool, _)| policy.can_ask(&tool.name));
         offered.extend(may_be_held.then(|| (&*wait::MANIFEST, true)));
         offered

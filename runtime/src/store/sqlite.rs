@@ -133,6 +133,12 @@ impl Store for Sqlite {
         self.writing(|store| run(store, sql, params![outcome, self.project, id]))
     }
 
+    fn take_outcome(&self, id: &str, outcome: &[u8], now: Timestamp) -> Result<bool, Error> {
+        let sql = "UPDATE approvals SET outcome = NULL WHERE project = ? AND id = ? AND outcome = ? AND expires > ?";
+        let values = params![self.project, id, outcome, now.as_millisecond()];
+        self.writing(|store| Ok(store.prepare_cached(sql)?.execute(values)? == 1))
+    }
+
     fn sweep_approvals(&self, now: Timestamp, forget: Timestamp) -> Result<(), Error> {
         self.writing(|store| {
             let sql = "DELETE FROM approvals WHERE project = ? AND expires <= ?";

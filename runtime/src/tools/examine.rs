@@ -117,8 +117,9 @@ impl Examiner {
             let export = export.filter(|_| asked_for.as_ref() == Some(&chosen));
             let old = self.config.tools.iter().find(|setting| setting.name == chosen);
             let has_file = old.as_ref().is_some_and(has_file);
-            let is_other_kind =
-                old.is_some_and(|it| matches!(it.kind, ToolKind::Command(_) | ToolKind::Server(_)));
+            let is_other_kind = old.is_some_and(|it| {
+                matches!(it.kind, ToolKind::Command(_) | ToolKind::Server(_) | ToolKind::Caller)
+            });
             if is_other_kind || name.is_none() && old.is_some() && !has_file {
                 let taken = format!("there is already a tool {}; choose a name with --name", quoted(&chosen));
                 return Err(Error::Config(taken));

@@ -14,7 +14,7 @@ use super::log::Origin;
 use super::{SIZE, or_default, path_from, size, time};
 use crate::limits::Limits;
 use crate::native::Launch;
-use crate::tools::{PathAccess, is_name_character};
+use crate::tools::{PathAccess, TIME_TO_REPORT, is_name_character};
 
 /// A message to or from a worker has a 32-bit length, and a guest a 32-bit address space.
 const LARGEST_SIZE: u64 = 3 << 30;
@@ -51,6 +51,8 @@ pub(crate) enum ToolKind {
     Wasm(WasmSetting),
     Command(Launch),
     Server(ServerSetting),
+    /// Whoever calls it runs it.
+    Caller,
 }
 
 #[derive(Clone, Default)]
@@ -72,7 +74,7 @@ pub(crate) struct ServerSetting {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Tool {
-    /// The component or WASI command to load. With no `wasm`, `command` or `mcp`, this is a built-in tool's entry.
+    /// The component or WASI command to load. With no `wasm`, `command`, `mcp` or `run_by`, this is a built-in tool's entry.
     wasm: Field<String>,
     /// The file's digest, as `paperclip tool add` writes it. A file that differs is refused.
     #[schemars(extend("pattern" = "^[0-9a-fA-F]{64}$"))]
@@ -89,6 +91,8 @@ pub(super) struct Tool {
     command: Field<Words>,
     /// An MCP server: a program and its arguments, or a URL. Each of its tools is offered as NAME_TOOL.
     mcp: Field<Words>,
+    /// `caller` for a function that the calling program runs itself, outside the sandbox.
+    run_by: Field<RunBy>,
     /// The program's environment variables. It inherits none.
     #[schemars(with = "BTreeMap<String, String>", extend("additionalProperties" = {"type": SCALAR}))]
     env: Variables,
@@ -116,6 +120,12 @@ pub(super) struct Tool {
     read_only: Field<bool>,
     /// What one call may use.
     limits: Field<ToolLimits>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum RunBy {
+    Caller,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -173,7 +183,7 @@ pub(super) fn parse(origin: &Origin, name: String, entry: Spanned<Tool>) -> Resu
     entry.value.check_fields(source)?;
     let Tool { description, input_schema, output_schema, paths, read_only, .. } = entry.value;
     let Tool { wasm, sha256, manifest_sha256, export, args, limits, .. } = entry.value;
-    let Tool { command, mcp, env, runtime, unsafe_direct_writes, headers, tools, .. } = entry.value;
+    let Tool { command, mcp, env, runtime, unsafe_direct_writes, headers, tools, run_by, .. } = entry.value;
     let default = match command.0.is_some() || mcp.0.is_some() {
         true => Limits {
             wall_time: NATIVE_WALL_TIME,
@@ -181,6 +191,7 @@ pub(super) fn parse(origin: &Origin, name: String, entry: Spanned<Tool>) -> Resu
             open_files: NATIVE_OPEN_FILES,
             ..Limits::default()
         },
+        false if run_by.0.is_some() => Limits { wall_time: TIME_TO_REPORT, ..Limits::default() },
         false => Limits::default(),
     };
     let limits = or_default(limits).parse(source, default)?;
@@ -216,6 +227,8 @@ pub(super) fn parse(origin: &Origin, name: String, entry: Spanned<Tool>) -> Resu
         };
         let tools = or_default(tools).into_iter().map(tool).collect::<Result<_, _>>()?;
         ToolKind::Server(ServerSetting { address, tools })
+    } else if run_by.0.is_some() {
+        ToolKind::Caller
     } else {
         ToolKind::Adjustment
     };
@@ -238,6 +251,8 @@ impl Tool {
         let is_remote = self.mcp.0.as_ref().is_some_and(|words| words.value.url().is_some());
         let is_program = is_command || is_server && !is_remote;
 
+        let is_callers = self.run_by.0.is_some();
+        refuse!(is_callers, self, [wasm, command, mcp], "cannot go with `run_by`; remove one of them");
         refuse!(is_wasm, self, [command, mcp], "cannot go with `wasm`; give each an entry of its own");
         refuse!(is_command, self, [mcp], "cannot go with `command`; give each an entry of its own");
         refuse!(is_program, self, [args], "is for a WASI command; put a program's arguments in its own list");
@@ -262,6 +277,12 @@ impl Tool {
             "is about one tool, and a server has many; move it under `tools: { TOOL: ... }` in this entry"
         );
         let Some(Spanned { value: limits, .. }) = &self.limits.0 else { return Ok(()) };
+        refuse!(
+            is_callers,
+            limits,
+            [fuel, memory, output, open_files, bytes_written],
+            "cannot be enforced on what the caller runs; remove it"
+        );
         refuse!(is_command || is_server, limits, [fuel], "counts Wasm instructions; use `wall_time` here");
         refuse!(
             is_remote,

@@ -20,13 +20,14 @@ use crate::gate::requests::ledger::{Seen, Sent};
 use crate::limits::Limits;
 use crate::report::{RequestState, Status};
 use crate::store::{Sealed, Slot, Store, Waiting};
+use crate::tools::Tool;
 use crate::validator::Call;
 
 const MOST_WAITING_IN_A_SESSION: usize = 100;
 const MOST_BYTES_WAITING_IN_A_SESSION: u64 = 512 << 20;
 
 /// What a run left.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Held {
     run: Run,
     /// Where the session's history stood before it.
@@ -39,9 +40,10 @@ struct Held {
     changes: HeldChanges,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) enum Run {
     /// What cannot be staged runs only once it is approved.
+    #[default]
     NotYet,
     /// The result, as JSON.
     Gave(String),
@@ -140,6 +142,7 @@ impl Passage<'_> {
             rule: self.judgement.rule.clone(),
             reason: self.judgement.reason(),
             has_run: matches!(held.run, Run::Gave(_) | Run::Failed(_)),
+            caller_runs: context.core.tools.get(&call.tool).is_some_and(Tool::is_run_by_caller),
             requests: self.touched.requests.clone(),
             failure: if let Run::Failed(failure) = &held.run { Some(failure.problem.clone()) } else { None },
             moved_in: changes
@@ -230,15 +233,18 @@ impl ToHold {
 }
 
 /// The rest of the way of a call that has been approved. A tool that had come to its end is not run again.
+///
+/// Nothing is `held` of a call that its caller collects.
 pub(in crate::gate) fn resume(
     context: &Context,
     approval: Approval,
-    held: Sealed,
+    held: Option<Sealed>,
 ) -> Result<Answered, Error> {
     let request = approval.call.held_request().map(|request| request.digest.clone());
     let Approval { call: HeldCall { id, tool, args, opened, has_run, requests, rule, .. }, origin, .. } =
         approval;
-    let held: Held = Slot::new(context.author.keys(), "held call", &id).open_packed(held)?;
+    let slot = Slot::new(context.author.keys(), "held call", &id);
+    let held: Held = held.map(|held| slot.open_packed(held)).transpose()?.unwrap_or_default();
     let mut call =
         Call { id: origin.planners_id, tool, args: args.clone(), planner_gave_id: origin.planner_gave_id };
     let mut standing = origin.standing;

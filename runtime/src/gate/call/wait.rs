@@ -1,4 +1,6 @@
-//! How a planner learns what became of a call that was held. It is the gate's own tool, and can change nothing.
+//! How a planner learns what became of a call that was held. It is the gate's own tool, and changes nothing itself.
+//!
+//! A caller that runs its own tools collects an approved call through it.
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock};
@@ -9,7 +11,7 @@ use paperclip_guardrails::{Effect, Verdict};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Answered, Ending};
+use super::{Answered, Ending, handover};
 use crate::approval::{Approval, ApprovalState, Outcome};
 use crate::error::{Error, Problem, quoted};
 use crate::files::touched::Touched;
@@ -47,7 +49,24 @@ struct Args {
 }
 
 pub(super) fn for_outcome(context: &Context, call: Call) -> Result<Answered, Error> {
-    let (judgement, ending) = match await_answer(context, &call) {
+    let mut took_effect = false;
+    let mut answer = await_answer(context, &call);
+    if context.mode == Mode::Apply
+        && !context.after_setback
+        && let Ok(approval) = &answer
+        && approval.is_ready()
+        && Timestamp::now() < approval.call.expires
+    {
+        let id = approval.call.id.clone();
+        answer = match handover::check_may_collect(context, approval) {
+            Ok(()) => {
+                took_effect = handover::collect(context, approval.clone())?;
+                own_approval(context, &id)
+            }
+            Err(problem) => Err(problem),
+        };
+    }
+    let (judgement, ending) = match answer {
         Ok(approval) => {
             let mut judgement = Judgement::new(Verdict {
                 effect: Effect::Ask,
@@ -55,14 +74,18 @@ pub(super) fn for_outcome(context: &Context, call: Call) -> Result<Answered, Err
                 reason: None,
             });
             judgement.approved = approval.state == ApprovalState::Approved;
-            (judgement, Ending { failure_stands_alone: true, ..ending(approval) })
+            (judgement, Ending { failure_stands_alone: true, ..ending(approval, context.after_setback) })
         }
         Err(problem) => (Judgement::refusal(&problem), Ending::blocked(problem)),
     };
+    let ending = Ending { took_effect, ..ending };
+    let unconfirmed = |error: Error| error.after(took_effect.then(|| call.id.clone()));
     let (ids, mode) =
         (CallRecord::new(&context.core.log, &context.author, context.core.new_call_id()), context.mode);
-    drop(ids.verdict(context, &call, &call.args.to_string(), &[], &judgement, false)?);
-    let record = ids.outcome(&judgement, &ending, &Touched::default(), &Default::default(), &[], mode)?;
+    drop(ids.verdict(context, &call, &call.args.to_string(), &[], &judgement, false).map_err(unconfirmed)?);
+    let record = ids
+        .outcome(&judgement, &ending, &Touched::default(), &Default::default(), &[], mode)
+        .map_err(unconfirmed)?;
     Ok(Answered {
         call,
         log_id: ids.into_id(),
@@ -82,20 +105,7 @@ fn await_answer(context: &Context, call: &Call) -> Result<Approval, Problem> {
         Problem::new("invalid_arguments", format!("`{WAIT_TOOL}` takes {wanted}."))
     })?;
     let failed = |error: Error| Problem::from(&error);
-    let (store, identity) = (context.core.store().map_err(failed)?, &context.identity);
-    let own = || {
-        let stored = store.approval(&id).map_err(failed)?.filter(|it| it.session == identity.session());
-        let approval =
-            stored.map(|it| Approval::open(it, context.author.keys(), &id)).transpose().map_err(failed)?;
-        approval
-            .filter(|it| it.call.caller == identity.subject() && identity.may_run(&it.call.tool))
-            .filter(|it| {
-                it.status != Some(Status::Done) || context.project().policy.could_permit(&it.call.tool)
-            })
-            .ok_or_else(|| {
-                Problem::new("not_found", format!("No call of yours has the approval {}.", quoted(&id)))
-            })
-    };
+    let (store, own) = (context.core.store().map_err(failed)?, || own_approval(context, &id));
     let expires = own()?.call.expires;
     let turn = Arc::clone(&context.core.waiters);
     let may_wait = context.mode == Mode::Apply && Arc::strong_count(&turn) <= MOST_WAITING_AT_ONCE;
@@ -111,10 +121,29 @@ fn await_answer(context: &Context, call: &Call) -> Result<Approval, Problem> {
     own()
 }
 
-fn ending(approval: Approval) -> Ending {
+fn own_approval(context: &Context, id: &str) -> Result<Approval, Problem> {
+    let failed = |error: Error| Problem::from(&error);
+    let (store, identity) = (context.core.store().map_err(failed)?, &context.identity);
+    let stored = store.approval(id).map_err(failed)?.filter(|it| it.session == identity.session());
+    let approval =
+        stored.map(|it| Approval::open(it, context.author.keys(), id)).transpose().map_err(failed)?;
+    approval
+        .filter(|it| it.call.caller == identity.subject() && identity.may_run(&it.call.tool))
+        .filter(|it| it.status != Some(Status::Done) || context.project().policy.could_permit(&it.call.tool))
+        .ok_or_else(|| {
+            Problem::new("not_found", format!("No call of yours has the approval {}.", quoted(id)))
+        })
+}
+
+fn ending(approval: Approval, after_setback: bool) -> Ending {
     let sent = told_of_sent(&approval.call.requests);
     let stopped = |code, why: &str| Ending::blocked(Problem::new(code, format!("{why}{sent}")));
     let undone = if sent.is_empty() { "nothing was done" } else { "the call went no further" };
+    if approval.is_ready() && approval.call.expires <= Timestamp::now() {
+        return stopped("expired", "The call was approved and not collected in time, so nothing was done.");
+    } else if approval.is_ready() && after_setback {
+        return Ending::skipped();
+    }
     match (approval.outcome, approval.state) {
         (Some(Outcome { status, output, error, approval }), _) => {
             Ending { output, approval, failure: error.map(Into::into), ..Ending::new(status) }
