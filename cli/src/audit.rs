@@ -1,8 +1,6 @@
 //! `paperclip audit`. These commands need no policy, and those that read the log write nothing.
 
-mod calls;
 mod export;
-mod filter;
 mod log;
 mod policy;
 mod privacy;
@@ -14,15 +12,15 @@ mod report;
 mod requests;
 mod show;
 mod source;
-mod summary;
 mod trust;
-mod unseal;
 mod verify;
 
 use std::path::PathBuf;
 
 use paperclip_audit::{VerifierKey, latest_checkpoint, stated_key};
 use paperclip_runtime::State;
+use paperclip_server::reading::lookup::LookUpError;
+use paperclip_server::reading::{calls, filter, summary, unseal};
 use serde_json::json;
 
 pub use self::export::Export;
@@ -33,7 +31,7 @@ pub use self::prove::Prove;
 pub use self::prune::Prune;
 pub use self::publish::tell_of_upkeep;
 pub use self::report::Report;
-pub use self::show::{Show, describe_calls, find};
+pub use self::show::{Show, describe_calls};
 pub use self::source::Source;
 use self::source::SourceArgs;
 pub use self::verify::Verify;
@@ -84,6 +82,15 @@ fn key(project: &Project, log: Option<PathBuf>) -> Result<VerifierKey, Failure> 
         return Err(Failure::Usage(format!("there is no project here, and so no key. {remedy}")));
     }
     Ok(project.state_with_keys()?.verifier_key()?)
+}
+
+impl From<LookUpError> for Failure {
+    fn from(error: LookUpError) -> Self {
+        match error {
+            LookUpError::NotFound(message) => Self::NotFound(message),
+            LookUpError::Log(error) => error.into(),
+        }
+    }
 }
 
 /// The state, if it has a log.

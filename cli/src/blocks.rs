@@ -5,6 +5,7 @@ use std::fmt::Display;
 use anstyle::{AnsiColor, Style};
 use bytesize::ByteSize;
 use paperclip_runtime::{Change, RequestContents, RequestReport, RequestState};
+pub use paperclip_server::reading::count;
 use serde_json::Value;
 use unicode_width::UnicodeWidthChar;
 
@@ -171,12 +172,6 @@ pub fn fate(state: &str, status: Option<u16>, bytes: Option<u64>, error: Option<
 /// Whether any of them reached a server, or may have.
 pub fn has_sent(requests: &[RequestReport]) -> bool {
     requests.iter().any(|request| request.state == RequestState::Sent)
-}
-
-/// Such as "1 call" or "2 calls".
-pub fn count(number: impl Display, noun: &str) -> String {
-    let number = number.to_string();
-    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
 #[cfg(test)]

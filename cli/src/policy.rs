@@ -12,7 +12,6 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 use paperclip_runtime::{Config, Gate, Inspection};
-pub use replay::since;
 pub use schema::FileKind;
 use tools_file::ToolsFile;
 

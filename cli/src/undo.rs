@@ -1,6 +1,7 @@
 //! `paperclip undo`.
 
 use paperclip_runtime::{State, Status, Undoable, Undone};
+use paperclip_server::reading::lookup::look_up;
 use serde_json::json;
 
 use crate::args::UndoArgs;
@@ -67,7 +68,7 @@ fn call_id(which: &str, kept: &[Undoable], state: &State) -> Result<String, Fail
     if kept.iter().any(|kept| kept.call == which) {
         return Ok(which.to_owned());
     }
-    let (story, _) = audit::find(&Source::of_state(state)?, which)?;
+    let story = look_up(&state.audit_folder(), which)?.story;
     let no_call =
         || Failure::NotFound(format!("record {which} belongs to no call. See `paperclip undo --list`"));
     story.id().map(str::to_owned).ok_or_else(no_call)

@@ -1,4 +1,6 @@
 //! Paperclip's doors for other programs. Each goes through the whole gate of [`paperclip_runtime`].
 
+pub mod explain;
 pub mod mcp;
+pub mod reading;
 pub mod visible;

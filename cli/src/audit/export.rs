@@ -8,8 +8,8 @@ use std::ops::ControlFlow;
 use clap::{Args, ValueEnum};
 
 use self::spreadsheet::Sheet;
-use super::filter::FilterArgs;
-use super::reader::Reader;
+use super::filter::Filter;
+use super::reader::{Reader, check_filter};
 use super::source::SourceArgs;
 use crate::exit::{Exit, Failure};
 use crate::output::Output;
@@ -24,7 +24,7 @@ pub struct Export {
     #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
-    filter: FilterArgs,
+    filter: Filter,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -39,6 +39,7 @@ enum Format {
 
 impl Export {
     pub fn run(self, project: &Project, out: &mut Output) -> Result<Exit, Failure> {
+        check_filter(&self.filter)?;
         let (source, progress) = (self.source.open(project)?, Progress::new("Exporting"));
         let (reader, keyring) = (Reader::new(&source, &self.filter, 0, &progress)?, source.keyring());
         let mut sheet = Sheet::default();

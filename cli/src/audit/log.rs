@@ -11,8 +11,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Map, Value};
 
 use super::calls::{Story, status_of};
-use super::filter::FilterArgs;
-use super::reader::{Picked, Reader, Visit};
+use super::filter::Filter;
+use super::reader::{Picked, Reader, Visit, check_filter};
 use super::requests::{Request, requests_in};
 use super::source::{Source, SourceArgs};
 use super::summary::summary_in;
@@ -39,7 +39,7 @@ pub struct Log {
     #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
-    filter: FilterArgs,
+    filter: Filter,
 }
 
 struct Listing<'a> {
@@ -60,6 +60,7 @@ type Place = (u64, bool);
 
 impl Log {
     pub fn run(self, project: &Project, out: &mut Output) -> Result<Exit, Failure> {
+        check_filter(&self.filter)?;
         let (source, progress) = (self.source.open(project)?, Progress::new("Reading"));
         let (json, has_begun) = (out.wants_json(), Cell::new(false));
         let listing = Listing { options: &self, source: &source, progress, json, has_begun };

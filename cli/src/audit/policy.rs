@@ -5,11 +5,11 @@ use std::ops::ControlFlow;
 use clap::Args;
 use jiff::Timestamp;
 use paperclip_audit::{Glance, PolicyFile, Stored, read};
+use paperclip_server::reading::lookup::{LookUpError, index_in, look_up};
 use serde::Serialize;
 use serde_json::json;
 
 use super::reader::each_record;
-use super::show::{find, index_in};
 use super::source::{Source, SourceArgs};
 use super::unseal::{SEALED, clear, wants_other_keys};
 use crate::exit::{Exit, Failure};
@@ -103,9 +103,9 @@ fn print(source: &Source, start_of_digest: &str, out: &mut Output) -> Result<(),
 
 /// The policy that a record names, or else that of its call, or else the one that was loaded last before it.
 fn digest_for(source: &Source, which: &str) -> Result<String, Failure> {
-    let (story, index) = match (find(source, which), index_in(which)) {
-        (Err(Failure::NotFound(_)), None) if which.len() >= SHORT_DIGEST => return Ok(which.to_owned()),
-        (found, index) => (found?.0, index),
+    let (story, index) = match (look_up(source.folder(), which), index_in(which)) {
+        (Err(LookUpError::NotFound(_)), None) if which.len() >= SHORT_DIGEST => return Ok(which.to_owned()),
+        (found, index) => (found?.story, index),
     };
     let judges = |record: &&Stored| record.kind() != "shadow" || Some(record.index) == index;
     let so_far = story.records().filter(|record| record.index <= index.unwrap_or(u64::MAX)).filter(judges);

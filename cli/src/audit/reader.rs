@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 
 use paperclip_audit::{Error, Glance, Records, Stored, Wanted, read_from, record_at, records_of_call};
 
-use super::calls::Story;
-use super::filter::{FilterArgs, Pick};
+use super::calls::{Story, begins_a_call};
+use super::filter::{Filter, Pick};
 use super::source::Source;
 use crate::blocks::count;
 use crate::exit::Failure;
@@ -22,7 +22,7 @@ const RECORDS_BETWEEN_PROGRESS: usize = 256;
 /// Gathers records into calls, and holds only those that have not ended.
 pub struct Reader<'a> {
     source: &'a Source,
-    filter: &'a FilterArgs,
+    filter: &'a Filter,
     waits_for_the_end: bool,
     open: HashMap<String, Open>,
     start: u64,
@@ -56,7 +56,7 @@ struct Open {
 /// again, whole: [`Picked::is_repeat`].
 pub fn each_story(
     source: &Source,
-    filter: &FilterArgs,
+    filter: &Filter,
     progress: &Progress,
     mut visit: impl FnMut(&Picked),
 ) -> Result<(), Failure> {
@@ -90,11 +90,10 @@ impl<'a> Reader<'a> {
     /// Starts a little before this index or the filter's period. A call is visited as soon as the filter is sure of it, and again as it goes on.
     pub fn new(
         source: &'a Source,
-        filter: &'a FilterArgs,
+        filter: &'a Filter,
         mut start: u64,
         progress: &Progress,
     ) -> Result<Self, Failure> {
-        filter.check()?;
         // Clocks can go back, so the first record of the period is found by a pass and not by halving.
         if let Some(since) = filter.since {
             let records = read_from(source.folder(), start)?;
@@ -265,6 +264,16 @@ impl Open {
     }
 }
 
+/// Refuses a filter that can pick nothing, and points out one that may not mean what it seems to.
+pub fn check_filter(filter: &Filter) -> Result<(), Failure> {
+    if filter.path.iter().any(|path| path.is_absolute()) {
+        note(
+            "an absolute --path matches only outside the workspace. Inside it, paths are logged as relative",
+        );
+    }
+    filter.check().map_err(Failure::Usage)
+}
+
 /// Warns of the calls that a path filter could not be tried on, if there are any.
 pub fn warn_of_untried(calls: i64) {
     if calls > 0 {
@@ -274,10 +283,6 @@ pub fn warn_of_untried(calls: i64) {
             "--path could not be tried on {calls} whose paths are sealed. Those are left out, and may match"
         ));
     }
-}
-
-fn begins_a_call(record: &Stored) -> bool {
-    matches!(record.kind(), "verdict" | "undo")
 }
 
 impl Picked<'_> {

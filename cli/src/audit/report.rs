@@ -21,8 +21,8 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use self::findings::Findings;
-use super::filter::{FilterArgs, VERDICTS};
-use super::reader::warn_of_untried;
+use super::filter::{Filter, VERDICTS};
+use super::reader::{check_filter, warn_of_untried};
 use super::source::{Source, SourceArgs};
 use super::trust::TrustArgs;
 use super::verify::{Assessment, assess};
@@ -45,13 +45,13 @@ pub struct Report {
     #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
-    filter: FilterArgs,
+    filter: Filter,
 }
 
 impl Report {
     /// A log that does not verify gets its report too, and exit code 1.
     pub fn run(self, project: &Project, out: &mut Output) -> Result<Exit, Failure> {
-        self.filter.check()?;
+        check_filter(&self.filter)?;
         if self.output.is_none() && !out.wants_json() && io::stdout().is_terminal() {
             return Err(Failure::Usage("the report is an HTML page. Give --output report.html".into()));
         }

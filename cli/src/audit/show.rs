@@ -3,8 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use clap::Args;
-use paperclip_audit::{Error, Event, Stored, read_from, record_at, records_of_call};
-use serde_json::{Value, json};
+use paperclip_audit::{Event, Stored, read_from};
+use paperclip_server::reading::lookup::{Found, look_up, runs_of};
+use serde_json::Value;
 
 use super::calls::{Change, Story, changes_in, status_of, texts};
 use super::requests::{has_sent, requests_in};
@@ -16,7 +17,6 @@ use crate::exit::{Exit, Failure};
 use crate::output::{BOLD, Output};
 use crate::project::Project;
 
-const CALL_ID_LENGTH: usize = 16;
 /// About as many lines can be read in the time that it takes to look up a call.
 const LINES_FOR_A_LOOK_UP: u64 = 5000;
 
@@ -33,17 +33,11 @@ impl Show {
     /// Shows each run of the call that is named, or the one that the record belongs to, or else that record alone.
     pub fn run(self, project: &Project, out: &mut Output) -> Result<Exit, Failure> {
         let source = self.source.open(project)?;
-        let (story, Around { later_runs, undos }) = find(&source, &self.which)?;
-        let undos = undos.into_iter().map(|undo| Ok(run_with(&source, undo)?.0));
-        let undos: Vec<_> = undos.collect::<Result<_, Failure>>()?;
+        let found = look_up(source.folder(), &self.which)?;
         if out.wants_json() {
-            let records = |run: &Story| Value::from_iter(run.records().map(|it| source.keyring().json(it)));
-            let later: Value =
-                later_runs.iter().map(|it| json!({"status": it.status(), "records": records(it)})).collect();
-            let undos: Value =
-                undos.iter().map(|it| json!({"call": it.id(), "status": it.status()})).collect();
-            out.json(&json!({"call": story.id(), "status": story.status(), "records": records(&story), "undos": undos, "later_runs": later}));
+            out.json(&found.json(source.keyring()));
         } else {
+            let Found { story, later_runs, undos } = found;
             tell(&story, &undos, &source, out);
             for run in &later_runs {
                 writeln!(out, "\n{BOLD}The same id was used again. This changes nothing above.{BOLD:#}");
@@ -54,49 +48,14 @@ impl Show {
     }
 }
 
-/// What else the log has under a story's id.
-#[derive(Default)]
-pub struct Around {
-    /// Only for a story that was asked for by its id.
-    later_runs: Vec<Story>,
-    /// The records that began to undo it.
-    undos: Vec<Stored>,
-}
-
-/// The run that has this index, or the first that has this call id.
-pub fn find(source: &Source, which: &str) -> Result<(Story, Around), Failure> {
-    if let Some(index) = index_in(which) {
-        return run_with(source, record(source, index)?);
-    }
-    let (runs, undos) = runs_of(source, which)?;
-    let mut runs = runs.into_iter();
-    let remedy =
-        "`paperclip audit log` lists the indexes; a call whose records were pruned is gone from there too";
-    let first =
-        runs.next().ok_or_else(|| Failure::NotFound(format!("the log has no call `{which}`. {remedy}")))?;
-    Ok((first, Around { later_runs: runs.collect(), undos }))
-}
-
-/// A call's id may happen to be all digits, but no index is that long.
-pub fn index_in(which: &str) -> Option<u64> {
-    which.parse().ok().filter(|_| which.len() < CALL_ID_LENGTH)
-}
-
-/// The record with this index, or why there is none.
-fn record(source: &Source, index: u64) -> Result<Stored, Failure> {
-    record_at(source.folder(), index).map_err(|error| match error {
-        Error::NoRecord(_) | Error::Pruned(_) => Failure::NotFound(error.to_string()),
-        error => error.into(),
-    })
-}
-
 /// The tool and the paths of each of these calls, by its id. Give them oldest first.
 ///
 /// Each look-up reads on as long as it meets more of the calls, since that is cheaper than looking those up too.
 pub fn describe_calls<'a>(source: &Source, calls: &[&'a str]) -> Result<HashMap<&'a str, String>, Failure> {
     let (mut wanted, mut described) = (HashSet::<&str>::from_iter(calls.iter().copied()), HashMap::new());
     for id in calls {
-        let runs = wanted.contains(id).then(|| runs_of(source, id)).transpose()?.unwrap_or_default().0;
+        let runs =
+            wanted.contains(id).then(|| runs_of(source.folder(), id)).transpose()?.unwrap_or_default().0;
         let Some(story) = runs.first() else { continue };
         let mut latest = story.first().index;
         for record in read_from(source.folder(), latest)?.filter_map(|record| source.readable(record)) {
@@ -112,18 +71,6 @@ pub fn describe_calls<'a>(source: &Source, calls: &[&'a str]) -> Result<HashMap<
         }
     }
     Ok(described)
-}
-
-fn run_with(source: &Source, record: Stored) -> Result<(Story, Around), Failure> {
-    let (runs, undos) = record.call().map(|id| runs_of(source, id)).transpose()?.unwrap_or_default();
-    let run = runs.into_iter().find(|run| run.records().any(|it| it.index == record.index));
-    Ok((run.unwrap_or_else(|| Story::new(record)), Around { undos, ..Around::default() }))
-}
-
-fn runs_of(source: &Source, id: &str) -> Result<(Vec<Story>, Vec<Stored>), Failure> {
-    let records = records_of_call(source.folder(), id)?;
-    let (own, undos): (Vec<_>, _) = records.into_iter().partition(|record| record.call() == Some(id));
-    Ok((Story::runs(own), undos))
 }
 
 fn tell(story: &Story, undos: &[Story], source: &Source, out: &mut Output) {

@@ -1,8 +1,6 @@
 //! Which log a command reads, and with which keys. Nothing here writes anywhere.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
-use std::fmt::Display;
 use std::fs;
 use std::iter::from_fn;
 use std::path::{Path, PathBuf};
@@ -18,8 +16,6 @@ use crate::output::warn;
 use crate::progress;
 use crate::project::Project;
 use crate::visible::Line;
-
-const MOST_WARNINGS: usize = 100;
 
 /// The options of every command that reads records.
 #[derive(Args, Default)]
@@ -40,10 +36,6 @@ pub struct Source {
     grant_files: RefCell<Vec<PathBuf>>,
 }
 
-/// What could not be read. Each is a warning once, however often it is met, and fails the command at its end.
-#[derive(Default)]
-pub struct Faults(RefCell<HashSet<String>>);
-
 impl SourceArgs {
     /// Finds the log, and reads the grants.
     pub fn open(&self, project: &Project) -> Result<Source, Failure> {
@@ -57,14 +49,14 @@ impl SourceArgs {
         };
         let grants = self.keys.iter().map(|file| read_grant(file)).collect::<Result<Vec<_>, _>>()?;
         let state = state.filter(|_| grants.is_empty());
-        Ok(Source { folder, keyring: Keyring::new(grants, state)?, grant_files: self.keys.clone().into() })
+        Ok(Source { folder, keyring: keyring(grants, state)?, grant_files: self.keys.clone().into() })
     }
 }
 
 impl Source {
     /// A project's own log, with its own keys.
     pub fn of_state(state: &State) -> Result<Self, Failure> {
-        let keyring = Keyring::new(Vec::new(), Some(state.clone()))?;
+        let keyring = keyring(Vec::new(), Some(state.clone()))?;
         Ok(Self { folder: state.audit_folder(), keyring, grant_files: RefCell::default() })
     }
 
@@ -117,22 +109,17 @@ impl Source {
 
     /// The exit code of a command that has read what it could.
     pub fn exit(&self) -> Exit {
-        if self.keyring.faults.0.borrow().is_empty() { Exit::Done } else { Exit::Failed }
+        if self.keyring.faults.all().is_empty() { Exit::Done } else { Exit::Failed }
     }
 }
 
-impl Faults {
-    /// Warns of a fault, unless it is known or there have been too many.
-    pub fn add(&self, fault: impl Display) {
-        let mut known = self.0.borrow_mut();
-        if known.len() < MOST_WARNINGS && known.insert(fault.to_string()) {
-            progress::wipe();
-            warn(fault);
-            if known.len() == MOST_WARNINGS {
-                warn("further faults are not listed. Run `paperclip audit verify`");
-            }
-        }
-    }
+/// Each fault that it meets is a warning, and fails the command at its end.
+pub fn keyring(grants: Vec<Grant>, state: Option<State>) -> Result<Keyring, Failure> {
+    let tell = |fault: &str| {
+        progress::wipe();
+        warn(fault);
+    };
+    Ok(Keyring::new(grants, state, tell)?)
 }
 
 fn require_folder(dir: &Path) -> Result<&Path, Failure> {

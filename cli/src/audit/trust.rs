@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use clap::Args;
-use paperclip_audit::{Checkpoint, Error, VerifierKey, WitnessKey};
-use serde::Serialize;
+use paperclip_audit::{Checkpoint, Error};
+pub use paperclip_server::reading::verification::{KeySource, Trust};
 
 use crate::exit::Failure;
 use crate::visible::Line;
@@ -27,24 +27,6 @@ pub struct TrustArgs {
     /// A witness's key, or a file that holds it. That witness must have cosigned a checkpoint
     #[arg(long = "witness", value_name = "KEY")]
     witnesses: Vec<String>,
-}
-
-/// Those options, read.
-pub struct Trust {
-    pub key: Option<VerifierKey>,
-    pub checkpoints: Vec<Checkpoint>,
-    pub witnesses: Vec<WitnessKey>,
-}
-
-/// Where the key came from, which decides how much a pass is worth.
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum KeySource {
-    Given,
-    /// Given, but in a file that is inside what was checked.
-    Beside,
-    Project,
-    Log,
 }
 
 impl TrustArgs {

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use clap::Args;
 use jiff::Timestamp;
 use paperclip_guardrails::Explanation;
-use paperclip_runtime::{CallReport, Effect, Gate, Tried};
+use paperclip_runtime::{Gate, Tried};
+use paperclip_server::explain::{cause, explained, explanations};
+use paperclip_server::reading::filter::time;
 use serde_json::{Value, json};
 
 use super::ToolsFile;
-use super::replay::time;
 use crate::args::{Caller, Input};
 use crate::blocks::style_of;
 use crate::exit::{Exit, Failure};
@@ -65,9 +66,7 @@ impl Explain {
         let calls = trial.run(plan)?;
 
         if out.wants_json() {
-            let calls: Vec<_> =
-                calls.iter().map(|call| explained(call, |rules| as_json(call, rules))).collect();
-            out.json(&json!({ "calls": calls }));
+            out.json(&explanations(&calls));
         } else {
             calls.iter().for_each(|call| explained(call, |rules| show(call, rules, out)));
             let tally = plan::tally(calls.iter().map(|call| call.report.verdict.as_str()));
@@ -79,37 +78,6 @@ impl Explain {
 
 fn json_text(text: &str) -> Result<String, serde_json::Error> {
     serde_json::from_str::<Value>(text).map(|_| text.into())
-}
-
-/// Gives `with` the call's explanations, that of the deciding rule first.
-fn explained<T>(call: &Tried, with: impl FnOnce(&[Explanation]) -> T) -> T {
-    let Some(evidence) = &call.evidence else { return with(&[]) };
-    evidence.examine(|policy, request, history| {
-        let mut rules = policy.explain(request, history);
-        rules.sort_by_key(|rule| call.report.rule.as_deref() != Some(rule.rule.id));
-        with(&rules)
-    })
-}
-
-/// What decided, as a word for programs and a sentence for people.
-fn cause(call: &Tried) -> (&str, Option<&'static str>) {
-    let CallReport { verdict, rule, error, .. } = &call.report;
-    match error.as_ref().map(|error| error.code.as_str()) {
-        Some(code) if call.evidence.is_none() => {
-            (code, Some("It never reached the policy, so no rule could permit it."))
-        }
-        _ if rule.is_some() || *verdict != Effect::Block => ("rule", None),
-        _ if !call.report.is_built_in_block() => ("no_rule", None),
-        _ => ("built_in", Some("This block is built in, and no rule can lift it.")),
-    }
-}
-
-fn as_json(call: &Tried, rules: &[Explanation]) -> Value {
-    let CallReport { id, tool, args, verdict, rule, reason, error, requests, .. } = &call.report;
-    json!({
-        "id": id, "tool": tool, "args": args, "verdict": verdict, "rule": rule, "reason": reason,
-        "cause": cause(call).0, "error": error, "requests": requests, "rules": rules,
-    })
 }
 
 fn show(call: &Tried, rules: &[Explanation], out: &mut Output) {

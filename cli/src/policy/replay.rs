@@ -4,10 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use jiff::Timestamp;
-use paperclip_guardrails::parse_duration;
-use paperclip_runtime::{
-    Compared, Decided, Direction, Error, Gate, Inspection, LeftOut, LogFilter, parse_age,
-};
+use paperclip_runtime::{Compared, Decided, Direction, Error, Gate, Inspection, LeftOut, LogFilter};
+use paperclip_server::reading::filter::since;
 use serde_json::json;
 
 use super::ToolsFile;
@@ -104,20 +102,6 @@ pub fn passed_over(left_out: &LeftOut) -> Option<String> {
         .map(|(calls, cause)| format!("{calls} {cause}"))
         .collect();
     (!parts.is_empty()).then(|| format!("Left out: {}.", parts.join(", ")))
-}
-
-/// A time with its offset, or a date, which starts at midnight in UTC.
-pub fn time(text: &str) -> Result<Timestamp, &'static str> {
-    let parsed = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse());
-    parsed.map_err(|_| "write a date, or a time with its offset, such as 2030-01-31 or 2030-01-31T09:00:00Z")
-}
-
-/// As [`time`], or an age such as `2h`.
-pub fn since(text: &str) -> Result<Timestamp, String> {
-    match parse_duration(text) {
-        Some(_) => Ok(Timestamp::now().checked_sub(parse_age(text)?).unwrap_or(Timestamp::MIN)),
-        None => time(text).map_err(|remedy| format!("{remedy}, or a period such as 24h")),
-    }
 }
 
 fn show(call: &Compared, out: &mut Output) {

@@ -6,7 +6,7 @@ use paperclip_runtime::WAIT_TOOL;
 use super::bounded::{Listing, Sign};
 use super::markup::{caller, excerpt, name, opened, place, rule, subject, tag, text, time, wait};
 use crate::audit::calls::{Approval, Story, status_of};
-use crate::audit::filter::FilterArgs;
+use crate::audit::filter::Filter;
 use crate::audit::unseal::{Keyring, clear};
 
 /// Approvals, blocks and refusals.
@@ -22,7 +22,7 @@ pub struct Decisions {
 
 impl Decisions {
     /// Takes each story that the filter picks. An answer or a block counts only in the period in which it was given.
-    pub fn count(&mut self, story: &Story, sign: Sign, filter: &FilterArgs, keyring: &Keyring) {
+    pub fn count(&mut self, story: &Story, sign: Sign, filter: &Filter, keyring: &Keyring) {
         let (first, approval) = (story.first(), story.approval());
         if first.kind() == "refusal" {
             return self.refusals.add(sign, first, || refusal(story, keyring));

@@ -11,7 +11,7 @@ use super::events::Events;
 use super::policies::Policies;
 use super::requests::Requests;
 use crate::audit::calls::Story;
-use crate::audit::filter::{FilterArgs, Pick};
+use crate::audit::filter::{Filter, Pick};
 use crate::audit::reader::{Picked, each_story};
 use crate::audit::source::Source;
 use crate::progress::Progress;
@@ -19,7 +19,7 @@ use crate::progress::Progress;
 /// What the calls that a filter picks add up to, and what happened around them.
 pub struct Findings<'a> {
     pub source: &'a Source,
-    pub filter: &'a FilterArgs,
+    pub filter: &'a Filter,
     /// The times of the earliest and the latest record in the period.
     pub span: Option<(Timestamp, Timestamp)>,
     /// Those that the period's starts name.
@@ -46,7 +46,7 @@ pub struct Findings<'a> {
 
 impl<'a> Findings<'a> {
     /// Reads the records before the index `end`. What cannot be read is among the source's faults.
-    pub fn gather(source: &'a Source, filter: &'a FilterArgs, end: u64) -> Self {
+    pub fn gather(source: &'a Source, filter: &'a Filter, end: u64) -> Self {
         let (workspaces, by_status, by_rule, by_tool, by_caller, redactions) = Default::default();
         let (chart, events, changes, requests, decisions, policies) = Default::default();
         let [sealed_paths, sealed_contents, untried] = [0; 3];
@@ -71,7 +71,7 @@ impl<'a> Findings<'a> {
             policies,
         };
         // The filter is applied here, since a call that it leaves out may have undone one that it picks.
-        let read = each_story(source, &FilterArgs::default(), &Progress::new("Reading"), |picked| {
+        let read = each_story(source, &Filter::default(), &Progress::new("Reading"), |picked| {
             findings.visit(picked, end);
         });
         read.unwrap_or_else(|failure| source.keyring().faults.add(failure));

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::bounded::{Listing, Sign};
 use super::markup::{caller, excerpt, joined, name, place, tag, text};
 use crate::audit::calls::{Story, texts};
-use crate::audit::filter::FilterArgs;
+use crate::audit::filter::Filter;
 use crate::audit::requests::requests_of;
 use crate::audit::unseal::{Keyring, clear};
 
@@ -16,7 +16,7 @@ pub struct Requests {
 
 impl Requests {
     /// Takes each story that the filter picks.
-    pub fn count(&mut self, story: &Story, sign: Sign, filter: &FilterArgs, keyring: &Keyring) {
+    pub fn count(&mut self, story: &Story, sign: Sign, filter: &Filter, keyring: &Keyring) {
         for (record, request) in requests_of(story, keyring) {
             if !filter.is_in_period(record.time) {
                 continue;

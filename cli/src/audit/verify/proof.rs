@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use paperclip_audit::{Checkpoint, Consistency, Inclusion, Proof, Stored, VerifierKey};
 use serde_json::json;
 
-use super::{Claims, Failed, cosigned};
-use crate::audit::source::read_grant;
+use super::{Claims, Failed, cosigned, show_claims, show_failed};
+use crate::audit::source::{keyring, read_grant};
 use crate::audit::summary::summary;
 use crate::audit::trust::{self, KeySource, Trust, TrustArgs};
 use crate::audit::unseal::Keyring;
@@ -34,12 +34,12 @@ pub fn verify(
     let key = trust.key.clone().map(|key| (key, KeySource::Given)).or_else(own_key);
     let (key, key_source) =
         key.ok_or_else(|| usage("a proof holds no key. Give --key with what `paperclip audit key` printed"))?;
-    let keyring = Keyring::new(grants.iter().map(|file| read_grant(file)).collect::<Result<_, _>>()?, None)?;
+    let keyring = keyring(grants.iter().map(|file| read_grant(file)).collect::<Result<_, _>>()?, None)?;
 
     let (proof, name) = match proof {
         Ok(proof) => (proof, file.display().to_string()),
         Err(error) => {
-            return Ok(Failed::from(error).show("file", ("file", &file.display().to_string()), out));
+            return Ok(show_failed(&Failed::from(error), "file", ("file", &file.display().to_string()), out));
         }
     };
     let proved = match (&proof, trust.checkpoints.as_slice()) {
@@ -57,7 +57,7 @@ pub fn verify(
     let Proved { checkpoint, record, claims } =
         match proved.and_then(|proved| with_trust(proved, key_source, &trust)) {
             Ok(proved) => proved,
-            Err(failed) => return Ok(failed.show("proof", ("file", &name), out)),
+            Err(failed) => return Ok(show_failed(&failed, "proof", ("file", &name), out)),
         };
 
     let opened = record.as_ref().map(|record| keyring.json(record));
@@ -67,7 +67,7 @@ pub fn verify(
         writeln!(out, "{GREEN}The proof verifies.{GREEN:#}");
         out.field("key", &key);
         record.iter().for_each(|record| show_record(record, &keyring, out));
-        claims.show(out);
+        show_claims(&claims, out);
     });
     Ok(Exit::Done)
 }

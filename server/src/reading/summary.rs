@@ -3,7 +3,7 @@
 use paperclip_audit::{Event, Stored};
 
 use super::calls::{Decision, Story};
-use crate::blocks::count;
+use super::count;
 
 /// Empty for a type that this release does not know.
 pub fn summary(record: &Stored) -> String {

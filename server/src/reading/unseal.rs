@@ -2,19 +2,19 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::path::Path;
 
 use paperclip_audit::{Error, Grant, PolicyFile, SessionKeys, Stored};
 use paperclip_runtime::State;
 use serde_json::{Map, Value, json};
 
-use super::source::Faults;
-use crate::exit::Failure;
 use crate::visible::route;
 
 /// What people see in place of a part that did not open.
 pub const SEALED: &str = "(sealed)";
 const MOST_SESSIONS_AT_HAND: usize = 1024;
+const MOST_FAULTS: usize = 100;
 
 /// The keys of some grants, and those of a state folder.
 pub struct Keyring {
@@ -24,22 +24,33 @@ pub struct Keyring {
     from_state: RefCell<HashMap<String, Option<SessionKeys>>>,
     /// Keys that open nothing still tell a sealed part from an absent one.
     stand_in: SessionKeys,
-    pub(super) faults: Faults,
+    /// What could not be read, here or by whoever uses these keys.
+    pub faults: Faults,
+}
+
+/// What could not be read. Each is told once, however often it is met.
+pub struct Faults {
+    known: RefCell<Vec<String>>,
+    tell: fn(&str),
 }
 
 /// One sealed part of a record.
 pub enum Part {
+    /// The record has none.
     Absent,
+    /// No key at hand opens it.
     Sealed,
+    /// What it says.
     Open(Value),
 }
 
 impl Keyring {
-    /// Each grant is tried in turn, and then the state folder.
-    pub fn new(grants: Vec<Grant>, state: Option<State>) -> Result<Self, Failure> {
+    /// Each grant is tried in turn, and then the state folder. `tell` is given each fault as it is met.
+    pub fn new(grants: Vec<Grant>, state: Option<State>, tell: fn(&str)) -> Result<Self, Error> {
         let stand_in = SessionKeys::generate()?.without_contents();
         let grants = grants.into_iter().map(|grant| (grant, Cell::new(false))).collect();
-        Ok(Self { grants, state, from_state: RefCell::default(), stand_in, faults: Faults::default() })
+        let faults = Faults { known: RefCell::default(), tell };
+        Ok(Self { grants, state, from_state: RefCell::default(), stand_in, faults })
     }
 
     /// The paths that a record is about.
@@ -131,6 +142,25 @@ impl Keyring {
                 Part::Sealed
             }
         }
+    }
+}
+
+impl Faults {
+    /// Tells of a fault, unless it is known or there have been too many.
+    pub fn add(&self, fault: impl Display) {
+        let mut known = self.known.borrow_mut();
+        let fault = (known.len() < MOST_FAULTS).then(|| fault.to_string());
+        let Some(fault) = fault.filter(|fault| !known.contains(fault)) else { return };
+        (self.tell)(&fault);
+        known.push(fault);
+        if known.len() == MOST_FAULTS {
+            (self.tell)("further faults are not listed. Run `paperclip audit verify`");
+        }
+    }
+
+    /// Those so far, up to a hundred.
+    pub fn all(&self) -> Vec<String> {
+        self.known.borrow().clone()
     }
 }
 

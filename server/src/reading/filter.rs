@@ -5,16 +5,16 @@ use std::iter::successors;
 use clap::Args;
 use glob::{MatchOptions, Pattern};
 use jiff::{SignedDuration, Timestamp};
+use paperclip_guardrails::parse_duration;
+use paperclip_runtime::parse_age;
 
 use super::calls::{Story, changes_in, paths_in};
 use super::unseal::{Keyring, Part};
-use crate::exit::Failure;
-use crate::output::note;
-use crate::policy::since;
 
 /// In the order of the report's tables and counts.
 pub const VERDICTS: [&str; 4] = ["allow", "ask", "dry-run", "block"];
-const STATUSES: [&str; 9] =
+/// What `--status` takes.
+pub const STATUSES: [&str; 9] =
     ["done", "previewed", "pending", "blocked", "failed", "skipped", "checked", "unfinished", "refusal"];
 /// As in a policy, `*` matches dotfiles and never `/`.
 const BY_NAME: MatchOptions = MatchOptions {
@@ -26,7 +26,7 @@ const BY_NAME: MatchOptions = MatchOptions {
 /// A call is picked whole, if it meets every option that is given. An option that is repeated needs any of its values.
 #[derive(Args, Default)]
 #[command(next_help_heading = "Filters (all must hold; repeat one to give alternatives)")]
-pub struct FilterArgs {
+pub struct Filter {
     /// From this time on: 2030-01-31T09:00:00+01:00, a date (in UTC), or an age such as 30min, 2h or 7d
     #[arg(long, value_name = "TIME", value_parser = since)]
     pub since: Option<Timestamp>,
@@ -65,7 +65,9 @@ pub struct FilterArgs {
 /// Whether a filter picks a story.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pick {
+    /// It meets every option.
     Yes,
+    /// It fails one.
     No,
     /// It meets the other options, and the paths that would decide are sealed.
     Sealed,
@@ -79,12 +81,35 @@ pub struct PathGlob {
     above: Vec<Pattern>,
 }
 
-impl FilterArgs {
+impl Filter {
+    /// Adds an option by its name, as from a URL's query.
+    pub fn add(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let one_of = |words: &[&str]| match words.contains(&value) {
+            true => Ok(value.to_owned()),
+            false => Err(format!("give one of {}", words.join(", "))),
+        };
+        match name {
+            "since" => self.since = Some(since(value)?),
+            "until" => self.until = Some(until(value)?),
+            "caller" => self.caller.push(value.into()),
+            "session" => self.session.push(value.into()),
+            "tool" => self.tool.push(pattern(value)?),
+            "path" => self.path.push(PathGlob::parse(value)?),
+            "changed" => self.changed = one_of(&["true", "false"])? == "true",
+            "verdict" => self.verdict.push(one_of(&VERDICTS)?),
+            "rule" => self.rule.push(value.into()),
+            "approver" => self.approver.push(value.into()),
+            "status" => self.status.push(one_of(&STATUSES)?),
+            _ => return Err("there is no such filter".into()),
+        }
+        Ok(())
+    }
+
     /// Refuses a period that holds no time.
-    pub fn check(&self) -> Result<(), Failure> {
+    pub fn check(&self) -> Result<(), String> {
         match self.since.zip(self.until) {
             Some((since, until)) if since >= until => {
-                Err(Failure::Usage(format!("--since ({since:.0}) must come before --until ({until:.0})")))
+                Err(format!("--since ({since:.0}) must come before --until ({until:.0})"))
             }
             _ => Ok(()),
         }
@@ -182,16 +207,16 @@ impl FilterArgs {
 }
 
 impl PathGlob {
+    /// Such a one matches only outside the workspace.
+    pub fn is_absolute(&self) -> bool {
+        self.glob.as_str().starts_with('/')
+    }
+
     fn parse(text: &str) -> Result<Self, String> {
         let root = if text.starts_with('/') { "/" } else { "" };
         let names: Vec<_> = text.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
         if text.is_empty() || names.contains(&"..") || names.first() == Some(&"~") {
             return Err("give a path inside the workspace, such as src/main.rs, or an absolute one".into());
-        }
-        if !root.is_empty() {
-            note(
-                "an absolute --path matches only outside the workspace. Inside it, paths are logged as relative",
-            );
         }
         // A folder stands for what is in it already, and `dir/**` includes `dir`.
         let text = match (root, names.join("/").trim_end_matches("/**")) {
@@ -235,6 +260,20 @@ fn pattern(text: &str) -> Result<Pattern, String> {
     }
     Pattern::new(text)
         .map_err(|error| format!("{}. Write `[[]` or `[*]` for the character itself", error.msg))
+}
+
+/// A time with its offset, or a date, which starts at midnight in UTC.
+pub fn time(text: &str) -> Result<Timestamp, &'static str> {
+    let parsed = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse());
+    parsed.map_err(|_| "write a date, or a time with its offset, such as 2030-01-31 or 2030-01-31T09:00:00Z")
+}
+
+/// As [`time`], or an age such as `2h`.
+pub fn since(text: &str) -> Result<Timestamp, String> {
+    match parse_duration(text) {
+        Some(_) => Ok(Timestamp::now().checked_sub(parse_age(text)?).unwrap_or(Timestamp::MIN)),
+        None => time(text).map_err(|remedy| format!("{remedy}, or a period such as 24h")),
+    }
 }
 
 fn until(text: &str) -> Result<Timestamp, String> {

@@ -4,25 +4,26 @@ use jiff::Timestamp;
 use paperclip_audit::{Checkpoint, Story, Verified};
 use serde::Serialize;
 
-use crate::audit::trust::KeySource;
-use crate::blocks::count;
-use crate::output::{BOLD, GREEN, Output, YELLOW};
-use crate::visible::{Line, Text};
+use super::count;
+use super::verification::KeySource;
+use crate::visible::Line;
 
 /// A second line in a sentence says what to do about it.
 #[derive(Default, Serialize)]
 pub struct Claims {
+    /// What holds.
     pub proved: Vec<String>,
+    /// What may not.
     pub not_proved: Vec<String>,
 }
 
 /// A witness's word on a checkpoint.
 pub struct Cosigned {
-    pub name: String,
-    pub lines: u64,
-    pub time: Timestamp,
+    pub(super) name: String,
+    pub(super) lines: u64,
+    pub(super) time: Timestamp,
     /// If not, it came with the log.
-    pub was_given: bool,
+    pub(super) was_given: bool,
 }
 
 impl Claims {
@@ -54,7 +55,8 @@ impl Claims {
         claims
     }
 
-    pub(super) fn add_key(&mut self, source: KeySource) {
+    /// Doubts a key that was not brought from elsewhere.
+    pub fn add_key(&mut self, source: KeySource) {
         let from = match source {
             KeySource::Given => return,
             KeySource::Project => "this project's own files",
@@ -65,25 +67,16 @@ impl Claims {
         ));
     }
 
-    pub(super) fn doubt_the_checkpoints(&mut self) {
+    /// For checkpoints that came from the log's own folder.
+    pub fn doubt_the_checkpoints(&mut self) {
         let doubt =
             "That it was not rewritten along with its checkpoints: they came from the log's own folder.";
         self.not_proved.push(format!("{doubt}\nGive ones that were kept elsewhere."));
     }
 
-    pub(super) fn add_cosigned(&mut self, Cosigned { name, lines, time, .. }: &Cosigned) {
+    /// Adds a witness's word.
+    pub fn add_cosigned(&mut self, Cosigned { name, lines, time, .. }: &Cosigned) {
         self.proved.push(format!("Witness {name} cosigned the first {lines} lines at {time:.0}."));
-    }
-
-    pub(super) fn show(&self, out: &mut Output) {
-        for (title, claims, style, mark) in
-            [("Proved", &self.proved, GREEN, '✓'), ("Not proved", &self.not_proved, YELLOW, '?')]
-        {
-            writeln!(out, "\n{BOLD}{title}{BOLD:#}");
-            claims.iter().for_each(|claim| {
-                writeln!(out, "  {style}{mark}{style:#} {}", Text(claim.replace('\n', "\n    ")))
-            });
-        }
     }
 
     fn add_history(&mut self, size: u64, given: &[Checkpoint], cosigned: &[Cosigned]) {

@@ -1,4 +1,4 @@
-//! What a call's records say when they are taken together. [`Reader`](super::reader::Reader) gathers them from a log.
+//! What a call's records say when they are taken together.
 
 use jiff::Timestamp;
 use paperclip_audit::Stored;
@@ -25,13 +25,17 @@ pub struct Story {
 /// A verdict, and the rule that gave it.
 #[derive(Clone, Copy)]
 pub struct Decision<'a> {
+    /// Such as `allow`.
     pub effect: &'a str,
+    /// None if no rule decided.
     pub rule: Option<&'a str>,
 }
 
 /// A person's answer to a held call.
 pub struct Approval<'a> {
+    /// Whether it was a yes.
     pub approved: bool,
+    /// The approver's name.
     pub by: &'a str,
     /// How that name is known, such as `user` or `token`.
     pub via: &'a str,
@@ -44,6 +48,7 @@ pub struct Approval<'a> {
 pub struct Change<'a> {
     /// `create`, `modify`, `delete` or `move`.
     pub op: &'a str,
+    /// What it changes.
     pub path: Option<String>,
     /// Where a move leads.
     pub to: Option<String>,
@@ -334,8 +339,13 @@ pub fn texts(list: Option<&Value>) -> impl Iterator<Item = &str> {
     list.and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
 }
 
+/// Whether a run can start with this record. An approved call has a second verdict, after the answer.
+pub fn begins_a_call(record: &Stored) -> bool {
+    matches!(record.kind(), "verdict" | "undo")
+}
+
 /// Whether the verifier takes a record for a step of its call. It checks nothing of any other, such as a `shadow`.
-fn is_step(record: &Stored) -> bool {
+pub(super) fn is_step(record: &Stored) -> bool {
     matches!(record.kind(), "verdict" | "undo" | "approval" | "request" | "intent" | "outcome" | "recovery")
         && record.call().is_some()
 }
