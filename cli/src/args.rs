@@ -75,6 +75,9 @@ pub enum Command {
         #[command(flatten)]
         caller: Caller,
     },
+    /// Serve the HTTP API, MCP over HTTP and the console
+    #[command(after_help = "Examples:\n  paperclip serve\n  paperclip serve --listen 127.0.0.1:8080")]
+    Serve(crate::serve::Serve),
     /// Check a policy before an agent meets it
     #[command(subcommand, after_help = "Example:\n  paperclip policy lint")]
     Policy(crate::policy::PolicyCommand),

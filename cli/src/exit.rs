@@ -5,6 +5,7 @@ use std::path::Path;
 
 use miette::{GraphicalReportHandler, GraphicalTheme};
 use paperclip_runtime::{Error, LoadError, Problem};
+use paperclip_server::http;
 use serde_json::json;
 
 use crate::output::{Output, RED, diagnostic};
@@ -35,6 +36,8 @@ pub enum Failure {
     NotFound(String),
     #[error("cannot talk to the MCP client: {0}")]
     Connection(io::Error),
+    #[error(transparent)]
+    Server(#[from] http::Error),
 }
 
 impl Failure {
@@ -50,7 +53,8 @@ impl Failure {
             Self::Runtime(error) => error.code(),
             Self::Reading(_) => "log_unreadable",
             Self::NotFound(_) => "not_found",
-            Self::Connection(_) => "io",
+            Self::Server(http::Error::Settings(_)) => "invalid_configuration",
+            Self::Connection(_) | Self::Server(_) => "io",
         };
         Problem { code: code.into(), message: self.to_string() }
     }
@@ -78,8 +82,9 @@ impl Failure {
             Self::Runtime(Error::Conflict(_) | Error::NotFound(_) | Error::Unconfirmed { .. })
             | Self::Reading(_)
             | Self::NotFound(_)
-            | Self::Connection(_) => Exit::Failed,
-            Self::Runtime(_) | Self::Usage(_) => Exit::Invalid,
+            | Self::Connection(_)
+            | Self::Server(http::Error::Io(_) | http::Error::CutShort) => Exit::Failed,
+            Self::Runtime(_) | Self::Usage(_) | Self::Server(_) => Exit::Invalid,
         }
     }
 }

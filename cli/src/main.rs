@@ -15,6 +15,7 @@ mod plan;
 mod policy;
 mod progress;
 mod project;
+mod serve;
 mod tools;
 mod undo;
 
@@ -52,6 +53,7 @@ fn dispatch(command: Command, project: &Project, out: &mut Output) -> Result<Exi
         Command::Check { input, caller } => plan::check(project, &input, caller, out),
         Command::Run(run) => plan::run(project, run, out),
         Command::Mcp { dirs, caller } => mcp::serve(project, &dirs, caller),
+        Command::Serve(serve) => serve.run(project, out),
         Command::Policy(command) => policy::dispatch(command, project, out),
         Command::Approvals { command, place } => approvals::dispatch(command, &project.at(place)?, out),
         Command::Undo { undo, place } => undo::dispatch(&undo, &project.at(place)?, out),

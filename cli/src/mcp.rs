@@ -45,7 +45,8 @@ pub fn serve(project: &Project, folders: &[PathBuf], caller: Caller) -> Result<E
     }
 }
 
-fn tell_of_reload(reload: &Reload) {
+/// Says on standard error what came of a change to the policy.
+pub fn tell_of_reload(reload: &Reload) {
     let (what, why) = match reload {
         Reload::Refused(why) => {
             ("the changed policy is refused, and the last good policy stays in force", why)

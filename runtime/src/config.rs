@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use paperclip_guardrails::{INIT_POLICY, Source};
 
 pub(crate) use provenance::Provenance;
-pub use syntax::config_schema;
 pub(crate) use syntax::{Address, ApprovalSettings, ServerSetting, ToolKind, ToolSetting, WasmSetting};
+pub use syntax::{ServeSettings, TlsFiles, config_schema};
 
 use crate::error::Error;
 use crate::network::Secret;
@@ -51,6 +51,7 @@ pub struct Config {
     pub(crate) secrets: Vec<Secret>,
     keys: KeySettings,
     audit: AuditSettings,
+    serve: ServeSettings,
     state_folder: Option<PathBuf>,
     pub(crate) without_landlock: bool,
 }
@@ -108,6 +109,7 @@ impl Config {
             secrets: Vec::new(),
             keys: KeySettings::default(),
             audit: AuditSettings::default(),
+            serve: ServeSettings::default(),
             state_folder: None,
             without_landlock: false,
         })
@@ -134,6 +136,14 @@ impl Config {
     /// The folder that relative paths start from.
     pub fn workspace(&self) -> &Path {
         self.folders.first().map_or(&self.project, |folder| &folder.real)
+    }
+
+    /// The settings of the HTTP door.
+    pub fn serve(&self) -> Result<&ServeSettings, Error> {
+        if self.serve.reaches_out() && self.file.as_ref().is_some_and(|file| file.only_found) {
+            self.check_trust(&self.state()?, &self.policy_sources()?)?;
+        }
+        Ok(&self.serve)
     }
 
     /// The project's keys, sessions and log.
@@ -178,6 +188,7 @@ impl Config {
             secrets: settings.secrets,
             keys: settings.keys,
             audit: settings.audit,
+            serve: settings.serve,
             state_folder: None,
             without_landlock: settings.without_landlock,
         })

@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use paperclip_guardrails::LoadError;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Why there is no report. What happens to a single call is in its [`CallReport`](crate::CallReport) instead.
@@ -99,7 +100,7 @@ impl Error {
 }
 
 /// A refusal, or the failure of one call.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, JsonSchema)]
 #[error("{message}")]
 pub struct Problem {
     /// A stable word in snake case, such as `cut_off` or `timeout`.

@@ -129,6 +129,31 @@ impl Gate {
     pub fn spawn(&self, job: impl FnOnce() + Send + 'static) -> Result<(), Error> {
         self.0.in_force()?.threads.dedicate(job)
     }
+
+    /// Runs `job` outside Landlock, as the methods of [`State`] must be. From such a thread, that takes another.
+    pub fn unconfined<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        self.0.sandbox.launcher.keeper.unconfined(job)
+    }
+
+    /// Fails once the log has, after which no call runs until the gate is opened again.
+    pub fn check_log(&self) -> Result<(), Error> {
+        Ok(self.0.log.check_healthy()?)
+    }
+
+    /// From now on, an idle worker is retired whenever a new one would make more than `most`. The first limit stands.
+    ///
+    /// That is the whole count, if no more than `most` calls run at once.
+    pub fn limit_workers(&self, most: usize) {
+        self.0.sandbox.pool.limit(most);
+    }
+
+    /// How many worker processes there are, busy or idle.
+    pub fn workers(&self) -> usize {
+        self.0.sandbox.pool.count()
+    }
 }
 
 impl Core {

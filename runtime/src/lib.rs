@@ -50,7 +50,7 @@ mod validator;
 mod worker;
 
 pub use approval::{Answer, Approval, ApprovalState, Approver, HeldCall};
-pub use config::{CONFIG_FILE, Config, config_schema, read_source};
+pub use config::{CONFIG_FILE, Config, ServeSettings, TlsFiles, config_schema, read_source};
 pub use error::{Error, Problem};
 pub use formats::{Format, UnknownFormat};
 pub use gate::{

@@ -7,6 +7,7 @@ use std::fmt::Write;
 
 use paperclip_audit::Receipt;
 use paperclip_guardrails::Effect;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -21,7 +22,7 @@ use crate::upstream::Relayed;
 const MOST_CHANGES_TOLD: usize = 100;
 
 /// The result of running a plan. Every record of it is on disk.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Report {
     /// One for each call, in order. A plain answer has none.
@@ -34,7 +35,7 @@ pub struct Report {
 }
 
 /// What became of one call. This is for the operator: show a planner only [`Report::reply`].
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct CallReport {
     /// The planner's id for the call.
@@ -72,6 +73,7 @@ pub struct CallReport {
     /// The id that the call's records have in the log.
     pub log_id: String,
     /// The index of the call's last record, and a signed checkpoint that covers it.
+    #[schemars(with = "ReceiptShape")]
     pub receipt: Receipt,
     #[serde(skip)]
     pub(crate) planner_gave_id: bool,
@@ -90,9 +92,21 @@ pub struct CallReport {
     pub(crate) took_effect: bool,
 }
 
+/// Evidence that a record is on disk.
+#[derive(JsonSchema)]
+#[schemars(rename = "Receipt")]
+#[expect(dead_code, reason = "the log's crate knows nothing of schemas, so this describes its type")]
+struct ReceiptShape {
+    /// The record's index in the log.
+    index: u64,
+    /// A signed checkpoint that covers it.
+    checkpoint: String,
+}
+
 /// What was done with a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "&'static str", rename_all = "lowercase")]
+#[schemars(!into)]
 #[non_exhaustive]
 pub enum Status {
     /// It ran, and its changes were applied.
@@ -110,7 +124,7 @@ pub enum Status {
 }
 
 /// One change to the files.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Change {
     /// What kind of change it is.
@@ -126,8 +140,9 @@ pub struct Change {
 }
 
 /// A kind of change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "&'static str", rename_all = "lowercase")]
+#[schemars(!into)]
 pub enum Operation {
     /// A new file, or a new empty folder.
     Create,
@@ -140,7 +155,7 @@ pub enum Operation {
 }
 
 /// The verdicts on a plan that was only checked.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Verdicts {
     /// One for each call, in order.
@@ -148,7 +163,7 @@ pub struct Verdicts {
 }
 
 /// The verdict on one call. The fields are those of [`CallReport`].
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct CallVerdict {
     /// The planner's id for the call.

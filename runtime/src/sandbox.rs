@@ -122,8 +122,10 @@ impl Sandbox {
     }
 
     pub(crate) fn assign(&self, job: Job, limits: Limits) -> Result<Worker, Error> {
+        let seat = self.pool.seat();
         let spare = self.spare.lock().take().filter(|worker| worker.channel.is_quiet());
         let mut worker = spare.map_or_else(|| self.launcher.spawn(), Ok)?;
+        worker.seat = Some(seat);
         self.launcher.assign(&mut worker, job, limits)?;
         Ok(worker)
     }

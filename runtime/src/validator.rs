@@ -5,6 +5,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 use wasmtime::component::{Component, Linker};
@@ -34,7 +35,7 @@ const INSTANCES: u32 = 8;
 const COMPONENT: &[u8] = include_bytes!("../components/validator.wasm");
 
 /// What a planner asked for. Only the validator can make one.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Plan {
     #[serde(skip)]
     pub(crate) format: Format,
@@ -56,7 +57,7 @@ impl Plan {
 }
 
 /// One call, as the validator read it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Call {
     /// The planner's id for the call, or `call_N` for the Nth call if it gave none.

@@ -1,6 +1,7 @@
 //! Paperclip's doors for other programs. Each goes through the whole gate of [`paperclip_runtime`].
 
 pub mod explain;
+pub mod http;
 pub mod mcp;
 pub mod reading;
 pub mod visible;

@@ -25,6 +25,7 @@ mod functions;
 mod grants;
 mod guarded;
 mod harness;
+mod http;
 mod importing;
 mod limits;
 mod links;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::syntax::{self, DEFAULT_POLICY};
-use super::{CONFIG_FILE, Config, ToolSetting, read_source, with_their_files};
+use super::{CONFIG_FILE, Config, ServeSettings, ToolSetting, read_source, with_their_files};
 use crate::files::protected::Protected;
 use crate::native::Launch;
 use crate::network::{Secret, SecretSource};
@@ -22,6 +22,7 @@ impl Config {
         protect_named(&policies, &self.tools, self.workspace(), protected);
         protect_the_log(&self.keys, &self.audit, protected);
         protect_secrets(&self.secrets, protected);
+        protect_the_server(&self.serve, protected);
     }
 
     /// It need not be able to run now: a tool could have seen to that, and could undo it afterwards.
@@ -42,6 +43,7 @@ impl Config {
                 );
                 protect_the_log(&settings.keys, &settings.audit, protected);
                 protect_secrets(&settings.secrets, protected);
+                protect_the_server(&settings.serve, protected);
             }
             Err(_) => protected.freeze(&folder.join(DEFAULT_POLICY)),
         }
@@ -65,6 +67,13 @@ fn protect_secrets(secrets: &[Secret], protected: &mut Protected) {
             SecretSource::File(path) => protected.hide(path),
             SecretSource::Command(program) => protect_keyholder(program, protected),
         }
+    }
+}
+
+fn protect_the_server(serve: &ServeSettings, protected: &mut Protected) {
+    if let Some(tls) = &serve.tls {
+        protected.freeze(&tls.certificate);
+        protected.hide(&tls.key);
     }
 }
 

@@ -3,6 +3,7 @@
 mod launch;
 mod log;
 mod secrets;
+mod serve;
 mod tool;
 
 use std::collections::BTreeMap;
@@ -21,6 +22,8 @@ use serde_json::Value;
 pub(crate) use self::launch::Address;
 use self::log::{Audit, Keys, Origin};
 use self::secrets::Secret;
+use self::serve::Serve;
+pub use self::serve::{ServeSettings, TlsFiles};
 use self::tool::Tool;
 pub(crate) use self::tool::{ServerSetting, ToolKind, ToolSetting, WasmSetting};
 use super::Folder;
@@ -47,6 +50,7 @@ pub(super) struct Settings {
     pub(super) secrets: Vec<crate::network::Secret>,
     pub(super) keys: KeySettings,
     pub(super) audit: AuditSettings,
+    pub(super) serve: ServeSettings,
     pub(super) without_landlock: bool,
 }
 
@@ -100,6 +104,9 @@ struct File {
     /// How the log is published, and how long it is kept.
     #[serde(default)]
     audit: Field<Audit>,
+    /// Where `paperclip serve` listens, whom it answers, and how much it takes.
+    #[serde(default)]
+    serve: Field<Serve>,
     /// Runs tools under seccomp and rlimits alone, on a kernel without Landlock. The log says so.
     #[serde(default)]
     unsafe_run_without_landlock: bool,
@@ -171,6 +178,7 @@ pub(super) fn parse(source: &Source, folder: &Path) -> Result<Settings, Error> {
         secrets: origin.secrets(or_default(file.secrets))?,
         keys: origin.keys(or_default(file.keys))?,
         audit: origin.audit(or_default(file.audit))?,
+        serve: origin.serve(or_default(file.serve))?,
         without_landlock: file.unsafe_run_without_landlock,
     })
 }

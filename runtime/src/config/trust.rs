@@ -45,6 +45,8 @@ impl Config {
             "turn Landlock off".to_owned()
         } else if let Some(wish) = self.wish_for_the_log() {
             wish.to_owned()
+        } else if self.serve.reaches_out() {
+            "open the server to other sites or machines".to_owned()
         } else if !self.secrets.is_empty() {
             "use secrets".to_owned()
         } else if let Some(wish) = wish_for_a_tool {

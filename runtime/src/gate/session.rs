@@ -1,5 +1,7 @@
 //! A caller's way into the gate.
 
+mod holder;
+
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -73,7 +75,18 @@ impl Session {
 
     /// Like [`run`](Self::run), but leaves the wait for the disk to the caller, so that several plans share one sync.
     pub fn submit(&self, planner_output: impl AsRef<[u8]>) -> Result<Submitted, Error> {
-        self.pass(self.parse(planner_output.as_ref())?, Mode::Apply)
+        self.submit_plan(self.parse(planner_output)?)
+    }
+
+    /// The calls in what a model said. A refusal is logged.
+    pub fn parse(&self, planner_output: impl AsRef<[u8]>) -> Result<Plan, Error> {
+        let (Caller { core, author, .. }, input) = (&*self.0, planner_output.as_ref());
+        core.validator.parse(input).map_err(|problem| author.refusal(&core.log, problem, Some(input)))
+    }
+
+    /// Like [`submit`](Self::submit), for a plan that has been parsed.
+    pub fn submit_plan(&self, plan: Plan) -> Result<Submitted, Error> {
+        self.pass(plan, Mode::Apply)
     }
 
     /// Like [`submit`](Self::submit) for each in turn, but quicker over a run of reads of small files.
@@ -83,30 +96,55 @@ impl Session {
         &self,
         planner_outputs: impl IntoIterator<Item = I>,
     ) -> impl Iterator<Item = Result<Submitted, Error>> {
-        let mut plans: VecDeque<_> =
-            planner_outputs.into_iter().map(|input| self.parse(input.as_ref())).collect();
+        let mut plans: VecDeque<_> = planner_outputs.into_iter().map(|input| self.parse(input)).collect();
         let step = move || {
-            let mut submitted = self.pass_leading_reads(&mut plans);
+            let mut submitted =
+                if plans.len() > 1 { self.submit_quick_reads(&mut plans) } else { Vec::new() };
             if submitted.is_empty() {
-                submitted.push(plans.pop_front()?.and_then(|plan| self.pass(plan, Mode::Apply)));
+                submitted.push(plans.pop_front()?.and_then(|plan| self.submit_plan(plan)));
             }
             Some(submitted)
         };
         std::iter::from_fn(step).flatten()
     }
 
+    /// Takes the leading reads of small files off `plans`, and sends them to their worker together.
+    ///
+    /// It gives up on any that is not soon done. What it leaves is untouched, for [`submit_plan`](Self::submit_plan).
+    pub fn submit_quick_reads(
+        &self,
+        plans: &mut VecDeque<Result<Plan, Error>>,
+    ) -> Vec<Result<Submitted, Error>> {
+        let may_try =
+            !plans.is_empty() && self.0.identity.lock().check_current().is_ok() && !self.0.end_mark.exists();
+        let Some(Ok(context)) = may_try.then(|| self.context(Mode::Apply)) else { return Vec::new() };
+        let single_call = |plan: &Result<Plan, Error>| match plan.as_ref().ok()?.calls.as_slice() {
+            [call] => Some(call.clone()),
+            _ => None,
+        };
+        let calls = plans.iter().map_while(single_call).collect();
+        let threads = Arc::clone(&context.in_force.threads);
+        let answered =
+            threads.confined(move || pipeline::pass_leading(&context, calls)).flatten().unwrap_or_default();
+        let submitted = |(plan, answered): (Result<Plan, Error>, Answered)| {
+            let Plan { format, request_id, .. } = plan?;
+            Ok(Submitted { core: Arc::clone(&self.0.core), format, request_id, calls: vec![answered] })
+        };
+        plans.drain(..answered.len()).zip(answered).map(submitted).collect()
+    }
+
     /// Runs a whole plan and applies none of it. Each call sees the files as those before it would have left them.
     ///
     /// A call that would be done or held is `previewed`, and no budget is spent. Functions are not called.
     pub fn dry_run(&self, planner_output: impl AsRef<[u8]>) -> Result<Report, Error> {
-        self.pass(self.parse(planner_output.as_ref())?, Mode::Preview)?.wait()
+        self.pass(self.parse(planner_output)?, Mode::Preview)?.wait()
     }
 
     /// The verdicts that [`run`](Self::run) would give each call now. It is logged, and changes nothing.
     ///
     /// Wasm tools do run, in the sandbox, since what they would write is judged too. Functions are not called.
     pub fn check(&self, planner_output: impl AsRef<[u8]>) -> Result<Verdicts, Error> {
-        let report = self.pass(self.parse(planner_output.as_ref())?, Mode::Check)?.wait()?;
+        let report = self.pass(self.parse(planner_output)?, Mode::Check)?.wait()?;
         Ok(Verdicts { calls: report.calls.into_iter().map(Into::into).collect() })
     }
 
@@ -159,11 +197,6 @@ impl Session {
         ))
     }
 
-    pub(super) fn parse(&self, input: &[u8]) -> Result<Plan, Error> {
-        let Caller { core, author, .. } = &*self.0;
-        core.validator.parse(input).map_err(|problem| author.refusal(&core.log, problem, Some(input)))
-    }
-
     pub(super) fn context(&self, mode: Mode) -> Result<Context, Error> {
         let context = Context::new(&self.0.core, Arc::clone(&self.0.author), self.current_identity()?, mode)?;
         Ok(Context { runner: self.1.clone(), ..context })
@@ -191,26 +224,6 @@ impl Session {
             calls.push(answered);
         }
         Ok(Submitted { core: context.core, format: plan.format, request_id: plan.request_id, calls })
-    }
-
-    /// Takes the plans that the pipeline answers off the front. Whatever stops it, the ordinary way will meet too.
-    fn pass_leading_reads(&self, plans: &mut VecDeque<Result<Plan, Error>>) -> Vec<Result<Submitted, Error>> {
-        let may_try =
-            plans.len() > 1 && self.0.identity.lock().check_current().is_ok() && !self.0.end_mark.exists();
-        let Some(Ok(context)) = may_try.then(|| self.context(Mode::Apply)) else { return Vec::new() };
-        let single_call = |plan: &Result<Plan, Error>| match plan.as_ref().ok()?.calls.as_slice() {
-            [call] => Some(call.clone()),
-            _ => None,
-        };
-        let calls = plans.iter().map_while(single_call).collect();
-        let threads = Arc::clone(&context.in_force.threads);
-        let answered =
-            threads.confined(move || pipeline::pass_leading(&context, calls)).flatten().unwrap_or_default();
-        let submitted = |(plan, answered): (Result<Plan, Error>, Answered)| {
-            let Plan { format, request_id, .. } = plan?;
-            Ok(Submitted { core: Arc::clone(&self.0.core), format, request_id, calls: vec![answered] })
-        };
-        plans.drain(..answered.len()).zip(answered).map(submitted).collect()
     }
 
     fn current_identity(&self) -> Result<Arc<Identity>, Error> {

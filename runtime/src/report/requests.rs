@@ -6,13 +6,14 @@ use std::net::IpAddr;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use paperclip_guardrails::Effect;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Problem;
 use crate::network::Outgoing;
 
 /// One HTTP request of a call. Each redirect is another. No secret's value is in it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct RequestReport {
     /// Such as `GET`.
@@ -52,8 +53,9 @@ pub struct RequestReport {
 }
 
 /// What was done with a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "&'static str", rename_all = "kebab-case")]
+#[schemars(!into)]
 #[non_exhaustive]
 pub enum RequestState {
     /// It reached the server, or may have.
@@ -67,7 +69,7 @@ pub enum RequestState {
 }
 
 /// What a request holds beside its method and URL.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct RequestContents {
     /// Names and values. A value that is not UTF-8 is escaped.

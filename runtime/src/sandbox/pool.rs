@@ -1,5 +1,6 @@
 //! Workers between calls. Each goes back only to the tool and the session that it has served.
 
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -27,7 +28,12 @@ pub(crate) struct Pool {
     idle: Mutex<Vec<Idle>>,
     busy: Mutex<Vec<Owner>>,
     turn_ended: Condvar,
+    /// Each worker that has a job holds a clone.
+    seats: Seat,
+    most: OnceLock<usize>,
 }
+
+pub(crate) type Seat = Arc<()>;
 
 /// While it is held, no other thread gets one for the same owner.
 pub(crate) struct Turn<'a>(&'a Pool, &'a Owner);
@@ -57,10 +63,31 @@ impl Pool {
     pub(crate) fn put(&self, owner: Owner, worker: Worker) {
         let mut idle = self.idle.lock();
         idle.push(Idle { owner, since: Instant::now(), worker });
-        let retired = (idle.len() > MOST_IDLE).then(|| idle.remove(0));
+        let retired = (idle.len() > *self.most.get().unwrap_or(&MOST_IDLE)).then(|| idle.remove(0));
         // Ending a process takes a while, so it is done without the lock.
         drop(idle);
         drop(retired);
+    }
+
+    pub(crate) fn limit(&self, most: usize) {
+        let _ = self.most.set(most);
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        Arc::strong_count(&self.seats) - 1
+    }
+
+    /// For a worker that is about to start. Past the limit, the one that has been idle longest ends first.
+    pub(crate) fn seat(&self) -> Seat {
+        let mut idle = self.idle.lock();
+        let is_full = self.most.get().is_some_and(|most| self.count() >= *most);
+        let mut retired = (is_full && !idle.is_empty()).then(|| idle.remove(0).worker);
+        // Taking over its seat keeps the count right while it ends.
+        let seat =
+            retired.as_mut().and_then(|worker| worker.seat.take()).unwrap_or_else(|| Arc::clone(&self.seats));
+        drop(idle);
+        drop(retired);
+        seat
     }
 
     pub(crate) fn retire_all(&self) {

@@ -12,6 +12,7 @@ use rustix::process::Pid;
 use serde::Serialize;
 
 use super::channel::Channel;
+use super::pool::Seat;
 use super::probe::Layers;
 use super::protocol::{Failure, FromWorker, Job, Output, Start, VERSION, WORKER_ARGUMENT};
 use super::threads::Keeper;
@@ -38,6 +39,7 @@ pub(crate) struct Worker {
     /// Whether its last call needed nothing but the files that were sent with it.
     pub(crate) asked_nothing: bool,
     pub(crate) native: Option<Box<Native>>,
+    pub(super) seat: Option<Seat>,
 }
 
 impl Launcher {
@@ -110,6 +112,7 @@ fn spawn(program: &Path) -> io::Result<Worker> {
         reads_named_files: false,
         asked_nothing: false,
         native: None,
+        seat: None,
     })
 }
 

@@ -1,0 +1,174 @@
+//! The checks that stand before every handler, in order.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::Request;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::Route;
+use futures_util::future::BoxFuture;
+use http_body_util::BodyExt;
+use hyper::body::{Frame, SizeHint};
+use tower::Service as _;
+
+use super::allowance::{Allowance, OpenRequest};
+use super::connections::{Busy, Connection};
+use super::endpoint::{Access, Endpoint};
+use super::failure::Failure;
+use super::{Service, auth};
+
+const TIME_FOR_A_BODY: Duration = Duration::from_secs(60);
+/// For a request with no token, such as a sign-in.
+const LARGEST_PUBLIC_BODY: usize = 16 << 10;
+
+#[derive(Clone)]
+pub(super) struct Admission {
+    service: Arc<Service>,
+    access: Access,
+    serves_while_draining: bool,
+    handler: Route,
+}
+
+/// An answer that keeps its request open until the last of it has been handed over.
+struct Outgoing {
+    body: Body,
+    request: OpenRequest,
+    _busy: Busy,
+}
+
+impl Admission {
+    pub(super) fn layer(
+        service: &Arc<Service>,
+        endpoint: &Endpoint,
+    ) -> tower::layer::LayerFn<impl Fn(Route) -> Self + Clone + use<>> {
+        let (service, Endpoint { access, serves_while_draining, .. }) = (Arc::clone(service), endpoint);
+        let (access, serves_while_draining) = (*access, *serves_while_draining);
+        tower::layer::layer_fn(move |handler| Self {
+            service: Arc::clone(&service),
+            access,
+            serves_while_draining,
+            handler,
+        })
+    }
+
+    async fn admit(mut self, request: Request) -> Result<Response, Failure> {
+        let (service, (mut head, body)) = (Arc::clone(&self.service), request.into_parts());
+        let overloaded =
+            || Failure::unavailable("overloaded", "Every connection is in use. Try again shortly.");
+        let connection = head.extensions.remove::<Arc<Connection>>().ok_or_else(overloaded)?;
+        if self.access != Access::Probe {
+            service.front.check(connection.peer, &head.headers)?;
+            connection.has_room().then_some(()).ok_or_else(overloaded)?;
+        }
+        if !self.access.needs_token() {
+            self.check_not_draining()?;
+            let body = read(body, LARGEST_PUBLIC_BODY, None).await?;
+            return Ok(self.handle(Request::from_parts(head, body.into())).await);
+        }
+
+        let caller = auth::identify(&service, &head, self.access).await?;
+        // Busy first, so that a drain either sees this request or is seen by it.
+        let (request, busy) = (caller.allowance.open_request()?, connection.begin_request());
+        self.check_not_draining()?;
+        let body = read(body, service.allowances.largest_body, Some(&caller.allowance)).await?;
+        head.extensions.insert(caller);
+        let response = self.handle(Request::from_parts(head, body.into())).await;
+        Ok(response.map(|body| Body::new(Outgoing { body, request, _busy: busy })))
+    }
+
+    fn check_not_draining(&self) -> Result<(), Failure> {
+        if self.serves_while_draining || !self.service.draining.is_cancelled() {
+            return Ok(());
+        }
+        Err(Failure::unavailable("shutting_down", "The server is shutting down. Try again shortly."))
+    }
+
+    /// axum's extractors refuse in plain text, which is put into the form of every other refusal.
+    async fn handle(&mut self, request: Request) -> Response {
+        let Ok(response) = self.handler.call(request).await;
+        let is_text = |kind: &HeaderValue| kind.as_bytes().starts_with(b"text/plain");
+        if !response.status().is_client_error() || !response.headers().get(CONTENT_TYPE).is_some_and(is_text)
+        {
+            return response;
+        }
+        let why = axum::body::to_bytes(response.into_body(), LARGEST_PUBLIC_BODY).await.unwrap_or_default();
+        Failure::new(StatusCode::BAD_REQUEST, "invalid_request", String::from_utf8_lossy(&why))
+            .into_response()
+    }
+}
+
+impl tower::Service<Request> for Admission {
+    type Response = Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request) -> Self::Future {
+        let admission = self.clone();
+        Box::pin(async move {
+            let mut response = admission.admit(request).await.into_response();
+            let headers = response.headers_mut();
+            headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+            headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+            Ok(response)
+        })
+    }
+}
+
+async fn read(mut body: Body, largest: usize, allowance: Option<&Arc<Allowance>>) -> Result<Bytes, Failure> {
+    let (mut bytes, mut held) = (Vec::new(), allowance.map(|allowance| allowance.hold(0)));
+    let whole = async {
+        loop {
+            // A stated length is refused before any of the body is asked for.
+            if bytes.len() as u64 + body.size_hint().lower() > largest as u64 {
+                let why = format!("The body is over {largest} bytes. Send less at once.");
+                return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", why));
+            }
+            allowance.map_or(Ok(()), |allowance| allowance.check_room())?;
+            let Some(frame) = body.frame().await else { return Ok(()) };
+            let cut_off =
+                |_| Failure::new(StatusCode::BAD_REQUEST, "invalid_request", "The body was cut off.");
+            let data = frame.map_err(cut_off)?.into_data().unwrap_or_default();
+            held.iter_mut().for_each(|held| held.add(data.len()));
+            bytes.extend_from_slice(&data);
+        }
+    };
+    let late =
+        |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "slow_body", "The body took over a minute to come.");
+    tokio::time::timeout(TIME_FOR_A_BODY, whole).await.map_err(late)??;
+    Ok(match held {
+        Some(held) => held.around(bytes),
+        None => bytes.into(),
+    })
+}
+
+impl HttpBody for Outgoing {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
+        let counted = |data: Bytes| self.request.0.hold(data.len()).around(data);
+        Poll::Ready(frame.map(|frame| Ok(frame?.map_data(counted))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
