@@ -4,6 +4,7 @@ mod audit;
 mod component;
 mod features;
 mod guarding;
+mod http;
 mod servers;
 mod steps;
 mod stopwatch;
@@ -55,6 +56,28 @@ enum Benchmark {
     },
     /// Times `paperclip mcp`, and any other servers, in interleaved rounds
     Mcp(Comparison),
+    /// Times `paperclip serve`, and any other hosts of MCP over HTTP. In a peer's command, {address} is where to listen
+    Http(Comparison),
+    /// Measures `paperclip serve` while many callers use it at once
+    Crowd {
+        #[arg(long, default_values_t = [10, 100, 1000])]
+        callers: Vec<usize>,
+        /// The binary to time. By default, the one beside this program
+        #[arg(long)]
+        paperclip: Option<PathBuf>,
+        #[command(flatten)]
+        places: Places,
+    },
+    /// Watches the memory of `paperclip serve` under a mixed load. The log grows by about 200 MB a minute
+    Soak {
+        #[arg(long, default_value_t = 10)]
+        minutes: usize,
+        /// The binary to time. By default, the one beside this program
+        #[arg(long)]
+        paperclip: Option<PathBuf>,
+        #[command(flatten)]
+        places: Places,
+    },
     /// Times the warm call of a component under `paperclip mcp`, and under any other hosts
     Component {
         /// It must have a tool `read`, which returns the text of the file at `path`
@@ -98,6 +121,15 @@ fn main() -> Result<()> {
         Benchmark::Tools { paperclip, places } => tools::run(&paperclip.unwrap_or(beside), &places),
         Benchmark::Guarding { command, paperclip, places } => {
             guarding::run(&paperclip.unwrap_or(beside), &command, &places)
+        }
+        Benchmark::Http(Comparison { peer, paperclip, rounds, places }) => {
+            http::compare(&paperclip.unwrap_or(beside), &peer, rounds, &places)
+        }
+        Benchmark::Crowd { callers, paperclip, places } => {
+            http::crowd(&paperclip.unwrap_or(beside), &callers, &places)
+        }
+        Benchmark::Soak { minutes, paperclip, places } => {
+            http::soak(&paperclip.unwrap_or(beside), minutes, &places)
         }
         Benchmark::Steps(places) => steps::run(&places),
         Benchmark::Features(places) => features::run(&places),

@@ -55,21 +55,26 @@ impl Server {
         folder: &Path,
         places: &Places,
     ) -> Result<Vec<Self>> {
-        let server = |name: &str, command: &[&str], state: &Path| {
-            let command = command.iter().map(|word| word.replace("{}", &folder.to_string_lossy())).collect();
-            tempfile::tempdir_in(state).map(|state| Self { name: name.into(), command, state })
-        };
         let paperclip = paperclip.to_string_lossy();
         let ours = [&[&paperclip, "mcp"], arguments].concat();
         let mut servers = vec![
-            server("Paperclip", &ours, &places.disk)?,
-            server("Paperclip, state on tmpfs", &ours, &places.tmpfs)?,
+            Self::new("Paperclip", &ours, folder, &places.disk)?,
+            Self::new("Paperclip, state on tmpfs", &ours, folder, &places.tmpfs)?,
         ];
         for peer in peers {
-            let (name, command) = peer.split_once('=').ok_or("a peer is NAME=COMMAND")?;
-            servers.push(server(name, &command.split_whitespace().collect::<Vec<_>>(), &places.disk)?);
+            servers.push(Self::peer(peer, folder, places)?);
         }
         Ok(servers)
+    }
+
+    pub fn peer(peer: &str, folder: &Path, places: &Places) -> Result<Self> {
+        let (name, command) = peer.split_once('=').ok_or("a peer is NAME=COMMAND")?;
+        Self::new(name, &command.split_whitespace().collect::<Vec<_>>(), folder, &places.disk)
+    }
+
+    fn new(name: &str, command: &[&str], folder: &Path, state: &Path) -> Result<Self> {
+        let command = command.iter().map(|word| word.replace("{}", &folder.to_string_lossy())).collect();
+        Ok(Self { name: name.into(), command, state: tempfile::tempdir_in(state)? })
     }
 
     /// Prints the median of each figure over interleaved rounds.
@@ -213,16 +218,17 @@ impl Drop for Client {
 }
 
 /// The proportional set size of a process and all its descendants.
-fn memory_mb(process: u32) -> Result<f64> {
+pub fn memory_mb(process: u32) -> Result<f64> {
     let rollup = fs::read_to_string(format!("/proc/{process}/smaps_rollup"))?;
     let own = rollup.lines().find_map(|line| line.strip_prefix("Pss:")?.trim().strip_suffix(" kB"));
-    let mut total = own.ok_or("the kernel gives no PSS")?.parse::<f64>()? / 1024.0;
-    for thread in fs::read_dir(format!("/proc/{process}/task"))? {
-        for child in
-            fs::read_to_string(thread?.path().join("children")).unwrap_or_default().split_whitespace()
-        {
-            total += memory_mb(child.parse()?)?;
-        }
-    }
-    Ok(total)
+    let own = own.ok_or("the kernel gives no PSS")?.parse::<f64>()? / 1024.0;
+    // A worker may be retired meanwhile.
+    Ok(own + children(process)?.into_iter().filter_map(|child| memory_mb(child).ok()).sum::<f64>())
+}
+
+pub fn children(process: u32) -> Result<Vec<u32>> {
+    let threads = fs::read_dir(format!("/proc/{process}/task"))?.flatten();
+    let lists: String =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+    Ok(lists.split_whitespace().map(str::parse).collect::<std::result::Result<_, _>>()?)
 }
