@@ -160,13 +160,18 @@ impl<'g> Broker<'g> {
         paths.iter().map(in_time).collect()
     }
 
+    /// What native code does in its own folders cannot be held or previewed, so there any restriction is a block.
     fn unblocked(&mut self, real: &Path, to_write: bool) -> Result<(), Refusal> {
-        if let Some(verdict) = self.project.restriction(&self.grants, real, to_write) {
-            let block = Verdict { effect: Effect::Block, ..verdict };
-            self.enforce(block, Access::Read, Purpose::Look, real, accessing)?;
+        let mut restriction = self.project.restriction(&self.grants, real, to_write);
+        if restriction.is_none()
+            && let Some(file) = real.symlink_metadata().ok().filter(has_several_names)
+        {
+            restriction = self.restriction_by_other_names(&file)?.map(|(verdict, _)| verdict);
         }
-        let linked = real.symlink_metadata().ok().filter(has_several_names);
-        linked.map_or(Ok(()), |file| self.judge_other_names(real, &file))
+        restriction.map_or(Ok(()), |verdict| {
+            let block = Verdict { effect: Effect::Block, ..verdict };
+            self.enforce(block, Access::Read, Purpose::Look, real, accessing)
+        })
     }
 
     /// Judges a path as it is named, as it resolves, and as it was before any staged move.

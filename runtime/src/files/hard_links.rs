@@ -1,9 +1,10 @@
-//! Finds the blocked files that also have another name.
+//! Finds the restricted files that also have another name.
 
 use std::collections::HashMap;
 use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::time::Instant;
 
 use paperclip_guardrails::Verdict;
@@ -11,8 +12,8 @@ use paperclip_guardrails::Verdict;
 use super::scope::{Grants, Project};
 use crate::sandbox::protocol::Kind;
 
-/// The verdicts on files that the call may not read, by device and inode.
-pub(crate) struct RestrictedFiles<'p>(HashMap<(u64, u64), Verdict<'p>>);
+/// The strictest verdict on each restricted file, and the name that has it, by device and inode.
+pub(crate) struct RestrictedFiles<'p>(HashMap<(u64, u64), (Verdict<'p>, PathBuf)>);
 
 impl<'p> RestrictedFiles<'p> {
     /// Walks the granted folders, so it is done only once a call meets a file with several names.
@@ -44,15 +45,18 @@ impl<'p> RestrictedFiles<'p> {
                 if let Some(verdict) = project.restriction(grants, &path, false)
                     && let Some(file) = disk.metadata(&path)?.filter(has_several_names)
                 {
-                    found.insert((file.dev(), file.ino()), verdict);
+                    let known = found.entry((file.dev(), file.ino())).or_insert((verdict, path.clone()));
+                    if verdict.effect > known.0.effect {
+                        *known = (verdict, path);
+                    }
                 }
             }
         }
         Ok(Self(found))
     }
 
-    pub(crate) fn verdict(&self, file: &Metadata) -> Option<Verdict<'p>> {
-        self.0.get(&(file.dev(), file.ino())).copied()
+    pub(crate) fn verdict(&self, file: &Metadata) -> Option<(Verdict<'p>, PathBuf)> {
+        self.0.get(&(file.dev(), file.ino())).cloned()
     }
 }
 

@@ -69,14 +69,14 @@ impl Project {
         }
     }
 
-    /// The verdict that keeps a call from a path, if it is more than the lack of a grant.
+    /// The verdict that restricts a path, if it is more than the lack of a grant.
     pub(crate) fn restriction(&self, grants: &Grants, path: &Path, to_write: bool) -> Option<Verdict<'_>> {
         if to_write && !grants.writes {
             return Some(built_in_block("The tool is declared to only read."));
         }
         let verdict =
             self.judge_name(&grants.rules, path, if to_write { Access::Write } else { Access::Read });
-        Some(verdict).filter(|it| it.effect > grants.readable && it.rule.or(it.reason).is_some())
+        Some(verdict).filter(|it| it.effect > Effect::Allow && it.rule.or(it.reason).is_some())
     }
 
     /// The block, if any, on moving or deleting `path` or on moving something there.

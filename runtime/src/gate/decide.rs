@@ -326,7 +326,7 @@ fn judge_unbrokered(project: &Project, grants: &Grants, named: &[Named], judgeme
         }
         if let Some(file) = project.disk.metadata(path.real()).ok().flatten().filter(has_several_names)
             && let Some(verdict) = match &*restricted {
-                Ok(files) => files.verdict(&file),
+                Ok(files) => files.verdict(&file).map(|(verdict, _)| verdict),
                 Err(_) => Some(built_in_block("The search for its other names failed.")),
             }
         {

@@ -1,5 +1,7 @@
 //! What an approval covers when it is given before a program starts.
 
+use std::fs;
+
 use serde_json::Value;
 
 use super::{run, scripted};
@@ -51,5 +53,33 @@ fn the_approved_rule_does_not_hide_another_on_the_same_path() {
         ["id: a, effect: ask, tools: sh, write: '**'", "id: z, effect: ask, tools: sh, write: 'care.txt'"];
     let project = scripted(&policy(&rules), "");
     let again = approve(&project, &run(&project, "sh", "echo a > care.txt"));
+    assert!(again["status"] == "pending" && again["rule"] == "z", "{again:#}");
+}
+
+#[test]
+fn an_approval_opens_nothing_that_another_rule_asks_about_in_the_programs_own_folders() {
+    let project = scripted("", "runtime: [../tools], unsafe_direct_writes: [../cache]");
+    let files = ["../tools/care", "../cache/care", "../cache/open", "care"];
+    files.iter().for_each(|path| project.write(path, "text\n"));
+    fs::hard_link(project.path("care"), project.path("../cache/link")).unwrap();
+    let above = project.path("..").canonicalize().unwrap();
+    let care = format!("read: ['{0}/*/care'], write: ['{0}/cache/new']", above.display());
+    let rules = ["id: it, effect: ask, tools: sh", &format!("id: care, effect: ask, tools: sh, {care}")];
+    project.write("policy.yaml", policy(&rules));
+
+    let script = "exec 2>/dev/null; cd ../cache; for file in open ../tools/care care link; do
+        cat $file || echo refused; done; echo x > new || echo refused";
+    let done = approve(&project, &run(&project, "sh", script));
+    assert_eq!(done["output"]["content"], format!("text\n{}", "refused\n".repeat(4)), "{done:#}");
+    assert!(!project.path("../cache/new").exists());
+}
+
+#[test]
+fn a_hard_link_hides_no_read_that_another_rule_asks_about() {
+    let rules = ["id: it, effect: ask, tools: sh, read: '**'", "id: z, effect: ask, tools: sh, read: care"];
+    let project = scripted(&policy(&rules), "");
+    project.write("care", "text\n");
+    fs::hard_link(project.path("care"), project.path("link")).unwrap();
+    let again = approve(&project, &run(&project, "sh", "cat link"));
     assert!(again["status"] == "pending" && again["rule"] == "z", "{again:#}");
 }

@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use paperclip_guardrails::Access;
+use paperclip_guardrails::{Access, Verdict};
 use rustix::buffer::spare_capacity;
 use serde_bytes::ByteBuf;
 
@@ -22,7 +22,7 @@ use crate::sandbox::protocol::{Entry, Kind, Metadata};
 /// Bytes of the files that travel with a call. Past this, a round trip costs little beside the copying.
 const MOST_SENT_AHEAD: u64 = 64 << 10;
 
-impl Broker<'_> {
+impl<'g> Broker<'g> {
     /// The whole contents of those of `paths` that are small files.
     pub(crate) fn read_ahead(&mut self, paths: &[String]) -> Vec<(String, ByteBuf)> {
         let _step = tracing::trace_span!("files").entered();
@@ -155,17 +155,26 @@ impl Broker<'_> {
         Ok(bytes.into())
     }
 
-    pub(super) fn judge_other_names(&mut self, real: &Path, file: &std::fs::Metadata) -> Result<(), Refusal> {
+    fn judge_other_names(&mut self, real: &Path, file: &std::fs::Metadata) -> Result<(), Refusal> {
+        let Some((verdict, name)) = self.restriction_by_other_names(file)? else { return Ok(()) };
+        // A search of a named folder could not have known from the listing, so it only loses this file.
+        let searching = self.grants.paths.is_some() && !self.grants.name(real);
+        let is_lost = searching && verdict.effect > self.grants.readable;
+        let purpose = if is_lost { Purpose::Look } else { Purpose::Use };
+        self.enforce(verdict, Access::Read, purpose, real, accessing_target)?;
+        // An approval is for the files that were read, under the names that made a rule ask.
+        self.touched.opened.insert(self.project.names.display(&name));
+        Ok(())
+    }
+
+    pub(super) fn restriction_by_other_names(
+        &mut self,
+        file: &std::fs::Metadata,
+    ) -> io::Result<Option<(Verdict<'g>, PathBuf)>> {
         if self.restricted_files.is_none() {
             self.restricted_files = Some(RestrictedFiles::find(self.project, &self.grants, self.deadline)?);
         }
-        let Some(verdict) = self.restricted_files.as_ref().and_then(|files| files.verdict(file)) else {
-            return Ok(());
-        };
-        // A search of a named folder could not have known from the listing, so it only loses this file.
-        let searching = self.grants.paths.is_some() && !self.grants.name(real);
-        let purpose = if searching { Purpose::Look } else { Purpose::Use };
-        self.enforce(verdict, Access::Read, purpose, real, accessing_target)
+        Ok(self.restricted_files.as_ref().and_then(|files| files.verdict(file)))
     }
 
     /// Only a folder can be seen for being above a grant.
