@@ -163,6 +163,9 @@ fn with_result<T: Send + 'static>(
     job: impl FnOnce() -> T + Send + 'static,
 ) -> (Job, Receiver<thread::Result<T>>) {
     let (sender, result) = mpsc::sync_channel(1);
+    // Its steps belong to the trace of the thread that waits for it.
+    let span = tracing::Span::current();
+    let job = move || span.in_scope(job);
     (Box::new(move || drop(sender.send(catch_unwind(AssertUnwindSafe(job))))), result)
 }
 
