@@ -55,6 +55,15 @@ pub enum Event<'a> {
         /// Whether it was issued here, and not only accepted.
         issued: bool,
     },
+    /// The operator revoked a token, or all of a subject's so far.
+    Revoke {
+        /// The token's id.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        id: Option<Cow<'a, str>>,
+        /// The subject.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        subject: Option<Cow<'a, str>>,
+    },
     /// Input or a token was refused. The message is in the contents.
     Refusal {
         /// The error's code.

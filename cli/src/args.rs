@@ -298,27 +298,43 @@ pub enum ToolCommand {
 
 const TOKEN_EXAMPLE: &str = "Example:\n  paperclip token issue --subject ci --scope 'tool:read_*' --ttl 1h";
 
+const REVOKE_EXAMPLE: &str =
+    "Examples:\n  paperclip token revoke 3f9c2a7be01d4c55\n  paperclip token revoke --subject ci";
+
 #[derive(Subcommand)]
 pub enum TokenCommand {
     /// Print a new session token
     #[command(after_help = TOKEN_EXAMPLE)]
-    Issue {
-        /// Who the log will say is calling
+    Issue(Issue),
+    /// Stop a token from working, at once and everywhere
+    #[command(after_help = REVOKE_EXAMPLE)]
+    Revoke {
+        /// The token's id, the token itself, or - to read either from standard input
+        #[arg(value_name = "ID|TOKEN", required_unless_present = "subject", conflicts_with = "subject")]
+        token: Option<String>,
+        /// Revoke every token that this subject has been issued so far
         #[arg(long, value_name = "NAME")]
-        subject: String,
-        /// One or more of tool:GLOB, approve and audit
-        #[arg(long = "scope", value_name = "SCOPE", required = true, num_args = 1..)]
-        scopes: Vec<String>,
-        /// How long it lasts, at most 30d [default: 15m]
-        #[arg(long, value_parser = lifetime)]
-        ttl: Option<Duration>,
-        /// A claim for rules to find in `caller.claims`. The value is text, or JSON with NAME:=VALUE
-        #[arg(long = "claim", value_name = "NAME=VALUE", value_parser = claim)]
-        claims: Vec<(String, Value)>,
-        /// Bind it to a session from `session new`
-        #[arg(long, value_name = "ID")]
-        session: Option<String>,
+        subject: Option<String>,
     },
+}
+
+#[derive(Args)]
+pub struct Issue {
+    /// Who the log will say is calling
+    #[arg(long, value_name = "NAME")]
+    pub subject: String,
+    /// One or more of tool:GLOB, approve, audit, metrics and session
+    #[arg(long = "scope", value_name = "SCOPE", required = true, num_args = 1..)]
+    pub scopes: Vec<String>,
+    /// How long it lasts, at most 30d [default: 15m]
+    #[arg(long, value_parser = lifetime)]
+    pub ttl: Option<Duration>,
+    /// A claim for rules to find in `caller.claims`. The value is text, or JSON with NAME:=VALUE
+    #[arg(long = "claim", value_name = "NAME=VALUE", value_parser = claim)]
+    pub claims: Vec<(String, Value)>,
+    /// Bind it to a session from `session new`
+    #[arg(long, value_name = "ID")]
+    pub session: Option<String>,
 }
 
 const SESSION_EXAMPLE: &str =

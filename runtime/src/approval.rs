@@ -1,11 +1,15 @@
 //! Calls that wait for a person: how they are stored, listed and answered. [`Gate::approve`](crate::Gate::approve)
 //! carries one out.
 
+pub(crate) mod webhook;
+
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use paperclip_audit::{Log, SessionKeys};
 use paperclip_guardrails::Effect;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -16,13 +20,13 @@ use crate::gate::record::{Author, CallRecord, Recorded};
 use crate::report::{Change, RequestReport, RequestState, Status, told_of_sent};
 use crate::state::State;
 use crate::store::{Sealed, Slot, Store, StoredApproval};
-use crate::tokens::session::{Claims, SessionTokens, this_user};
+use crate::tokens::session::{Claims, Identity, SessionTokens, this_user};
 
 /// How long after it expires an approval can still be shown, and its outcome collected.
 pub(crate) const REMEMBERED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A call that an `ask` rule held. All of it is for the approver: show a planner none of it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Approval {
     /// What was asked.
@@ -41,7 +45,7 @@ pub struct Approval {
 }
 
 /// What an approver is asked about.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct HeldCall {
     /// The id to approve, which is also the call's id in the log.
@@ -81,8 +85,9 @@ pub struct HeldCall {
 }
 
 /// Where an approval stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(into = "&'static str")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(into = "&'static str", rename_all = "lowercase")]
+#[schemars(!into)]
 pub enum ApprovalState {
     /// It can be approved or denied.
     Pending,
@@ -95,7 +100,7 @@ pub enum ApprovalState {
 }
 
 /// A person's yes or no.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Answer {
     /// Whether it was a yes.
@@ -115,7 +120,8 @@ pub struct Answer {
 pub struct Approver {
     name: String,
     via: String,
-    token_id: Option<String>,
+    /// Checked again with each answer.
+    token: Option<Arc<Identity>>,
 }
 
 /// What it takes to judge a held call again as the call that it was.
@@ -152,23 +158,22 @@ impl Approver {
 
     /// `via` says how you know who it is, such as `slack`.
     pub fn new(name: impl Into<String>, via: impl Into<String>) -> Self {
-        Self { name: name.into(), via: via.into(), token_id: None }
+        Self { name: name.into(), via: via.into(), token: None }
     }
 
     /// The subject of a token with the `approve` scope, who cannot answer for a call of their own.
     pub fn with_token(state: &State, token: &str) -> Result<Self, Error> {
-        let holder = SessionTokens::new(state)?.verify(token).and_then(|identity| {
-            if identity.scopes().any(|scope| scope == "approve") {
-                return Ok(identity);
-            }
-            Err(Problem::new("out_of_scope", "The token has no `approve` scope."))
-        });
-        match holder {
-            Ok(holder) => {
-                Ok(Self { token_id: Some(holder.token_id().into()), ..Self::new(holder.subject(), "token") })
-            }
+        match SessionTokens::new(state, None)?.verify(token).map(Arc::new).and_then(Self::holding) {
+            Ok(approver) => Ok(approver),
             Err(problem) => Err(Author::operator(state)?.refusal(&state.open_log()?, problem, None)),
         }
+    }
+
+    pub(crate) fn holding(token: Arc<Identity>) -> Result<Self, Problem> {
+        if !token.has_scope("approve") {
+            return Err(Problem::new("out_of_scope", "The token has no `approve` scope."));
+        }
+        Ok(Self { name: token.subject().into(), via: "token".into(), token: Some(token) })
     }
 }
 
@@ -213,7 +218,7 @@ impl State {
         let store = self.existing_store()?.ok_or_else(|| unknown(id))?;
         let (approval, log) = (self.approval_in(&*store, id)?, self.open_log()?);
         let author = Author::named(&approval.call.caller, &approval.call.session, self)?;
-        drop(approval.claim(&*store, &log, &author, approver, Err(note))?);
+        drop(approval.claim(self, &*store, &log, &author, approver, Err(note))?);
 
         let said = note.map(|note| format!(" They said: {note}")).unwrap_or_default();
         let sent = told_of_sent(&approval.call.requests);
@@ -266,19 +271,29 @@ impl Approval {
     /// Uses the approval up, records who did, and gives what was held. An error as the `verdict` is a no.
     pub(crate) fn claim(
         &self,
+        state: &State,
         store: &dyn Store,
         log: &Log,
         author: &Author,
         approver: &Approver,
         verdict: Result<(), Option<&str>>,
     ) -> Result<(Sealed, Recorded), Error> {
-        let (id, Approver { name, via, token_id }) = (&self.call.id, approver);
+        let (id, Approver { name, via, token }) = (&self.call.id, approver);
         let refuse = |code, why: String| author.refusal(log, Problem::new(code, why), None);
-        if token_id.is_some() && *name == self.call.caller {
-            return Err(refuse(
-                "own_call",
-                format!("Call {id} is {}'s own; someone else must answer.", quoted(name)),
-            ));
+        if let Some(token) = token {
+            token.check_current().map_err(|problem| author.refusal(log, problem, None))?;
+            if token.claims().shares_a_name_with(&self.origin.identity) {
+                let why = format!("Call {id} is {}'s own; someone else must answer.", quoted(name));
+                return Err(refuse("own_call", why));
+            }
+        }
+        if verdict.is_ok()
+            && self.answer.is_none()
+            && self.origin.identity.is_among(&state.revocations(None))?
+        {
+            let why =
+                format!("The token that call {id} was made under is revoked, so it can only be denied.");
+            return Err(refuse("caller_revoked", why));
         }
         let (note, time) = (verdict.err().flatten().map(str::to_owned), Timestamp::now());
         let answer = Answer { approved: verdict.is_ok(), by: name.clone(), via: via.clone(), note, time };
@@ -291,7 +306,8 @@ impl Approval {
             });
         };
         store.sync()?;
-        Ok((held, CallRecord::new(log, author, id.clone()).answer(&answer, token_id.as_deref())?.sync(log)?))
+        let token_id = token.as_deref().map(Identity::token_id);
+        Ok((held, CallRecord::new(log, author, id.clone()).answer(&answer, token_id)?.sync(log)?))
     }
 }
 

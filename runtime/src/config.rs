@@ -8,6 +8,7 @@ mod trust;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use paperclip_guardrails::{INIT_POLICY, Source};
 
@@ -15,10 +16,12 @@ pub(crate) use provenance::Provenance;
 pub(crate) use syntax::{Address, ApprovalSettings, ServerSetting, ToolKind, ToolSetting, WasmSetting};
 pub use syntax::{ServeSettings, TlsFiles, config_schema};
 
+use crate::approval::webhook::WebhookSettings;
 use crate::error::Error;
 use crate::network::Secret;
 use crate::state::{AuditSettings, KeySettings, State};
 use crate::store::UndoLimits;
+use crate::tokens::provider::ProviderSettings;
 
 /// The name of the configuration file.
 pub const CONFIG_FILE: &str = "paperclip.yaml";
@@ -46,6 +49,8 @@ pub struct Config {
     /// Empty if there is no shadow policy.
     shadow: Vec<PathBuf>,
     pub(crate) approvals: ApprovalSettings,
+    pub(crate) webhook: Option<WebhookSettings>,
+    providers: Vec<Arc<ProviderSettings>>,
     pub(crate) undo: UndoLimits,
     pub(crate) tools: Vec<ToolSetting>,
     pub(crate) secrets: Vec<Secret>,
@@ -104,6 +109,8 @@ impl Config {
             replaced: None,
             shadow: Vec::new(),
             approvals: ApprovalSettings::default(),
+            webhook: None,
+            providers: Vec::new(),
             undo: syntax::DEFAULT_UNDO,
             tools: Vec::new(),
             secrets: Vec::new(),
@@ -152,7 +159,11 @@ impl Config {
         if self.wish_for_the_log().is_some() && self.file.as_ref().is_some_and(|file| file.only_found) {
             self.check_trust(&state, &self.policy_sources()?)?;
         }
-        Ok(state.with_settings(self.keys.clone(), self.audit.clone()))
+        // Without trust no gate opens, but tokens can still be revoked, and calls denied.
+        let is_trusted = || self.pin_file().is_none() || self.is_pinned().unwrap_or(false);
+        let providers =
+            if !self.providers.is_empty() && is_trusted() { self.providers.clone() } else { Vec::new() };
+        Ok(state.with_settings(self.keys.clone(), self.audit.clone()).with_providers(providers))
     }
 
     fn with_source(self, policy: PolicySource) -> Self {
@@ -183,6 +194,8 @@ impl Config {
             replaced: None,
             shadow: settings.shadow,
             approvals: settings.approvals,
+            webhook: settings.webhook,
+            providers: settings.providers,
             undo: settings.undo,
             tools: settings.tools,
             secrets: settings.secrets,

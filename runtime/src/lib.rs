@@ -49,13 +49,14 @@ mod upstream;
 mod validator;
 mod worker;
 
+pub use approval::webhook::Announcer;
 pub use approval::{Answer, Approval, ApprovalState, Approver, HeldCall};
 pub use config::{CONFIG_FILE, Config, ServeSettings, TlsFiles, config_schema, read_source};
 pub use error::{Error, Problem};
 pub use formats::{Format, UnknownFormat};
 pub use gate::{
-    Builder, Evidence, Gate, Inspection, Reload, Session, SessionOptions, Submitted, Trial, Tried, Upkeep,
-    WAIT_TOOL,
+    Approvals, Attempt, Builder, Evidence, Gate, Inspection, Once, Reload, Session, SessionOptions,
+    Submitted, Trial, Tried, Upkeep, VerifiedToken, WAIT_TOOL,
 };
 pub use limits::Limits;
 pub use paperclip_audit as audit;
@@ -69,6 +70,9 @@ pub use report::{
 pub use sandbox::cache::cache_folder;
 pub use state::{Delivery, Published, Rotation, SessionInfo, State, parse_age};
 pub use suggest::{Cover, RuleEdit, Suggestion};
+pub use tokens::KEYS_PENDING;
+pub use tokens::provider::ProviderInfo;
+pub use tokens::revoke::{Revoke, Revoked};
 pub use tokens::session::{IssuedToken, TokenRequest};
 pub use tools::{
     Admission, Authorized, ComponentKind, Examiner, Function, Import, Manifest, Omission, PathAccess,

@@ -92,7 +92,7 @@ impl State {
         Ok(Erased { session: session.to_owned(), paths, receipt })
     }
 
-    fn record(&self, session: Option<&str>, event: Event) -> Result<Receipt, Error> {
+    pub(crate) fn record(&self, session: Option<&str>, event: Event) -> Result<Receipt, Error> {
         Ok(self.open_log()?.record(&Entry { caller: Some(&this_user()), session, ..Entry::new(event) })?)
     }
 }

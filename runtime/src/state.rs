@@ -2,15 +2,18 @@
 
 mod keys;
 mod log_key;
+mod own_sessions;
 mod pins;
 mod publishing;
 mod retention;
+mod revocations;
 mod rotation;
 mod schedule;
 mod sessions;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -21,6 +24,7 @@ pub(crate) use log_key::LogKey;
 pub use publishing::{Delivery, Published};
 pub(crate) use publishing::{Destination, Publishing, Urgency, Witness};
 pub use retention::parse_age;
+pub(crate) use revocations::{Revocation, Revocations};
 pub use rotation::Rotation;
 pub(crate) use schedule::Schedule;
 pub use sessions::SessionInfo;
@@ -29,6 +33,7 @@ pub(crate) use sessions::{OPERATOR_SESSION, erased};
 use crate::error::Error;
 use crate::files::disk::present;
 use crate::store::{Sqlite, Store};
+use crate::tokens::provider::{ProviderInfo, ProviderSettings};
 use crate::{digest, private_folder};
 
 const VERSION: u32 = 1;
@@ -42,6 +47,7 @@ pub struct State {
     project: String,
     keys: KeySettings,
     audit: AuditSettings,
+    providers: Vec<Arc<ProviderSettings>>,
 }
 
 /// The configuration's `audit`.
@@ -92,7 +98,8 @@ impl State {
         let folder =
             folder.ok_or_else(|| Error::Config("there is no home folder; set PAPERCLIP_STATE".into()))?;
         let folder = std::path::absolute(&folder).map_err(Error::io("use the folder", &folder))?;
-        Ok(Self { folder, project, keys: KeySettings::default(), audit: AuditSettings::default() })
+        let (keys, audit, providers) = Default::default();
+        Ok(Self { folder, project, keys, audit, providers })
     }
 
     /// The folder that holds every project's state by default.
@@ -102,6 +109,19 @@ impl State {
 
     pub(crate) fn with_settings(self, keys: KeySettings, audit: AuditSettings) -> Self {
         Self { keys, audit, ..self }
+    }
+
+    pub(crate) fn with_providers(self, providers: Vec<Arc<ProviderSettings>>) -> Self {
+        Self { providers, ..self }
+    }
+
+    pub(crate) fn providers(&self) -> &[Arc<ProviderSettings>] {
+        &self.providers
+    }
+
+    /// Those whose tokens are accepted beside the project's own.
+    pub fn identity_providers(&self) -> Vec<ProviderInfo> {
+        self.providers.iter().map(|provider| provider.info()).collect()
     }
 
     pub(crate) fn project(&self) -> &str {

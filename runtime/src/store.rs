@@ -1,10 +1,12 @@
-//! What must outlive a process and be shared between several: sessions' histories, approvals and undo data.
+//! What must outlive a process and be shared between several: sessions' histories, approvals, undo data and the
+//! responses that retries get.
 //!
 //! A store holds ids, times and sealed bytes. It never sees a path, an argument or a file.
 
 mod sealing;
 mod sqlite;
 
+use std::ops::Range;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -39,6 +41,23 @@ pub(crate) trait Store: Send + Sync {
     /// Drops the held calls that have expired, and all of the approvals that did so before `forget`.
     fn sweep_approvals(&self, now: Timestamp, forget: Timestamp) -> Result<(), Error>;
 
+    /// The oldest waiting approval that is due to be announced, and how often that has been tried. It is next due `then`.
+    fn take_announcement(&self, now: Timestamp, then: Timestamp) -> Result<Option<(String, u32)>, Error>;
+    /// With no time, it never is.
+    fn announce_again(&self, id: &str, due: Option<Timestamp>) -> Result<(), Error>;
+
+    /// Keeps `request` from now to the end of `life`, unless its key is taken, or its caller has `most` already.
+    fn begin_request(
+        &self,
+        key: &RequestKey,
+        request: &KeyedRequest,
+        life: Range<Timestamp>,
+        most: u32,
+    ) -> Result<Begun, Error>;
+    /// Drops the caller's oldest responses, and never their keys, to stay within `most_bytes`.
+    fn end_request(&self, key: &RequestKey, response: Option<&[u8]>, most_bytes: u32) -> Result<(), Error>;
+    fn forget_request(&self, key: &RequestKey) -> Result<(), Error>;
+
     /// Drops the oldest to stay within the limits.
     fn keep_undo(&self, kept: &Kept, data: &[u8], limits: UndoLimits) -> Result<(), Error>;
     /// Newest first.
@@ -64,6 +83,27 @@ pub(crate) struct StoredApproval {
     pub(crate) summary: Sealed,
     pub(crate) answer: Option<Sealed>,
     pub(crate) outcome: Option<Sealed>,
+}
+
+/// An idempotency key. Both parts are hashes, and `caller` covers the project too.
+pub(crate) struct RequestKey {
+    pub(crate) caller: String,
+    pub(crate) key: String,
+}
+
+pub(crate) struct KeyedRequest {
+    pub(crate) session: String,
+    /// A keyed hash of the request.
+    pub(crate) fingerprint: String,
+    /// Names the attempt to carry it out, until that has ended.
+    pub(crate) attempt: Option<String>,
+    pub(crate) response: Option<Sealed>,
+}
+
+pub(crate) enum Begun {
+    Now,
+    Earlier(KeyedRequest),
+    Full,
 }
 
 /// A call whose undo data is stored.

@@ -51,7 +51,7 @@ fn every_whole_policy_and_configuration_loads() {
         for yaml in unnamed.filter(is_whole) {
             let project = initialised();
             project.write(if yaml.contains("rules:") { "policy.yaml" } else { "paperclip.yaml" }, yaml);
-            if yaml.contains("\nsecrets:") {
+            if ["\nsecrets:", "\nidentity_providers:", " webhook:"].iter().any(|key| yaml.contains(key)) {
                 assert_eq!(project.cli(&["trust"], "").code, 0, "{path:?}");
             }
             let output = project.cli(&["tool", "list"], "");

@@ -55,6 +55,7 @@ mod replay;
 mod reshuffle;
 mod results;
 mod retention;
+mod revocation;
 #[path = "../../audit/tests/log/sample.rs"]
 #[expect(dead_code, reason = "the audit crate's own tests use the rest")]
 mod sample;

@@ -30,7 +30,7 @@ fn under(gate: &Gate, token: &str) -> Result<Session, Error> {
     gate.session_with(&SessionOptions { token: Some(token.into()), ..SessionOptions::default() })
 }
 
-fn claims_of(token: &str) -> Value {
+pub fn claims_of(token: &str) -> Value {
     serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1).unwrap()).unwrap()).unwrap()
 }
 

@@ -1,14 +1,17 @@
 //! Puts the files that a configuration is made of out of the tools' hands.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::syntax::{self, DEFAULT_POLICY};
 use super::{CONFIG_FILE, Config, ServeSettings, ToolSetting, read_source, with_their_files};
+use crate::approval::webhook::WebhookSettings;
 use crate::files::protected::Protected;
 use crate::native::Launch;
 use crate::network::{Secret, SecretSource};
 use crate::program::Program;
 use crate::state::{AuditSettings, Destination, KeySettings, LogKey};
+use crate::tokens::provider::{KeySource, ProviderSettings};
 
 impl Config {
     pub(crate) fn protect(&self, protected: &mut Protected) {
@@ -21,7 +24,8 @@ impl Config {
             [self.policy_paths(), self.replaced.as_deref().unwrap_or_default(), &self.shadow].concat();
         protect_named(&policies, &self.tools, self.workspace(), protected);
         protect_the_log(&self.keys, &self.audit, protected);
-        protect_secrets(&self.secrets, protected);
+        protect_secrets(&self.secrets, self.webhook.as_ref(), protected);
+        protect_providers(&self.providers, protected);
         protect_the_server(&self.serve, protected);
     }
 
@@ -42,7 +46,8 @@ impl Config {
                     protected,
                 );
                 protect_the_log(&settings.keys, &settings.audit, protected);
-                protect_secrets(&settings.secrets, protected);
+                protect_secrets(&settings.secrets, settings.webhook.as_ref(), protected);
+                protect_providers(&settings.providers, protected);
                 protect_the_server(&settings.serve, protected);
             }
             Err(_) => protected.freeze(&folder.join(DEFAULT_POLICY)),
@@ -59,9 +64,17 @@ fn protect_named(policy: &[PathBuf], tools: &[ToolSetting], workspace: &Path, pr
     protected.freeze_all(&policy.chain(components).chain(programs).chain(scripts).collect::<Vec<_>>());
 }
 
-fn protect_secrets(secrets: &[Secret], protected: &mut Protected) {
-    for secret in secrets {
-        match &secret.source {
+fn protect_providers(providers: &[Arc<ProviderSettings>], protected: &mut Protected) {
+    for provider in providers {
+        if let KeySource::File(path) = &provider.keys {
+            protected.freeze(path);
+        }
+    }
+}
+
+fn protect_secrets(secrets: &[Secret], webhook: Option<&WebhookSettings>, protected: &mut Protected) {
+    for source in secrets.iter().map(|secret| &secret.source).chain(webhook.map(|webhook| &webhook.secret)) {
+        match source {
             // It shows this process's environment, and its parent's.
             SecretSource::Environment(_) => protected.hide(Path::new("/proc")),
             SecretSource::File(path) => protected.hide(path),

@@ -1,14 +1,17 @@
 //! `paperclip.yaml`. The doc comments on what is read are what editors show, through the JSON Schema.
 
+mod identity;
 mod launch;
 mod log;
 mod secrets;
 mod serve;
 mod tool;
+mod webhook;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -19,6 +22,7 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, Visitor};
 use serde_json::Value;
 
+use self::identity::IdentityProvider;
 pub(crate) use self::launch::Address;
 use self::log::{Audit, Keys, Origin};
 use self::secrets::Secret;
@@ -26,10 +30,13 @@ use self::serve::Serve;
 pub use self::serve::{ServeSettings, TlsFiles};
 use self::tool::Tool;
 pub(crate) use self::tool::{ServerSetting, ToolKind, ToolSetting, WasmSetting};
+use self::webhook::Webhook;
 use super::Folder;
+use crate::approval::webhook::WebhookSettings;
 use crate::error::Error;
 use crate::state::{AuditSettings, KeySettings};
 use crate::store::UndoLimits;
+use crate::tokens::provider::ProviderSettings;
 
 pub(super) const DEFAULT_POLICY: &str = "policy.yaml";
 pub(super) const DEFAULT_UNDO: UndoLimits =
@@ -45,6 +52,8 @@ pub(super) struct Settings {
     pub(super) policy: Vec<PathBuf>,
     pub(super) shadow: Vec<PathBuf>,
     pub(super) approvals: ApprovalSettings,
+    pub(super) webhook: Option<WebhookSettings>,
+    pub(super) providers: Vec<Arc<ProviderSettings>>,
     pub(super) undo: UndoLimits,
     pub(super) tools: Vec<ToolSetting>,
     pub(super) secrets: Vec<crate::network::Secret>,
@@ -98,6 +107,10 @@ struct File {
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, Secret>")]
     secrets: Field<BTreeMap<String, Spanned<Secret>>>,
+    /// Those whose tokens are accepted beside Paperclip's own, by name.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, IdentityProvider>")]
+    identity_providers: Field<BTreeMap<String, Spanned<IdentityProvider>>>,
     /// Ed25519 keys, in place of those that are made on first use.
     #[serde(default)]
     keys: Field<Keys>,
@@ -119,6 +132,8 @@ struct Approvals {
     expire_after: Field<String>,
     /// Whether an MCP client may put the question to its user. By default, only one on standard input may.
     ask_through_client: Field<bool>,
+    /// Where `paperclip serve` announces each pending approval.
+    webhook: Field<Webhook>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -167,6 +182,8 @@ pub(super) fn parse(source: &Source, folder: &Path) -> Result<Settings, Error> {
                 .unwrap_or(ApprovalSettings::default().lifetime),
             through_client: approvals.ask_through_client.0.map(|given| given.value),
         },
+        webhook: approvals.webhook.0.map(|webhook| origin.webhook(webhook)).transpose()?,
+        providers: origin.identity_providers(or_default(file.identity_providers))?,
         undo: UndoLimits {
             age: time(source, undo.keep_for, 3650)?.unwrap_or(DEFAULT_UNDO.age),
             bytes: size(source, undo.keep_at_most, 0..=1 << 40)?.unwrap_or(DEFAULT_UNDO.bytes),

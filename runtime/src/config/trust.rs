@@ -47,6 +47,10 @@ impl Config {
             wish.to_owned()
         } else if self.serve.reaches_out() {
             "open the server to other sites or machines".to_owned()
+        } else if !self.providers.is_empty() {
+            "accept an identity provider's tokens".to_owned()
+        } else if self.webhook.is_some() {
+            "use a webhook".to_owned()
         } else if !self.secrets.is_empty() {
             "use secrets".to_owned()
         } else if let Some(wish) = wish_for_a_tool {

@@ -69,7 +69,7 @@ fn approve(core: &Arc<Core>, id: &str, approver: &Approver) -> Result<CallReport
     let author = Arc::new(Author::of(&identity, &core.state)?);
     let context = Context::new(core, Arc::clone(&author), Arc::new(identity), Mode::Apply)?;
 
-    let (held, _) = approval.claim(store, &core.log, &author, approver, Ok(()))?;
+    let (held, _) = approval.claim(&core.state, store, &core.log, &author, approver, Ok(()))?;
     let answered =
         context.on_thread_for(&tool, move |context| call::resume(&context, approval, Some(held)))?;
     conclude(core, author.keys(), id, answered)

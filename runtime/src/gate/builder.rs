@@ -169,7 +169,7 @@ impl Builder {
         let core = Arc::new(Core {
             current: RwLock::new(Current { in_force, seen, fault: None }),
             journal: Journal::open(state.journal_file(config.workspace()), config.workspace())?,
-            session_tokens: SessionTokens::new(&state)?,
+            session_tokens: SessionTokens::new(&state, Some(sandbox.launcher.keeper.clone()))?,
             call_tokens: CallTokens::new()?,
             stopped_waiting: false.into(),
             next_call: u64::from_ne_bytes(digest::random()?).into(),

@@ -1,11 +1,14 @@
 //! A caller's way into the gate.
 
+pub(super) mod admission;
 mod holder;
+pub(super) mod once;
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use paperclip_audit::Ticket;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -18,6 +21,7 @@ use crate::error::{Error, Problem};
 use crate::formats::{self, Format};
 use crate::report::{CallReport, Report, Verdicts};
 use crate::state::erased;
+use crate::tokens::EXPIRED;
 use crate::tokens::session::{Identity, TokenRequest, this_user};
 use crate::tools::{Manifest, Runner, Tool};
 use crate::validator::Plan;
@@ -30,6 +34,8 @@ pub struct SessionOptions {
     /// The caller's name in the log, when there is no token. By default it is this process's user.
     pub caller: Option<String>,
     /// An id from [`State::new_session`](crate::State::new_session). By default it is the caller's own session.
+    ///
+    /// With a token, it can only be one from [`Session::start_another`].
     pub session: Option<String>,
 }
 
@@ -177,7 +183,7 @@ impl Session {
 
     pub(super) fn open(core: Arc<Core>, options: &SessionOptions) -> Result<Self, Error> {
         let identity = match &options.token {
-            Some(token) => accept(&core, token, options)?,
+            Some(token) => admission::accept(&core, token, options)?,
             None => {
                 let caller = options.caller.clone().unwrap_or_else(this_user);
                 let session = match &options.session {
@@ -187,14 +193,17 @@ impl Session {
                 mint(&core, caller, session)?
             }
         };
+        Ok(Self::under(core, identity, options.token.is_none())?.0)
+    }
+
+    /// The token's record is not on disk yet.
+    fn under(core: Arc<Core>, identity: Identity, renews: bool) -> Result<(Self, Ticket), Error> {
         let end_mark = core.state.end_mark(identity.session());
         check_not_erased(&core, &end_mark, &identity)?;
-        let (author, renews) = (Arc::new(Author::of(&identity, &core.state)?), options.token.is_none());
-        drop(author.token(&core.log, &identity, renews)?);
-        Ok(Self(
-            Arc::new(Caller { core, author, identity: Mutex::new(Arc::new(identity)), renews, end_mark }),
-            None,
-        ))
+        let author = Arc::new(Author::of(&identity, &core.state)?);
+        let record = author.token(&core.log, &identity, renews)?;
+        let identity = Mutex::new(Arc::new(identity));
+        Ok((Self(Arc::new(Caller { core, author, identity, renews, end_mark }), None), record))
     }
 
     pub(super) fn context(&self, mode: Mode) -> Result<Context, Error> {
@@ -215,6 +224,8 @@ impl Session {
                 }
                 if follows_wait {
                     context.identity = self.current_identity()?;
+                } else if !calls.is_empty() {
+                    context.identity.check_not_withdrawn().map_err(|problem| self.refusal(problem))?;
                 }
                 Ok(context)
             };
@@ -230,9 +241,10 @@ impl Session {
         let Caller { core, author, identity, renews, end_mark } = &*self.0;
         let mut identity = identity.lock();
         check_not_erased(core, end_mark, &identity)?;
-        if let Err(expired) = identity.check_current() {
-            if !renews {
-                return Err(author.refusal(&core.log, expired, None));
+        if let Err(problem) = identity.check_current() {
+            // A token that was revoked is not renewed, even once it has expired.
+            if !renews || problem.code != EXPIRED {
+                return Err(self.refusal(problem));
             }
             let renewed = mint(core, identity.subject().to_owned(), identity.session().to_owned())?;
             drop(author.token(&core.log, &renewed, true)?);
@@ -241,10 +253,16 @@ impl Session {
         Ok(Arc::clone(&identity))
     }
 
+    fn refusal(&self, problem: Problem) -> Error {
+        self.0.author.refusal(&self.0.core.log, problem, None)
+    }
+
     /// Each with whether it is kept from the outside world.
     fn offered(&self) -> Vec<(&Manifest, bool)> {
         let (core, identity) = (&self.0.core, Arc::clone(&self.0.identity.lock()));
-        let Ok(in_force) = core.in_force() else { return Vec::new() };
+        let (Ok(in_force), Ok(())) = (core.in_force(), identity.check_not_withdrawn()) else {
+            return Vec::new();
+        };
         let policy = &in_force.project.policy;
         let is_enclosed = |tool: &Tool| tool.is_brokered() && !policy.grants_network_to(&tool.manifest.name);
         let mut offered: Vec<_> = core
@@ -279,25 +297,6 @@ fn check_not_erased(core: &Core, end_mark: &Path, identity: &Identity) -> Result
     } else {
         Ok(())
     }
-}
-
-fn accept(core: &Core, token: &str, options: &SessionOptions) -> Result<Identity, Error> {
-    let fits = |identity: Identity| {
-        let differs =
-            |chosen: &Option<String>, stated: &str| chosen.as_ref().is_some_and(|chosen| chosen != stated);
-        if differs(&options.session, identity.session()) || differs(&options.caller, identity.subject()) {
-            let remedy = "Leave those to the token, or issue one with `--session`.";
-            return Err(Problem::new(
-                "token_wrong_session",
-                format!("The token is for another session or caller. {remedy}"),
-            ));
-        }
-        Ok(identity)
-    };
-    core.session_tokens
-        .verify(token)
-        .and_then(fits)
-        .map_err(|problem| core.operator.refusal(&core.log, problem, None))
 }
 
 fn mint(core: &Core, caller: String, session: String) -> Result<Identity, Error> {

@@ -153,7 +153,7 @@ impl Held {
 }
 
 impl SecretSource {
-    fn read(&self, deadline: Instant) -> Result<Vec<u8>, String> {
+    pub(crate) fn read(&self, deadline: Instant) -> Result<Vec<u8>, String> {
         match self {
             Self::Environment(name) => std::env::var_os(name)
                 .map(|value| value.into_encoded_bytes())

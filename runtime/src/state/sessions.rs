@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use paperclip_audit::SessionKeys;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{State, read_json, read_versioned, versioned};
@@ -18,7 +19,7 @@ use crate::{digest, private_folder};
 pub(crate) const OPERATOR_SESSION: &str = "operator";
 
 /// A session: the history that a caller's calls add to. It outlives tokens, connections and processes.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SessionInfo {
     /// What `--session` takes.
@@ -27,6 +28,9 @@ pub struct SessionInfo {
     pub created: Timestamp,
     /// The caller whose default session it is. One from [`State::new_session`] has none.
     pub caller: Option<String>,
+    /// The caller that started it with the `session` scope, and that can pick it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
     /// Whether [`State::erase`] has ended it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub erased: bool,
@@ -48,9 +52,7 @@ impl State {
         {
             let path = entry.map_err(Error::io("list", &folder))?.path();
             if path.extension().is_some_and(|extension| extension == "json") {
-                let stored = read_versioned::<SessionInfo>(&path)?;
-                sessions
-                    .extend(stored.map(|it| SessionInfo { erased: self.end_mark(&it.id).exists(), ..it }));
+                sessions.extend(self.read_session(&path)?);
             }
         }
         sessions.sort_by_key(|session| session.created);
@@ -140,15 +142,20 @@ impl State {
         }
     }
 
+    pub(super) fn read_session(&self, path: &Path) -> Result<Option<SessionInfo>, Error> {
+        let stored = read_versioned::<SessionInfo>(path)?;
+        Ok(stored.map(|it| SessionInfo { erased: self.end_mark(&it.id).exists(), ..it }))
+    }
+
     fn store_session(&self, id: String, caller: Option<String>) -> Result<SessionInfo, Error> {
         let path = self.session_file("sessions", &id).unwrap_or_default();
-        let session = SessionInfo { id, created: Timestamp::now(), caller, erased: false };
+        let session = SessionInfo { id, created: Timestamp::now(), caller, owner: None, erased: false };
         private_folder::write_once(&path, &versioned(&session)).map_err(Error::io("write", &path))?;
         Ok(session)
     }
 
     /// An id may come from a token or a copied log, so it is checked before it becomes a path.
-    fn session_file(&self, folder: &str, id: &str) -> Option<PathBuf> {
+    pub(super) fn session_file(&self, folder: &str, id: &str) -> Option<PathBuf> {
         let is_plain = (1..=64).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
         is_plain.then(|| self.folder.join(folder).join(format!("{id}.json")))
     }

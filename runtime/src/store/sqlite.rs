@@ -1,6 +1,7 @@
 //! The store as one SQLite file in the state folder.
 
 use std::fs::File;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,10 +11,14 @@ use rusqlite::{
     Connection, ErrorCode, OptionalExtension, Params, Row, Transaction, TransactionBehavior, params,
 };
 
-use super::{Kept, Sealed, Store, StoredApproval, UndoLimits, Update, Waiting};
+use super::{
+    Begun, Kept, KeyedRequest, RequestKey, Sealed, Store, StoredApproval, UndoLimits, Update, Waiting,
+};
 use crate::error::Error;
 
-const VERSION: u32 = 1;
+/// Each takes a file from the version before it to its own.
+const SCHEMAS: [&str; 2] = [include_str!("schema-1.sql"), include_str!("schema-2.sql")];
+const VERSION: u32 = SCHEMAS.len() as u32;
 const LOCK_WAIT: Duration = Duration::from_secs(30);
 /// What a row takes beside its data.
 const COST_OF_A_ROW: usize = 128;
@@ -149,6 +154,75 @@ impl Store for Sqlite {
         })
     }
 
+    fn take_announcement(&self, now: Timestamp, then: Timestamp) -> Result<Option<(String, u32)>, Error> {
+        // One that has not been tried comes before any retry. Nothing is written unless one is due.
+        let sql = "SELECT id, ifnull(attempts, 0) FROM approvals INDEXED BY approvals_still_held
+            LEFT JOIN announcements USING (project, id)
+            WHERE project = ?1 AND held IS NOT NULL AND expires > ?2 AND (attempts IS NULL OR due <= ?2)
+            ORDER BY attempts, expires LIMIT 1";
+        let due = self.rows(sql, params![self.project, now.as_millisecond()], |row| row.try_into())?.pop();
+        let Some((id, attempts)): Option<(String, u32)> = due else { return Ok(None) };
+        let sql = "INSERT INTO announcements VALUES (?1, ?2, 1, ?3)
+            ON CONFLICT DO UPDATE SET attempts = attempts + 1, due = ?3 WHERE attempts = ?4";
+        let values = params![self.project, id, then.as_millisecond(), attempts];
+        let is_taken = self.writing(|store| store.prepare_cached(sql)?.execute(values))? == 1;
+        Ok(is_taken.then_some((id, attempts)))
+    }
+
+    fn announce_again(&self, id: &str, due: Option<Timestamp>) -> Result<(), Error> {
+        let sql = "UPDATE announcements SET due = ? WHERE project = ? AND id = ?";
+        self.writing(|store| run(store, sql, params![due.map(Timestamp::as_millisecond), self.project, id]))
+    }
+
+    fn begin_request(
+        &self,
+        RequestKey { caller, key }: &RequestKey,
+        KeyedRequest { session, fingerprint, attempt, .. }: &KeyedRequest,
+        life: Range<Timestamp>,
+        most: u32,
+    ) -> Result<Begun, Error> {
+        let read = |row: &Row| {
+            let (session, fingerprint, attempt, response) = row.try_into()?;
+            Ok(KeyedRequest { session, fingerprint, attempt, response })
+        };
+        self.writing(|store| {
+            run(store, "DELETE FROM requests WHERE expires <= ?", [life.start.as_millisecond()])?;
+            let sql =
+                "SELECT session, fingerprint, attempt, response FROM requests WHERE caller = ? AND key = ?";
+            if let Some(earlier) = store.prepare_cached(sql)?.query_row([caller, key], read).optional()? {
+                return Ok(Begun::Earlier(earlier));
+            }
+            if one::<u32>(store, "SELECT count FROM request_totals WHERE caller = ?", [caller])? >= Some(most)
+            {
+                return Ok(Begun::Full);
+            }
+            let values = params![caller, key, session, fingerprint, attempt, life.end.as_millisecond()];
+            run(store, "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, NULL)", values).map(|()| Begun::Now)
+        })
+    }
+
+    fn end_request(
+        &self,
+        request: &RequestKey,
+        response: Option<&[u8]>,
+        most_bytes: u32,
+    ) -> Result<(), Error> {
+        let RequestKey { caller, key } = request;
+        self.writing(|store| {
+            let sql = "UPDATE requests SET attempt = NULL, response = ? WHERE caller = ? AND key = ?";
+            run(store, sql, params![response, caller, key])?;
+            let sql = "UPDATE requests SET response = NULL
+                WHERE (SELECT bytes FROM request_totals WHERE caller = ?1) > ?2 AND rowid =
+                (SELECT rowid FROM requests WHERE caller = ?1 AND response IS NOT NULL ORDER BY expires LIMIT 1)";
+            while store.prepare_cached(sql)?.execute(params![caller, most_bytes])? > 0 {}
+            Ok(())
+        })
+    }
+
+    fn forget_request(&self, RequestKey { caller, key }: &RequestKey) -> Result<(), Error> {
+        self.writing(|store| run(store, "DELETE FROM requests WHERE caller = ? AND key = ?", [caller, key]))
+    }
+
     fn keep_undo(&self, kept: &Kept, data: &[u8], limits: UndoLimits) -> Result<(), Error> {
         let (size, now) = ((data.len() + COST_OF_A_ROW) as i64, kept.applied.as_millisecond());
         let expires = now.saturating_add(limits.age.as_millis().try_into().unwrap_or(i64::MAX));
@@ -190,7 +264,7 @@ impl Store for Sqlite {
 
     fn forget_session(&self, session: &str) -> Result<(), Error> {
         let forget = |table| format!("DELETE FROM {table} WHERE session = ?");
-        let all = ["histories", "approvals", "undo"].map(forget);
+        let all = ["histories", "approvals", "undo", "requests"].map(forget);
         self.writing(|store| all.iter().try_for_each(|sql| run(store, sql, [session])))
     }
 }
@@ -203,9 +277,9 @@ fn connect(path: &Path) -> rusqlite::Result<(Connection, u32)> {
         "PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL;
          PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY",
     )?;
-    let version = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    if version == 0 {
-        connection.execute_batch(concat!("BEGIN;", include_str!("schema-1.sql"), "COMMIT"))?;
+    let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    if let Some(lacking) = SCHEMAS.get(version as usize..).filter(|lacking| !lacking.is_empty()) {
+        connection.execute_batch(&format!("BEGIN IMMEDIATE; {} COMMIT", lacking.concat()))?;
     }
     Ok((connection, version))
 }
@@ -250,6 +324,37 @@ mod tests {
         let open = || Sqlite::open(folder.path().join("store"), "project");
         open().unwrap().connection.lock().pragma_update(None, "user_version", VERSION + 1).unwrap();
         assert!(open().is_err_and(|error| error.to_string().contains("later version")));
+    }
+
+    #[test]
+    fn a_store_of_version_1_is_brought_up_to_date() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("store");
+        let row = "INSERT INTO approvals VALUES ('p', 'id', 's', 'f', 0, 9, NULL, NULL, x'00', x'00')";
+        Connection::open(&path).unwrap().execute_batch(&format!("{}{row}", SCHEMAS[0])).unwrap();
+        let store = Sqlite::open(path, "p").unwrap();
+        let taken = [0, 4, 5].map(|now| store.take_announcement(time(now), time(5)).unwrap());
+        assert_eq!(taken, [Some(("id".into(), 0)), None, Some(("id".into(), 1))]);
+    }
+
+    #[test]
+    fn a_callers_keys_are_bounded_in_number_size_and_age() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Sqlite::open(folder.path().join("store"), "project").unwrap();
+        let key = |name: &str| RequestKey { caller: name[..1].into(), key: name.into() };
+        let attempt = Some("running".into());
+        let request = KeyedRequest { session: "s".into(), fingerprint: "f".into(), attempt, response: None };
+        let begin =
+            |name, now| store.begin_request(&key(name), &request, time(now)..time(now + 10), 2).unwrap();
+        for (name, now) in [("b1", 0), ("a1", 1), ("a2", 2)] {
+            assert!(matches!(begin(name, now), Begun::Now));
+            store.end_request(&key(name), Some(b"123456"), 10).unwrap();
+        }
+        assert!(matches!(begin("a3", 3), Begun::Full));
+        let kept = |name| matches!(begin(name, 3), Begun::Earlier(KeyedRequest { response: Some(_), .. }));
+        assert_eq!(["a1", "a2", "b1"].map(kept), [false, true, true]);
+        assert!(matches!(begin("a1", 10), Begun::Earlier(KeyedRequest { attempt: None, .. })));
+        assert!(matches!(begin("a3", 11), Begun::Now));
     }
 
     #[test]

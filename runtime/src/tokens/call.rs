@@ -59,7 +59,7 @@ pub(crate) struct CallTokens {
 
 impl CallTokens {
     pub(crate) fn new() -> Result<Self, Error> {
-        let (secret, validation) = (digest::random::<32>()?, strict(Algorithm::HS256, AUDIENCE));
+        let (secret, validation) = (digest::random::<32>()?, strict(Algorithm::HS256, ISSUER, AUDIENCE));
         let failed = |error| Error::Sandbox(format!("cannot make a key: {error}"));
         let signing = EncodingKey::from_secret(&secret).map_err(failed)?;
         let checking = DecodingKey::from_secret(&secret).map_err(failed)?;

@@ -24,6 +24,10 @@ fn with_decision(record: &Stored, decision: Option<Decision>) -> String {
         Event::Token { scopes, issued, .. } => {
             format!("{} for {}", if issued { "issued" } else { "accepted" }, scopes.join(" "))
         }
+        Event::Revoke { id: Some(id), .. } => format!("token {id} was revoked"),
+        Event::Revoke { subject, .. } => {
+            format!("every token so far of {} was revoked", subject.unwrap_or_default())
+        }
         Event::Refusal { code } => code.into(),
         Event::Verdict { .. } => decided.unwrap_or_default(),
         Event::Outcome { status, error, redacted, .. } => {

@@ -98,6 +98,10 @@ fn classify<'a>(story: &Story, record: &'a Stored, paths: &Part) -> (Member<'a>,
         "key" => entity((3, "Update"), json!({"name": "signing key", "uid": field("to")})),
         "grant" => entity((2, "Read"), json!({"name": "session keys"})),
         "erase" => entity((4, "Delete"), json!({"name": "session keys", "uid": record.session()})),
+        "revoke" => {
+            let uid = record.fields.get("id").or(record.fields.get("subject"));
+            entity((4, "Delete"), json!({"name": "token", "uid": uid}))
+        }
         "retention" => of_log((2, "Delete")),
         "publish" => of_log((3, "Export")),
         "recovery" => of_log((OTHER, kind)),

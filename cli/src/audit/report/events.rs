@@ -43,6 +43,7 @@ impl Events {
                 Some(Event::Reload { .. }) => "Policy refused",
                 Some(Event::Key { .. }) => "Key rotated",
                 Some(Event::Erase { .. }) => ERASURE,
+                Some(Event::Revoke { .. }) => "Token revoked",
                 Some(Event::Grant { .. }) => "Keys granted",
                 Some(Event::Retention { .. }) => "Retention",
                 Some(Event::Recovery { .. }) => "Recovery",

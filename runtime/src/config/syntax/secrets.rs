@@ -86,18 +86,20 @@ impl Origin<'_> {
         Ok(network::Secret { name, source, host, port, header, format, tools })
     }
 
+    pub(super) fn variable(&self, name: &Spanned<String>) -> Result<SecretSource, LoadError> {
+        if !is_word(&name.value, b"_") {
+            return Err(self.fault(name, "write the variable's name alone, such as `GITHUB_TOKEN`"));
+        }
+        Ok(SecretSource::Environment(name.value.clone()))
+    }
+
     fn secret_source(&self, entry: &Spanned<Secret>) -> Result<SecretSource, LoadError> {
         let Secret { env, file, command, timeout, .. } = &entry.value;
         match (&env.0, &file.0, &command.0, &timeout.0) {
             (_, _, None, Some(timeout)) => {
                 Err(self.fault(timeout, "only a `command` has a `timeout`; remove it"))
             }
-            (Some(name), None, None, _) if is_word(&name.value, b"_") => {
-                Ok(SecretSource::Environment(name.value.clone()))
-            }
-            (Some(name), None, None, _) => {
-                Err(self.fault(name, "write the variable's name alone, such as `GITHUB_TOKEN`"))
-            }
+            (Some(name), None, None, _) => self.variable(name),
             (None, Some(file), None, _) => Ok(SecretSource::File(self.path(&file.value))),
             (None, None, Some(command), timeout) => {
                 self.program(command, self.timeout(Field(timeout.clone()))?).map(SecretSource::Command)
@@ -120,7 +122,7 @@ fn compete(one: &network::Secret, other: &network::Secret) -> bool {
         && (one.tools.as_ref().zip(other.tools.as_ref())).is_none_or(|(a, b)| covers(a, b) || covers(b, a))
 }
 
-fn is_word(text: &str, marks: &[u8]) -> bool {
+pub(super) fn is_word(text: &str, marks: &[u8]) -> bool {
     (1..=64).contains(&text.len())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || marks.contains(&byte))
 }

@@ -40,7 +40,7 @@ pub(in crate::gate) fn leave_ready(
     approver: &Approver,
 ) -> Result<CallReport, Error> {
     let author = Author::named(&approval.call.caller, &approval.call.session, state)?;
-    let (_, recorded) = approval.claim(store, log, &author, approver, Ok(()))?;
+    let (_, recorded) = approval.claim(state, store, log, &author, approver, Ok(()))?;
     let Approval { call, origin, .. } = approval;
     // Only now, so that the call cannot run before the log says who approved it.
     let ready =

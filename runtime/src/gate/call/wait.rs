@@ -124,6 +124,8 @@ fn await_answer(context: &Context, call: &Call) -> Result<Approval, Problem> {
 fn own_approval(context: &Context, id: &str) -> Result<Approval, Problem> {
     let failed = |error: Error| Problem::from(&error);
     let (store, identity) = (context.core.store().map_err(failed)?, &context.identity);
+    // The wait may have outlasted the token.
+    identity.check_not_withdrawn()?;
     let stored = store.approval(id).map_err(failed)?.filter(|it| it.session == identity.session());
     let approval =
         stored.map(|it| Approval::open(it, context.author.keys(), id)).transpose().map_err(failed)?;
