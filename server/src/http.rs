@@ -5,17 +5,20 @@
 
 mod admission;
 mod allowance;
+mod approvals;
 mod auth;
 mod connections;
 mod endpoint;
 mod failure;
 mod front;
 mod health;
+mod idempotency;
 mod listener;
 mod openapi;
 mod plans;
 mod routes;
 mod scheduler;
+mod sessions;
 mod tls;
 
 use std::io;
@@ -36,7 +39,7 @@ use self::scheduler::Scheduler;
 /// Why the server could not start, or did not end in good order.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// Settings that would not be safe, or a certificate that cannot be used.
+    /// Settings that would not be safe, or a certificate or a webhook that cannot be used.
     #[error("{0}")]
     Settings(String),
     /// The address is taken, or is not this machine's.
@@ -95,6 +98,8 @@ impl Server {
     pub fn serve(self, gate: &Gate, on_ready: impl FnOnce()) -> Result<(), Error> {
         let Self { listener, front, settings } = self;
         gate.limit_workers(settings.workers);
+        let announcer = gate.announce_approvals(format!("{}/console/#/approvals/", front.url));
+        let _announcer = announcer.map_err(|why| Error::Settings(why.to_string()))?;
         let service = Arc::new(Service {
             gate: gate.clone(),
             front,
@@ -111,6 +116,7 @@ impl Server {
         let router = routes::router(&service, &settings);
         let served = runtime.block_on(listener.serve(&service, router, on_ready));
         runtime.shutdown_background();
+        service.callers.refusals.end_period(gate);
         service.scheduler.close();
         served
     }

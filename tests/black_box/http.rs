@@ -1,8 +1,13 @@
 //! `paperclip serve` on a free loopback port, and a bare HTTP client for it.
 
+mod approvals;
 mod doorstep;
+mod idempotency;
+mod identity;
 mod limits;
 mod plans;
+mod providers;
+mod site;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};

@@ -21,7 +21,7 @@ use super::allowance::{Allowance, OpenRequest};
 use super::connections::{Busy, Connection};
 use super::endpoint::{Access, Endpoint};
 use super::failure::Failure;
-use super::{Service, auth};
+use super::{Service, auth, idempotency, scheduler};
 
 const TIME_FOR_A_BODY: Duration = Duration::from_secs(60);
 /// For a request with no token, such as a sign-in.
@@ -32,6 +32,7 @@ pub(super) struct Admission {
     service: Arc<Service>,
     access: Access,
     serves_while_draining: bool,
+    is_idempotent: bool,
     handler: Route,
 }
 
@@ -47,12 +48,13 @@ impl Admission {
         service: &Arc<Service>,
         endpoint: &Endpoint,
     ) -> tower::layer::LayerFn<impl Fn(Route) -> Self + Clone + use<>> {
-        let (service, Endpoint { access, serves_while_draining, .. }) = (Arc::clone(service), endpoint);
-        let (access, serves_while_draining) = (*access, *serves_while_draining);
+        let (service, &Endpoint { access, serves_while_draining, is_idempotent, .. }) =
+            (Arc::clone(service), endpoint);
         tower::layer::layer_fn(move |handler| Self {
             service: Arc::clone(&service),
             access,
             serves_while_draining,
+            is_idempotent,
             handler,
         })
     }
@@ -77,9 +79,17 @@ impl Admission {
         let (request, busy) = (caller.allowance.open_request()?, connection.begin_request());
         self.check_not_draining()?;
         let body = read(body, service.allowances.largest_body, Some(&caller.allowance)).await?;
-        head.extensions.insert(caller);
-        let response = self.handle(Request::from_parts(head, body.into())).await;
-        Ok(response.map(|body| Body::new(Outgoing { body, request, _busy: busy })))
+        head.extensions.insert(Arc::clone(&caller));
+        let send =
+            |response: Response| response.map(|body| Body::new(Outgoing { body, request, _busy: busy }));
+        if self.is_idempotent && head.headers.contains_key(idempotency::KEY) {
+            let once = async move {
+                let handle = |request| async move { self.handle(request).await };
+                idempotency::once(&service, &caller, (head, body), handle).await.map(send)
+            };
+            return tokio::spawn(once).await.map_err(|_| scheduler::lost())?;
+        }
+        Ok(send(self.handle(Request::from_parts(head, body.into())).await))
     }
 
     fn check_not_draining(&self) -> Result<(), Failure> {

@@ -1,19 +1,30 @@
 //! Who is calling: from a bearer token to an open session.
 
-use std::sync::Arc;
+mod refusals;
 
-use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_lc_rs::digest::{Context, SHA256};
+use axum::Json;
+use axum::extract::State;
+use axum::http::header::{AUTHORIZATION, HeaderName, WWW_AUTHENTICATE};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode};
-use paperclip_runtime::{Session, SessionOptions};
+use paperclip_runtime::{KEYS_PENDING, Session, VerifiedToken};
 use quick_cache::sync::Cache;
+use serde_json::{Map, Value};
+use tokio::sync::Semaphore;
 
+use self::refusals::Refusals;
 use super::Service;
 use super::allowance::Allowance;
-use super::endpoint::Access;
+use super::endpoint::{Access, Content, Endpoint};
 use super::failure::Failure;
 
+const SESSION: HeaderName = HeaderName::from_static("paperclip-session");
 const MOST_REMEMBERED: usize = 10_000;
+const LOOK_FOR_KEYS_EVERY: Duration = Duration::from_millis(50);
 
 /// The holder of a token that was good when the request came.
 pub(super) struct Caller {
@@ -22,50 +33,143 @@ pub(super) struct Caller {
     pub(super) allowance: Arc<Allowance>,
 }
 
-/// Tokens whose signatures have been checked.
-pub(super) struct Callers(Cache<String, Arc<Caller>>);
+pub(super) struct Callers {
+    /// By a digest of the token and the session that it picked. Only good ones get in, so bad ones push none out.
+    known: Cache<[u8; 32], Arc<Caller>>,
+    /// One signature is checked at a time, so that a flood of forgeries takes one core at most.
+    checking: Semaphore,
+    pub(super) refusals: Refusals,
+}
 
 impl Default for Callers {
     fn default() -> Self {
-        Self(Cache::new(MOST_REMEMBERED))
+        Self {
+            known: Cache::new(MOST_REMEMBERED),
+            checking: Semaphore::new(1),
+            refusals: Refusals::default(),
+        }
     }
 }
 
+pub(super) fn endpoints() -> Vec<Endpoint> {
+    let keys = async |State(service): State<Arc<Service>>| Json(service.gate.public_keys());
+    vec![
+        Endpoint::get("/.well-known/jwks.json", Access::Public, keys)
+            .named("jwks", "The public key that checks this project's tokens, as a JWK Set")
+            .answers(Content::json::<Map<String, Value>>()),
+    ]
+}
+
+/// The caller of a request, if it has what `access` demands.
 pub(super) async fn identify(
     service: &Arc<Service>,
     head: &Parts,
     access: Access,
 ) -> Result<Arc<Caller>, Failure> {
-    let challenge =
-        |failure: Failure| failure.with_header(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-    let token = bearer(head).ok_or_else(|| {
+    let Some(token) = bearer(head)? else {
         let why = "Send a token as `Authorization: Bearer TOKEN`. `paperclip token issue` makes one.";
-        challenge(Failure::new(StatusCode::UNAUTHORIZED, "token_missing", why))
-    })?;
-    let caller =
-        service.callers.0.get_or_insert_async(token, open(service, token)).await.map_err(challenge)?;
-    caller.session.check_token().map_err(|error| challenge(error.into()))?;
-    let (has, lacking) = match access {
-        Access::Tools => (caller.scopes.iter().any(|scope| scope.starts_with("tool:")), "tool:GLOB"),
-        Access::Scope(wanted) => (caller.scopes.iter().any(|scope| scope == wanted), wanted),
-        Access::Probe | Access::Public | Access::Token => (true, ""),
+        return Err(challenge(service, Failure::new(StatusCode::UNAUTHORIZED, "token_missing", why), ""));
     };
-    let why = || format!("The token has no `{lacking}` scope.");
-    if has { Ok(caller) } else { Err(Failure::new(StatusCode::FORBIDDEN, "out_of_scope", why())) }
+    let caller = authenticate(service, token, single(head, &SESSION)?).await?;
+    let lacking = match access {
+        Access::Tools if !caller.scopes.iter().any(|scope| scope.starts_with("tool:")) => "tool:*",
+        Access::Scope(wanted) if !caller.scopes.iter().any(|scope| scope == wanted) => wanted,
+        _ => return Ok(caller),
+    };
+    let why = format!("The token has no `{}` scope.", lacking.replace('*', "GLOB"));
+    let failure = Failure::new(StatusCode::FORBIDDEN, "out_of_scope", why);
+    let failure = refusals::log(service, failure, Some(caller.session.clone())).await;
+    Err(challenge(service, failure, &format!(r#"error="insufficient_scope", scope="{lacking}", "#)))
 }
 
-fn bearer(head: &Parts) -> Option<&str> {
-    let (scheme, token) = head.headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+/// The holder of `token`, in its own session or the one that it picks. A known token costs no signature check.
+pub(super) async fn authenticate(
+    service: &Arc<Service>,
+    token: &str,
+    session: Option<&str>,
+) -> Result<Arc<Caller>, Failure> {
+    let (known, key) = (&service.callers.known, key_of(token, session));
+    if let Some(caller) = known.get(&key) {
+        if caller.session.check_token().is_ok() {
+            return Ok(caller);
+        }
+        known.remove(&key);
+    }
+    // Requests wait for one another only once the token has proved good.
+    let opened = match verify(service, token).await {
+        Ok(verified) => known.get_or_insert_async(&key, open(service, verified, session)).await,
+        Err(failure) => Err(failure),
+    };
+    let failure = match opened {
+        Ok(caller) => return Ok(caller),
+        Err(failure) if failure.status == StatusCode::INTERNAL_SERVER_ERROR => return Err(failure),
+        Err(failure) => refusals::log(service, failure, None).await,
+    };
+    Err(match failure.status {
+        StatusCode::UNAUTHORIZED => challenge(service, failure, r#"error="invalid_token", "#),
+        _ if failure.problem.code == "out_of_scope" => {
+            challenge(service, failure, r#"error="insufficient_scope", "#)
+        }
+        _ => failure,
+    })
 }
 
-async fn open(service: &Arc<Service>, token: &str) -> Result<Arc<Caller>, Failure> {
-    let (gate, options) =
-        (service.gate.clone(), SessionOptions { token: Some(token.into()), ..Default::default() });
-    let session = service.scheduler.run_for_nobody(move || gate.session_with(&options)).await??;
-    Ok(Arc::new(Caller {
-        scopes: session.scopes(),
-        allowance: service.allowances.of(&session.subject()),
-        session,
-    }))
+/// The one value of a header. A proxy might have judged another of several.
+pub(super) fn single<'a>(head: &'a Parts, name: &HeaderName) -> Result<Option<&'a str>, Failure> {
+    let mut values = head.headers.get_all(name).iter().map(HeaderValue::to_str);
+    match (values.next(), values.next()) {
+        (None, _) => Ok(None),
+        (Some(Ok(value)), None) => Ok(Some(value)),
+        _ => {
+            let why = format!("Send `{name}` once, in ASCII.");
+            Err(Failure::new(StatusCode::BAD_REQUEST, "invalid_request", why))
+        }
+    }
+}
+
+fn bearer(head: &Parts) -> Result<Option<&str>, Failure> {
+    let words = single(head, &AUTHORIZATION)?.and_then(|value| value.split_once(' '));
+    Ok(words.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim()))
+}
+
+fn key_of(token: &str, session: Option<&str>) -> [u8; 32] {
+    let mut digest = Context::new(&SHA256);
+    digest.update(&token.len().to_be_bytes());
+    digest.update(token.as_bytes());
+    session.into_iter().flat_map(|id| [" ", id]).for_each(|part| digest.update(part.as_bytes()));
+    let mut key = [0; 32];
+    key.copy_from_slice(digest.finish().as_ref());
+    key
+}
+
+/// A wait for a provider's keys holds no thread and no turn.
+async fn verify(service: &Service, token: &str) -> Result<VerifiedToken, Failure> {
+    loop {
+        let (gate, token, turn) =
+            (service.gate.clone(), token.to_owned(), service.callers.checking.acquire().await);
+        let verified = service.scheduler.run_for_nobody(move || gate.verify_token(&token)).await?;
+        drop(turn);
+        match verified {
+            Err(error) if error.code() == KEYS_PENDING => tokio::time::sleep(LOOK_FOR_KEYS_EVERY).await,
+            verified => return Ok(verified?),
+        }
+    }
+}
+
+async fn open(
+    service: &Service,
+    token: VerifiedToken,
+    session: Option<&str>,
+) -> Result<Arc<Caller>, Failure> {
+    let (gate, chosen) = (service.gate.clone(), session.map(str::to_owned));
+    let session = service.scheduler.run_for_nobody(move || gate.admit(token, chosen)).await??;
+    let allowance = service.allowances.of(&session.subject());
+    Ok(Arc::new(Caller { scopes: session.scopes(), allowance, session }))
+}
+
+/// As RFC 6750 and RFC 9728 have it.
+fn challenge(service: &Service, failure: Failure, details: &str) -> Failure {
+    let metadata = format!("{}/.well-known/oauth-protected-resource", service.front.url);
+    let value = HeaderValue::try_from(format!(r#"Bearer {details}resource_metadata="{metadata}""#));
+    failure.with_header(WWW_AUTHENTICATE, value.unwrap_or(HeaderValue::from_static("Bearer")))
 }

@@ -32,6 +32,7 @@ pub(super) struct Endpoint {
     pub(super) access: Access,
     pub(super) handler: MethodRouter<Arc<Service>>,
     pub(super) serves_while_draining: bool,
+    pub(super) is_idempotent: bool,
     pub(super) description: Description,
 }
 
@@ -82,7 +83,15 @@ impl Endpoint {
         handler: MethodRouter<Arc<Service>>,
     ) -> Self {
         let serves_while_draining = access == Access::Probe;
-        Self { method, path, access, handler, serves_while_draining, description: Description::default() }
+        Self {
+            method,
+            path,
+            access,
+            handler,
+            serves_while_draining,
+            is_idempotent: false,
+            description: Description::default(),
+        }
     }
 
     /// For a request that work which has begun cannot end without.

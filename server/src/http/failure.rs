@@ -52,8 +52,22 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match (&error, error.code()) {
+            (Error::Refused(_), "token_wrong_session") => StatusCode::FORBIDDEN,
             (Error::Refused(_), code) if code.starts_with("token_") => StatusCode::UNAUTHORIZED,
-            (Error::Refused(_), "out_of_scope" | "own_call" | "session_erased") => StatusCode::FORBIDDEN,
+            (Error::Refused(_), "out_of_scope" | "own_call" | "session_erased" | "unknown_session") => {
+                StatusCode::FORBIDDEN
+            }
+            (
+                Error::Refused(_),
+                "key_in_use" | "outcome_unknown" | "response_not_kept" | "caller_revoked",
+            ) => StatusCode::CONFLICT,
+            (Error::Refused(problem), "too_many_keys") => {
+                return Self::slow_down(&problem.code, &problem.message);
+            }
+            (Error::Refused(problem), "provider_unavailable") => {
+                return Self::unavailable(&problem.code, &problem.message);
+            }
+            (Error::Refused(_), "revocations_unavailable") => StatusCode::INTERNAL_SERVER_ERROR,
             (Error::Refused(_), "already_answered" | "expired") | (Error::Conflict(_), _) => {
                 StatusCode::CONFLICT
             }

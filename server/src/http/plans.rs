@@ -68,6 +68,7 @@ pub(super) fn endpoints() -> Vec<Endpoint> {
         with_a_plan(Endpoint::post("/api/v1/run", Access::Tools, run))
             .named("run", "Judge each call, run those that are permitted, and log it all")
             .query::<RunOptions>()
+            .idempotent()
             .answers(Content::json::<Ran>()),
         Endpoint::get("/api/v1/tools", Access::Tools, tools)
             .named("tools", "The definitions of the tools to offer a model")

@@ -13,7 +13,14 @@ use super::failure::Failure;
 use super::{Service, front};
 
 fn endpoints() -> Vec<Endpoint> {
-    let modules = [own_endpoints, super::health::endpoints, super::plans::endpoints];
+    let modules = [
+        own_endpoints,
+        super::approvals::endpoints,
+        super::auth::endpoints,
+        super::sessions::endpoints,
+        super::health::endpoints,
+        super::plans::endpoints,
+    ];
     modules.into_iter().flat_map(|endpoints| endpoints()).collect()
 }
 

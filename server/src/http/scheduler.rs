@@ -279,6 +279,6 @@ impl Turn {
     }
 }
 
-fn lost() -> Failure {
+pub(super) fn lost() -> Failure {
     Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", "The request was lost. Tell the operator.")
 }
