@@ -20,7 +20,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// The seconds from each attempt to the next. After the last of these comes the last attempt.
 const PAUSES: [u64; 6] = [2, 10, 60, 5 * 60, 15 * 60, 30 * 60];
 /// What is left makes no mention, link, tag or code span in a chat tool.
-const NOT_PLAIN: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':');
+const NOT_PLAIN: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b':');
 
 #[derive(Clone)]
 pub(crate) struct WebhookSettings {

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use ureq::Agent;
-use url::Url;
+use url::{Host, Url};
 
 use super::client_settings;
-use super::route::is_loopback;
 
 /// Reads an address that nobody on the way can answer for, or listen to.
 pub(crate) fn own_url(given: &str) -> Result<Url, &'static str> {
@@ -25,4 +24,13 @@ pub(crate) fn own_url(given: &str) -> Result<Url, &'static str> {
 pub(crate) fn own_client(url: &Url, timeout: Duration) -> Agent {
     let settings = client_settings().timeout_global(Some(timeout));
     if is_loopback(url) { settings.proxy(None) } else { settings }.build().into()
+}
+
+/// Names under `localhost` do not count, since the system's resolver may ask others about those.
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        name => name == Some(Host::Domain("localhost")),
+    }
 }

@@ -83,15 +83,13 @@ impl Endpoint {
         handler: MethodRouter<Arc<Service>>,
     ) -> Self {
         let serves_while_draining = access == Access::Probe;
-        Self {
-            method,
-            path,
-            access,
-            handler,
-            serves_while_draining,
-            is_idempotent: false,
-            description: Description::default(),
+        let mut description = Description::default();
+        if access == Access::Tools {
+            let meaning =
+                "A session that the caller has started, in place of its own. It needs the `session` scope.";
+            description.headers.push(("Paperclip-Session", meaning, "^[0-9a-f]{16}$"));
         }
+        Self { method, path, access, handler, serves_while_draining, is_idempotent: false, description }
     }
 
     /// For a request that work which has begun cannot end without.

@@ -102,7 +102,7 @@ fn the_webhook_is_told_once_of_each_held_call_and_of_none_of_its_contents() {
     let [first, second] = [0, 1].map(|index| serde_json::from_str::<Value>(&received[index].body).unwrap());
     assert_eq!(first["data"]["id"], earlier["calls"][0]["approval"]);
     let expires = expect(&project, &format!("approvals show {id} --json"), 0, &[]).json()["expires"].take();
-    let caller = "%3C%21channel%3E%20%40everyone%20%5Bx%5D%28https:%2F%2Fa.invalid%29%20%60";
+    let caller = "%3C%21channel%3E%20%40everyone%20%5Bx%5D%28https:%2F%2Fa%2Einvalid%29%20%60";
     let link = format!("{}/console/#/approvals/{id}", server.url);
     let data = json!({"id": id, "tool": "write_file", "caller": caller, "rule": "review", "expires": expires, "link": link});
     assert_eq!((&second["type"], &second["data"]), (&json!("approval.pending"), &data));

@@ -236,6 +236,21 @@ fn keys_are_taken_only_from_where_the_operator_said() {
 }
 
 #[test]
+fn keys_come_over_tls_only_from_a_host_that_proves_its_name() {
+    let (key, site) = (Key::new("one", Algorithm::ES256), Site::start());
+    for (name, is_asked) in [("localhost", true), ("other.invalid", false)] {
+        let (host, authority) = crate::network::server::Server::with_tls(name);
+        let project = project_with(&site.entry("corp", &format!("jwks_url: '{}'", host.url("/keys"))));
+        project.write("../authority.pem", authority);
+        let mut command = project.serve_command();
+        command.env("SSL_CERT_FILE", project.root.join("authority.pem"));
+        let refused = Server::start(command).get(TOOLS, &site.token(&key, json!({})));
+        let seen = (host.lines().contains(&"GET /keys".into()), refused.body.contains("its JSON is not"));
+        assert_eq!(seen, (is_asked, is_asked), "{refused:?}");
+    }
+}
+
+#[test]
 fn a_file_of_keys_is_out_of_the_tools_hands_and_needs_trust() {
     let (key, site) = (Key::new("one", Algorithm::ES256), Site::start());
     let project = project_with(&site.entry("corp", "jwks_file: keys/corp.json"));
@@ -262,6 +277,7 @@ fn a_mistake_in_a_provider_is_named_with_its_place() {
     for (entries, told) in [
         (entry("a", &format!("issuer: 'http://a.invalid', {grants}")), "https://"),
         (entry("a", &format!("{good}, jwks_url: 'http://localhost.a.invalid'")), "https://"),
+        (entry("a", &format!("{good}, jwks_url: 'http://a.localhost'")), "https://"),
         (entry("a", &format!("issuer: paperclip, jwks_file: k, {grants}")), "Paperclip's own"),
         (entry("a", &good) + &entry("b", &good), "two names"),
         (entry("'a:b'", &good), "a provider's name"),

@@ -1,16 +1,15 @@
 //! The client's side of C2SP tlog-witness.
 
-use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
 use paperclip_audit::{Checkpoint, WitnessKey, keep_witnessed, prove_consistency};
 use ureq::Agent;
-use ureq::http::Uri;
+use url::Url;
 
 use super::{Trouble, Undelivered, failure};
 use crate::error::quoted;
-use crate::network::client_settings;
+use crate::network::{own_client, own_url};
 
 /// Room for over a dozen ML-DSA cosignatures.
 const LARGEST_ANSWER: u64 = 64 << 10;
@@ -20,26 +19,18 @@ const MOST_REQUESTS: usize = 3;
 #[derive(Clone, Debug)]
 pub(crate) struct Witness {
     /// Of its `add-checkpoint`.
-    pub(crate) url: Uri,
+    pub(crate) url: Url,
     pub(crate) key: WitnessKey,
     pub(crate) timeout: Duration,
 }
 
 impl Witness {
     /// Where to send checkpoints, given the witness's submission prefix.
-    pub(crate) fn url_under(prefix: &str) -> Result<Uri, &'static str> {
-        let url = format!("{}/add-checkpoint", prefix.trim_end_matches('/')).parse::<Uri>().ok();
-        let url =
-            url.filter(|url| url.host().is_some_and(|host| !host.is_empty()) && !prefix.contains(['?', '#']));
-        match url {
-            Some(url) if url.authority().is_some_and(|authority| authority.as_str().contains('@')) => {
-                Err("a witness takes no password; remove what comes before the `@`")
-            }
-            Some(url) if url.scheme_str() == Some("https") => Ok(url),
-            Some(url) if url.scheme_str() == Some("http") && is_loopback(&url) => Ok(url),
-            Some(_) => Err("only a witness on this machine may use http; write `https://`"),
-            None => Err("this is not a witness's address; write it as `https://witness.example/prefix`"),
+    pub(crate) fn url_under(prefix: &str) -> Result<Url, &'static str> {
+        if own_url(prefix)?.query().is_some() {
+            return Err("this is not a witness's address; write it as `https://witness.example/prefix`");
         }
+        own_url(&format!("{}/add-checkpoint", prefix.trim_end_matches('/')))
     }
 
     /// Gives the line with the witness's cosignature, which is checked and kept. `known_size` is what it last took.
@@ -49,7 +40,7 @@ impl Witness {
         checkpoint: &Checkpoint,
         known_size: u64,
     ) -> Result<String, Undelivered> {
-        let (agent, size) = (self.agent(), checkpoint.size());
+        let (agent, size) = (own_client(&self.url, self.timeout), checkpoint.size());
         let mut old_size = if known_size <= size { known_size } else { 0 };
         for _ in 0..MOST_REQUESTS {
             let request = prove_consistency(log, old_size, checkpoint).map_err(failure)?.witness_request();
@@ -92,26 +83,15 @@ impl Witness {
     }
 
     fn post(&self, agent: &Agent, request: String) -> Result<(u16, String), ureq::Error> {
-        let mut response = agent.post(&self.url).send(request)?;
+        let mut response = agent.post(self.url.as_str()).send(request)?;
         let answer = response.body_mut().with_config().limit(LARGEST_ANSWER).read_to_vec()?;
         Ok((response.status().as_u16(), String::from_utf8_lossy(&answer).into_owned()))
-    }
-
-    fn agent(&self) -> Agent {
-        let settings = client_settings().timeout_global(Some(self.timeout));
-        if is_loopback(&self.url) { settings.proxy(None) } else { settings }.build().into()
     }
 }
 
 fn alarm(evidence: String) -> Undelivered {
     let meaning = "The log was rolled back or rewritten, or someone else has its key";
     (Trouble::Alarm, format!("the witness has seen another history: {evidence}. {meaning}"))
-}
-
-fn is_loopback(url: &Uri) -> bool {
-    let host = url.host().unwrap_or_default();
-    host == "localhost"
-        || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 #[cfg(test)]
