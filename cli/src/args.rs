@@ -117,6 +117,9 @@ pub enum Command {
     /// Pin this folder's configuration and policy, so that they may reach outside it
     #[command(after_help = "Example:\n  less paperclip.yaml policy.yaml && paperclip trust")]
     Trust,
+    /// Serve the program that started this one, as the Python package does
+    #[command(hide = true)]
+    Embedded,
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(paperclip completions bash)")]
     Completions { shell: Shell },

@@ -5,6 +5,7 @@ mod args;
 mod audit;
 mod blocks;
 mod doctor;
+mod embedded;
 mod exit;
 mod identity;
 mod init;
@@ -62,6 +63,7 @@ fn dispatch(command: Command, project: &Project, out: &mut Output) -> Result<Exi
         Command::Tool(command) => tools::dispatch(command, project, out),
         Command::Token(command) => identity::token(command, project, out),
         Command::Session(command) => identity::session(command, project, out),
+        Command::Embedded => embedded::serve(project),
         Command::Trust => project.trust(out),
         Command::Completions { shell } => Ok(args::completions(shell, out)),
     }

@@ -2,6 +2,7 @@
 
 pub mod explain;
 pub mod http;
+pub mod local;
 pub mod mcp;
 pub mod reading;
 pub mod visible;

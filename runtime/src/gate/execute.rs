@@ -145,6 +145,7 @@ pub(super) fn by_caller(
     match runner.run(authorized) {
         Reported::Output(output) => returned(permit.tool(), Ok(output)),
         Reported::Error(message) => returned(permit.tool(), Err(message)),
+        Reported::NotRun(why) => Err(Problem::new("not_run", format!("The tool was not run. {why}")).into()),
         Reported::Nothing => {
             let why = "The call was authorized and never reported, so it may have taken effect. \
                 Check what it did before you repeat it.";

@@ -52,6 +52,9 @@ pub enum Reported {
     /// The caller went away, or took too long. The call may have taken effect.
     #[serde(skip)]
     Nothing,
+    /// The call never reached the caller, for this reason.
+    #[serde(skip)]
+    NotRun(String),
 }
 
 impl Runner {
