@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Stdout, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
@@ -15,6 +16,8 @@ pub const DIM: Style = Style::new().dimmed();
 pub const GREEN: Style = AnsiColor::Green.on_default().bold();
 pub const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
 pub const RED: Style = AnsiColor::Red.on_default().bold();
+
+static TO_THE_SERVERS_LOG: AtomicBool = AtomicBool::new(false);
 
 /// Standard output. A failed write is kept for [`finish`](Self::finish), so that it cannot hide a call's exit code.
 pub struct Output {
@@ -103,6 +106,9 @@ impl Output {
 
 /// Tells the user something that is not the result.
 pub fn note(message: impl Display) {
+    if TO_THE_SERVERS_LOG.load(Ordering::Relaxed) {
+        return tracing::info!("{message}");
+    }
     diagnostic(format_args!("{BOLD}note{BOLD:#}: {}", Line(message)));
 }
 
@@ -111,7 +117,19 @@ pub fn warn(message: impl Display) {
     diagnostic(format_args!("{YELLOW}warning{YELLOW:#}: {}", Line(message)));
 }
 
+/// While `serve` runs, diagnostics go to the server's log, which is JSON and never blocks.
+pub fn with_the_servers_log<T>(serve: impl FnOnce() -> T) -> T {
+    TO_THE_SERVERS_LOG.store(true, Ordering::Relaxed);
+    let served = serve();
+    TO_THE_SERVERS_LOG.store(false, Ordering::Relaxed);
+    served
+}
+
 /// Prints a line on standard error. If that fails, there is nowhere left to say so.
 pub fn diagnostic(line: fmt::Arguments) {
+    if TO_THE_SERVERS_LOG.load(Ordering::Relaxed) {
+        let line = anstream::adapter::strip_str(&line.to_string()).to_string();
+        return tracing::warn!("{}", line.trim_start_matches("warning: "));
+    }
     let _ = anstream::stderr().write_all(format!("{line}\n").as_bytes());
 }

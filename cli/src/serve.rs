@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::exit::{Exit, Failure};
 use crate::mcp::tell_of_reload;
-use crate::output::{BOLD, Output};
+use crate::output::{BOLD, Output, with_the_servers_log};
 use crate::project::{Project, build_gate};
 
 #[derive(Args)]
@@ -33,9 +33,9 @@ impl Serve {
         let mut settings = config.serve()?.clone();
         settings.listen = self.listen.unwrap_or(settings.listen);
         let server = Server::bind(settings)?;
-        let gate = build_gate(Gate::builder(config).on_reload(tell_of_reload))?;
+        let gate = with_the_servers_log(|| build_gate(Gate::builder(config).on_reload(tell_of_reload)))?;
         let (url, address) = (server.url().to_owned(), server.address());
-        let served = server.serve(&gate, || {
+        let announce = || {
             out.result(&json!({"url": url, "listen": address}), |out| {
                 writeln!(out, "Serving on {BOLD}{url}{BOLD:#}");
                 out.field("api", format!("{url}/api/v1"));
@@ -46,7 +46,8 @@ impl Serve {
                 );
             });
             out.flush();
-        });
+        };
+        let served = with_the_servers_log(|| server.serve(&gate, announce));
         gate.publish_news();
         served.map(|()| Exit::Done).map_err(Failure::from)
     }

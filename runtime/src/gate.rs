@@ -15,6 +15,7 @@ pub(crate) mod recover;
 mod reload;
 mod requests;
 mod session;
+mod tally;
 mod trial;
 mod upkeep;
 pub(crate) mod visit;
@@ -86,6 +87,7 @@ struct Core {
     /// Starts at a random number, so that processes which share a log give their calls different ids.
     next_call: AtomicU64,
     stopped_waiting: AtomicBool,
+    tally: tally::Tally,
 }
 
 impl Gate {

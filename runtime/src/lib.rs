@@ -59,6 +59,9 @@ pub use gate::{
     Submitted, Trial, Tried, Upkeep, VerifiedToken, WAIT_TOOL,
 };
 pub use limits::Limits;
+// For `paperclip-server`. It would otherwise make ureq's version a part of our API.
+#[doc(hidden)]
+pub use network::own_client;
 pub use paperclip_audit as audit;
 pub use paperclip_guardrails::{Effect, INIT_POLICY, LoadError};
 pub use privacy::{Erased, GrantRequest};

@@ -14,11 +14,13 @@ mod front;
 mod health;
 mod idempotency;
 mod listener;
+mod mcp;
 mod openapi;
 mod plans;
 mod routes;
 mod scheduler;
 mod sessions;
+mod telemetry;
 mod tls;
 
 use std::io;
@@ -35,6 +37,7 @@ use self::front::Front;
 use self::listener::Listener;
 pub use self::routes::openapi;
 use self::scheduler::Scheduler;
+use self::telemetry::Telemetry;
 
 /// Why the server could not start, or did not end in good order.
 #[derive(Debug, thiserror::Error)]
@@ -58,6 +61,7 @@ pub struct Server {
     listener: Listener,
     front: Front,
     settings: ServeSettings,
+    telemetry: Telemetry,
 }
 
 /// What every request shares.
@@ -68,18 +72,27 @@ struct Service {
     allowances: Allowances,
     connections: Arc<Connections>,
     scheduler: Arc<Scheduler>,
+    mcp: mcp::Mcp,
+    telemetry: Telemetry,
     /// Cancelled at SIGTERM. Whatever waits or streams without end must stop then.
     draining: CancellationToken,
 }
 
 impl Server {
     /// Takes the port. Settings that would expose plain HTTP to a network are refused.
+    ///
+    /// From here on, Paperclip's `tracing` events go to the server's log, unless the program has a subscriber already.
     pub fn bind(mut settings: ServeSettings) -> Result<Self, Error> {
         front::check_exposure(&settings)?;
         settings.connections = settings.connections.min(listener::room_for_connections());
         let listener = Listener::bind(&settings)?;
         settings.listen = listener.address()?;
-        Ok(Self { listener, front: Front::new(&settings), settings })
+        Ok(Self {
+            listener,
+            front: Front::new(&settings),
+            settings,
+            telemetry: Telemetry::from_environment()?,
+        })
     }
 
     /// Where callers reach it, with no `/` at the end.
@@ -96,7 +109,7 @@ impl Server {
     ///
     /// `on_ready` is called once such a signal would be handled.
     pub fn serve(self, gate: &Gate, on_ready: impl FnOnce()) -> Result<(), Error> {
-        let Self { listener, front, settings } = self;
+        let Self { listener, front, settings, telemetry } = self;
         gate.limit_workers(settings.workers);
         let announcer = gate.announce_approvals(format!("{}/console/#/approvals/", front.url));
         let _announcer = announcer.map_err(|why| Error::Settings(why.to_string()))?;
@@ -107,6 +120,8 @@ impl Server {
             allowances: Allowances::new(&settings),
             connections: Connections::new(settings.connections),
             scheduler: Scheduler::new(gate.clone(), settings.workers),
+            mcp: mcp::Mcp::default(),
+            telemetry,
             draining: CancellationToken::new(),
         });
         // A call costs several times what its HTTP does, so most cores are left to the scheduler and the workers.
@@ -118,6 +133,7 @@ impl Server {
         runtime.shutdown_background();
         service.callers.refusals.end_period(gate);
         service.scheduler.close();
+        service.telemetry.close();
         served
     }
 }

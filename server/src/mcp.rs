@@ -1,14 +1,14 @@
-//! The Model Context Protocol on standard input and output, in every revision from 2024-11-05 to 2026-07-28.
+//! The Model Context Protocol in every revision from 2024-11-05 to 2026-07-28, and its door on standard input and output.
 //!
 //! A `tools/call` goes to the gate's validator as the bytes that the client sent. That is why this is not built on
 //! an MCP library, which would parse the arguments first and let a duplicate key through.
 
-mod client;
+pub(crate) mod client;
 mod lines;
 mod order;
 mod prompt;
-mod protocol;
-mod questions;
+pub(crate) mod protocol;
+pub(crate) mod questions;
 mod stdio;
 
 use std::io;

@@ -5,9 +5,11 @@ mod doorstep;
 mod idempotency;
 mod identity;
 mod limits;
+mod mcp;
 mod plans;
 mod providers;
 mod site;
+mod telemetry;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};

@@ -21,7 +21,7 @@ pub(crate) fn own_url(given: &str) -> Result<Url, &'static str> {
 }
 
 /// It follows no redirect, and uses the environment's proxy for other machines.
-pub(crate) fn own_client(url: &Url, timeout: Duration) -> Agent {
+pub fn own_client(url: &Url, timeout: Duration) -> Agent {
     let settings = client_settings().timeout_global(Some(timeout));
     if is_loopback(url) { settings.proxy(None) } else { settings }.build().into()
 }

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
-use axum::extract::Request;
+use axum::extract::{DefaultBodyLimit, Request};
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -16,11 +16,13 @@ use futures_util::future::BoxFuture;
 use http_body_util::BodyExt;
 use hyper::body::{Frame, SizeHint};
 use tower::Service as _;
+use tracing::Instrument;
 
 use super::allowance::{Allowance, OpenRequest};
 use super::connections::{Busy, Connection};
 use super::endpoint::{Access, Endpoint};
 use super::failure::Failure;
+use super::telemetry::Observation;
 use super::{Service, auth, idempotency, scheduler};
 
 const TIME_FOR_A_BODY: Duration = Duration::from_secs(60);
@@ -30,6 +32,7 @@ const LARGEST_PUBLIC_BODY: usize = 16 << 10;
 #[derive(Clone)]
 pub(super) struct Admission {
     service: Arc<Service>,
+    path: &'static str,
     access: Access,
     serves_while_draining: bool,
     is_idempotent: bool,
@@ -48,10 +51,11 @@ impl Admission {
         service: &Arc<Service>,
         endpoint: &Endpoint,
     ) -> tower::layer::LayerFn<impl Fn(Route) -> Self + Clone + use<>> {
-        let (service, &Endpoint { access, serves_while_draining, is_idempotent, .. }) =
+        let (service, &Endpoint { path, access, serves_while_draining, is_idempotent, .. }) =
             (Arc::clone(service), endpoint);
         tower::layer::layer_fn(move |handler| Self {
             service: Arc::clone(&service),
+            path,
             access,
             serves_while_draining,
             is_idempotent,
@@ -59,7 +63,11 @@ impl Admission {
         })
     }
 
-    async fn admit(mut self, request: Request) -> Result<Response, Failure> {
+    async fn admit(
+        mut self,
+        request: Request,
+        observation: &mut Observation<'_>,
+    ) -> Result<Response, Failure> {
         let (service, (mut head, body)) = (Arc::clone(&self.service), request.into_parts());
         let overloaded =
             || Failure::unavailable("overloaded", "Every connection is in use. Try again shortly.");
@@ -75,6 +83,7 @@ impl Admission {
         }
 
         let caller = auth::identify(&service, &head, self.access).await?;
+        observation.of_caller(&caller.allowance.subject);
         // Busy first, so that a drain either sees this request or is seen by it.
         let (request, busy) = (caller.allowance.open_request()?, connection.begin_request());
         self.check_not_draining()?;
@@ -87,7 +96,7 @@ impl Admission {
                 let handle = |request| async move { self.handle(request).await };
                 idempotency::once(&service, &caller, (head, body), handle).await.map(send)
             };
-            return tokio::spawn(once).await.map_err(|_| scheduler::lost())?;
+            return tokio::spawn(once.in_current_span()).await.map_err(|_| scheduler::lost())?;
         }
         Ok(send(self.handle(Request::from_parts(head, body.into())).await))
     }
@@ -100,7 +109,9 @@ impl Admission {
     }
 
     /// axum's extractors refuse in plain text, which is put into the form of every other refusal.
-    async fn handle(&mut self, request: Request) -> Response {
+    async fn handle(&mut self, mut request: Request) -> Response {
+        // The body has been read within our own limit.
+        DefaultBodyLimit::disable().apply(&mut request);
         let Ok(response) = self.handler.call(request).await;
         let is_text = |kind: &HeaderValue| kind.as_bytes().starts_with(b"text/plain");
         if !response.status().is_client_error() || !response.headers().get(CONTENT_TYPE).is_some_and(is_text)
@@ -125,11 +136,16 @@ impl tower::Service<Request> for Admission {
     fn call(&mut self, request: Request) -> Self::Future {
         let admission = self.clone();
         Box::pin(async move {
-            let mut response = admission.admit(request).await.into_response();
+            let service = Arc::clone(&admission.service);
+            let mut observation =
+                service.telemetry.observe(request.method(), admission.path, request.headers());
+            let span = observation.span.clone();
+            let mut response =
+                admission.admit(request, &mut observation).instrument(span).await.into_response();
             let headers = response.headers_mut();
             headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
             headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-            Ok(response)
+            Ok(observation.end(response))
         })
     }
 }

@@ -66,11 +66,21 @@ pub(super) async fn identify(
     head: &Parts,
     access: Access,
 ) -> Result<Arc<Caller>, Failure> {
+    let challenge = |failure, details: &str| challenge(service, head.uri.path(), failure, details);
     let Some(token) = bearer(head)? else {
         let why = "Send a token as `Authorization: Bearer TOKEN`. `paperclip token issue` makes one.";
-        return Err(challenge(service, Failure::new(StatusCode::UNAUTHORIZED, "token_missing", why), ""));
+        return Err(challenge(Failure::new(StatusCode::UNAUTHORIZED, "token_missing", why), ""));
     };
-    let caller = authenticate(service, token, single(head, &SESSION)?).await?;
+    let caller =
+        authenticate(service, token, single(head, &SESSION)?).await.map_err(|failure| {
+            match failure.status {
+                StatusCode::UNAUTHORIZED => challenge(failure, r#"error="invalid_token", "#),
+                _ if failure.problem.code == "out_of_scope" => {
+                    challenge(failure, r#"error="insufficient_scope", "#)
+                }
+                _ => failure,
+            }
+        })?;
     let lacking = match access {
         Access::Tools if !caller.scopes.iter().any(|scope| scope.starts_with("tool:")) => "tool:*",
         Access::Scope(wanted) if !caller.scopes.iter().any(|scope| scope == wanted) => wanted,
@@ -79,7 +89,7 @@ pub(super) async fn identify(
     let why = format!("The token has no `{}` scope.", lacking.replace('*', "GLOB"));
     let failure = Failure::new(StatusCode::FORBIDDEN, "out_of_scope", why);
     let failure = refusals::log(service, failure, Some(caller.session.clone())).await;
-    Err(challenge(service, failure, &format!(r#"error="insufficient_scope", scope="{lacking}", "#)))
+    Err(challenge(failure, &format!(r#"error="insufficient_scope", scope="{lacking}", "#)))
 }
 
 /// The holder of `token`, in its own session or the one that it picks. A known token costs no signature check.
@@ -100,18 +110,12 @@ pub(super) async fn authenticate(
         Ok(verified) => known.get_or_insert_async(&key, open(service, verified, session)).await,
         Err(failure) => Err(failure),
     };
-    let failure = match opened {
-        Ok(caller) => return Ok(caller),
-        Err(failure) if failure.status == StatusCode::INTERNAL_SERVER_ERROR => return Err(failure),
-        Err(failure) => refusals::log(service, failure, None).await,
-    };
-    Err(match failure.status {
-        StatusCode::UNAUTHORIZED => challenge(service, failure, r#"error="invalid_token", "#),
-        _ if failure.problem.code == "out_of_scope" => {
-            challenge(service, failure, r#"error="insufficient_scope", "#)
+    match opened {
+        Err(failure) if failure.status != StatusCode::INTERNAL_SERVER_ERROR => {
+            Err(refusals::log(service, failure, None).await)
         }
-        _ => failure,
-    })
+        opened => opened,
+    }
 }
 
 /// The one value of a header. A proxy might have judged another of several.
@@ -168,8 +172,8 @@ async fn open(
 }
 
 /// As RFC 6750 and RFC 9728 have it.
-fn challenge(service: &Service, failure: Failure, details: &str) -> Failure {
-    let metadata = format!("{}/.well-known/oauth-protected-resource", service.front.url);
+fn challenge(service: &Service, path: &str, failure: Failure, details: &str) -> Failure {
+    let metadata = super::mcp::metadata_url(service, path);
     let value = HeaderValue::try_from(format!(r#"Bearer {details}resource_metadata="{metadata}""#));
     failure.with_header(WWW_AUTHENTICATE, value.unwrap_or(HeaderValue::from_static("Bearer")))
 }

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 const MOST_TURNED_AWAY: usize = 64;
 
 pub(super) struct Connections {
-    most: usize,
+    pub(super) most: usize,
     open: Mutex<Open>,
     /// Counts connections and requests, and so orders them.
     clock: AtomicU64,

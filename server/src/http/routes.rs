@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, LazyLock};
 
+use axum::extract::{Request, State};
 use axum::http::StatusCode;
+use axum::response::IntoResponse;
 use axum::{Json, Router};
 use paperclip_runtime::ServeSettings;
 use serde_json::{Map, Value};
@@ -10,7 +12,7 @@ use serde_json::{Map, Value};
 use super::admission::Admission;
 use super::endpoint::{Access, Content, Endpoint};
 use super::failure::Failure;
-use super::{Service, front};
+use super::{Service, front, telemetry};
 
 fn endpoints() -> Vec<Endpoint> {
     let modules = [
@@ -19,7 +21,9 @@ fn endpoints() -> Vec<Endpoint> {
         super::auth::endpoints,
         super::sessions::endpoints,
         super::health::endpoints,
+        super::mcp::endpoints,
         super::plans::endpoints,
+        super::telemetry::endpoints,
     ];
     modules.into_iter().flat_map(|endpoints| endpoints()).collect()
 }
@@ -43,16 +47,17 @@ pub(super) fn router(service: &Arc<Service>, settings: &ServeSettings) -> Router
         let admission = Admission::layer(service, &endpoint);
         router.route(endpoint.path, endpoint.handler.route_layer(admission))
     };
-    let unknown = async || {
-        Failure::new(StatusCode::NOT_FOUND, "not_found", "There is no such path. See /api/v1/openapi.json.")
+    let refusing = |status, code, why| {
+        move |State(service): State<Arc<Service>>, request: Request| async move {
+            let observation =
+                service.telemetry.observe(request.method(), telemetry::UNKNOWN, request.headers());
+            observation.end(Failure::new(status, code, why).into_response())
+        }
     };
-    let wrong_method = async || {
-        Failure::new(
-            StatusCode::METHOD_NOT_ALLOWED,
-            "wrong_method",
-            "This path takes the methods in `Allow`.",
-        )
-    };
+    let unknown =
+        refusing(StatusCode::NOT_FOUND, "not_found", "There is no such path. See /api/v1/openapi.json.");
+    let wrong_method =
+        refusing(StatusCode::METHOD_NOT_ALLOWED, "wrong_method", "This path takes the methods in `Allow`.");
     let router = endpoints().into_iter().fold(Router::new(), add);
     let router = router.fallback(unknown).method_not_allowed_fallback(wrong_method);
     let router = router.with_state(Arc::clone(service));

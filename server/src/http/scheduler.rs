@@ -14,6 +14,7 @@ use axum::http::StatusCode;
 use paperclip_runtime::{Error, Gate, Plan, Session, Submitted, WAIT_TOOL};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{Semaphore, oneshot};
+use tracing::Span;
 
 pub(super) use self::queue::Load;
 use self::queue::{Queue, Taken};
@@ -83,7 +84,8 @@ impl Scheduler {
         input: Bytes,
         finish: impl FnOnce(Result<Submitted, Error>) -> T + Send + 'static,
     ) -> Result<T, Failure> {
-        if input.len() > LARGEST_PLAN_IN_A_BURST {
+        // The steps of a burst belong to no one trace.
+        if input.len() > LARGEST_PLAN_IN_A_BURST || !Span::current().is_none() {
             let session = caller.session.clone();
             return self
                 .run(caller, move |turn| Ok(finish(turn.submit(&session, session.parse(input))?)))
@@ -100,7 +102,8 @@ impl Scheduler {
         caller: &Caller,
         job: impl FnOnce(&Turn) -> T + Send + 'static,
     ) -> Result<T, Failure> {
-        let (sender, result) = oneshot::channel();
+        let ((sender, result), span) = (oneshot::channel(), Span::current());
+        let job = move |turn: &Turn| span.in_scope(|| job(turn));
         self.queue(caller, Work::Task(Box::new(move |turn| drop(sender.send(turn.map(job))))), result).await
     }
 

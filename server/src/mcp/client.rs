@@ -8,20 +8,20 @@ const FIRST_WITH_ELICITATION: &str = "2025-06-18";
 const LONGEST_NAME: usize = 64;
 
 #[derive(Clone)]
-pub(super) struct Client {
-    pub(super) name: String,
-    pub(super) shows_forms: bool,
+pub(crate) struct Client {
+    pub(crate) name: String,
+    pub(crate) shows_forms: bool,
 }
 
 impl Client {
     /// From the parameters of `initialize`.
-    pub(super) fn introduced(revision: &str, params: &Value) -> Self {
+    pub(crate) fn introduced(revision: &str, params: &Value) -> Self {
         let capabilities = params.get("capabilities").filter(|_| revision >= FIRST_WITH_ELICITATION);
         Self::new(params.get("clientInfo"), capabilities)
     }
 
     /// From the parameters of any request, in the revision that has no `initialize`.
-    pub(super) fn stated(params: &Value) -> Self {
+    pub(crate) fn stated(params: &Value) -> Self {
         let meta = |name| params.get("_meta")?.get(format!("io.modelcontextprotocol/{name}"));
         Self::new(meta("clientInfo"), meta("clientCapabilities"))
     }

@@ -25,14 +25,11 @@ const MOST_DECLINES: u32 = 2;
 /// The name of our one entry in `inputRequests`.
 const INPUT: &str = "approval";
 
-type Listener = Box<dyn Fn(&CallReport) + Send + Sync>;
-
 /// The questions that one client has been asked, and has not answered.
-pub(super) struct Questions {
+pub(crate) struct Questions {
     gate: Gate,
-    session: Session,
-    may_ask: bool,
-    on_pending: Listener,
+    /// The name that answers are logged under, if it is better known than the client's own.
+    subject: Option<String>,
     /// From `initialize`.
     client: Mutex<Option<Client>>,
     /// Our own requests, by their ids.
@@ -65,29 +62,27 @@ struct Returned {
 }
 
 impl Questions {
-    /// A client can answer by itself, so each door decides from [`Gate::asks_through_client`] whether it `may_ask`.
-    pub(super) fn new(gate: Gate, session: Session, may_ask: bool, on_pending: Listener) -> Self {
+    pub(crate) fn new(gate: Gate, subject: Option<String>) -> Self {
         let (client, sent, returned, declined) = Default::default();
-        Self { gate, session, may_ask, on_pending, client, sent, returned, declined }
+        Self { gate, subject, client, sent, returned, declined }
     }
 
-    pub(super) fn meet(&self, client: Client) {
+    pub(crate) fn meet(&self, client: Client) {
         *self.client.lock() = Some(client);
     }
 
-    pub(super) fn knows_client(&self) -> bool {
+    pub(crate) fn knows_client(&self) -> bool {
         self.client.lock().is_some()
     }
 
     /// What to send in place of the reply, if the call is pending and the person can be asked.
-    pub(super) fn ask(&self, request: &Arc<Request>, report: &Report) -> Option<String> {
-        let call = report.calls.first()?;
-        let approval = call.approval.as_ref().filter(|_| call.tool != WAIT_TOOL)?;
-        (self.on_pending)(call);
-
+    ///
+    /// A client can answer by itself, so each door decides from [`Gate::asks_through_client`] whether to call this.
+    pub(crate) fn ask(&self, request: &Arc<Request>, report: &Report) -> Option<String> {
+        let (call, approval) = newly_held(report)?;
         let params = request.stateless.then(|| request.params());
         let client = params.as_ref().map(Client::stated).or_else(|| self.client.lock().clone());
-        let client = client.filter(|client| self.may_ask && client.shows_forms)?;
+        let client = client.filter(|client| client.shows_forms)?;
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((&call.tool, &call.args));
         if self.declined.lock().get(&hash).is_some_and(|times| *times >= MOST_DECLINES) {
             return None;
@@ -97,7 +92,7 @@ impl Questions {
         let question = Question {
             approval: held.id,
             call: hash,
-            approver: Approver::new(client.name, "mcp-client"),
+            approver: Approver::new(self.subject.clone().unwrap_or(client.name), "mcp-client"),
             still_pending: call.text_for_planner().into_owned(),
         };
         if let Some(params) = params {
@@ -120,63 +115,61 @@ impl Questions {
     }
 
     /// Whether this is the response to an open request of ours.
-    pub(super) fn awaits(&self, response: &Value) -> bool {
+    pub(crate) fn awaits(&self, response: &Value) -> bool {
         response.get("id").and_then(Value::as_str).is_some_and(|key| self.sent.lock().contains_key(key))
     }
 
     /// Carries out such a response, and gives the call's reply if it has had none.
-    pub(super) fn take_response(&self, response: &Value) -> Option<Response> {
+    pub(crate) fn take_response(&self, session: &Session, response: &Value) -> Option<Response> {
         let Sent { question, request, .. } = self.sent.lock().remove(response.get("id")?.as_str()?)?;
         let result = response.get("result").filter(|_| response.get("error").is_none());
         let settled = self.settle(&question, result);
-        Some(self.reply(&request?, &question, settled))
+        Some(reply(session, &request?, &question, settled))
     }
 
     /// Carries out the answer that comes with a call that is sent again.
-    pub(super) fn take_retry(&self, request: &Arc<Request>) -> Response {
+    pub(crate) fn take_retry(&self, session: &Session, request: &Arc<Request>) -> Response {
         let params = request.params();
         let key = params.get("requestState").and_then(Value::as_str).unwrap_or_default();
         let returned = self.returned.lock().remove(key).filter(|returned| returned.call == call_in(&params));
         let Some(Returned { question, .. }) = returned else {
-            let why =
-                "The `requestState` is used, has expired or is not this call's. Send the call without it.";
-            return request.refuse(&self.session, "invalid_request_state", why);
+            return unknown_state(session, request);
         };
         let result = params.get("inputResponses").and_then(|responses| responses.get(INPUT));
-        self.reply(request, &question, self.settle(&question, result))
+        reply(session, request, &question, self.settle(&question, result))
     }
 
     /// Takes back the questions that were answered elsewhere or have expired, and replies to calls that cannot wait.
-    pub(super) fn follow_up(&self) -> Vec<Response> {
+    pub(crate) fn follow_up(&self, session: &Session) -> Vec<Response> {
         self.returned.lock().retain(|_, returned| returned.expires > SystemTime::now());
         let is_over = |_: &String, sent: &mut Sent| matches!(self.is_pending(&sent.question), Ok(false));
         let over: Vec<_> = self.sent.lock().extract_if(is_over).collect();
         let mut messages = Vec::new();
         for (key, Sent { question, request, .. }) in over {
-            messages.push(withdrawal(&key));
-            messages.extend(request.map(|request| self.reply(&request, &question, Ok(true))));
+            messages.push(withdrawal(&key, request.as_ref()));
+            messages.extend(request.map(|request| reply(session, &request, &question, Ok(true))));
         }
         // The person may still be reading, so the question stays.
         for Sent { question, request, reply_by } in self.sent.lock().values_mut() {
             let overdue = request.take_if(|_| *reply_by <= Instant::now());
-            messages.extend(overdue.map(|request| self.reply(&request, question, Ok(false))));
+            messages.extend(overdue.map(|request| still_pending(request, question)));
         }
         messages
     }
 
     /// Takes back the question about a call that the client has cancelled.
-    pub(super) fn withdraw_for(&self, id: &Value) -> Option<Response> {
+    pub(crate) fn withdraw_for(&self, id: &Value) -> Option<Response> {
         let is_its =
             |_: &String, sent: &mut Sent| sent.request.as_ref().is_some_and(|request| request.id == *id);
-        self.sent.lock().extract_if(is_its).next().map(|(key, _)| withdrawal(&key))
+        self.sent.lock().extract_if(is_its).next().map(|(key, sent)| withdrawal(&key, sent.request.as_ref()))
     }
 
     /// Takes back every question, and leaves its call pending.
-    pub(super) fn withdraw_all(&self) -> Vec<Response> {
+    pub(crate) fn withdraw_all(&self) -> Vec<Response> {
         let mut messages = Vec::new();
         for (key, Sent { question, request, .. }) in self.sent.lock().drain() {
-            messages.push(withdrawal(&key));
-            messages.extend(request.map(|request| self.reply(&request, &question, Ok(false))));
+            messages.push(withdrawal(&key, request.as_ref()));
+            messages.extend(request.map(|request| still_pending(request, &question)));
         }
         messages
     }
@@ -203,28 +196,54 @@ impl Questions {
     fn is_pending(&self, question: &Question) -> Result<bool, Error> {
         Ok(self.gate.approval(&question.approval)?.state == ApprovalState::Pending)
     }
+}
 
-    /// The outcome is collected as the planner would collect it, whoever answered.
-    fn reply(&self, request: &Arc<Request>, question: &Question, settled: Result<bool, Error>) -> Response {
-        if matches!(settled, Ok(false)) {
-            return Response::Ready(request.not_done(&question.still_pending));
-        }
-        let arguments = json!({"approval": question.approval, "seconds": SECONDS_TO_FINISH});
-        let params = json!({"name": WAIT_TOOL, "arguments": arguments});
-        let wait = json!({"jsonrpc": "2.0", "id": request.id, "method": "tools/call", "params": params});
-        Response::to(request, settled.and_then(|_| self.session.submit(wait.to_string())))
+/// The call and its approval, if the gate has just held it for a person.
+pub(crate) fn newly_held(report: &Report) -> Option<(&CallReport, &String)> {
+    let call = report.calls.first().filter(|call| call.tool != WAIT_TOOL)?;
+    Some((call, call.approval.as_ref()?))
+}
+
+/// Refuses a call that comes with a `requestState` which stands for no question.
+pub(crate) fn unknown_state(session: &Session, request: &Arc<Request>) -> Response {
+    let why = "The `requestState` is used, has expired or is not this call's. Send the call without it.";
+    Response::to(request, Err(session.refuse("invalid_request_state", why, &request.line)))
+}
+
+/// The outcome is collected as the planner would collect it, whoever answered.
+fn reply(
+    session: &Session,
+    request: &Arc<Request>,
+    question: &Question,
+    settled: Result<bool, Error>,
+) -> Response {
+    if matches!(settled, Ok(false)) {
+        return still_pending(Arc::clone(request), question);
     }
+    let arguments = json!({"approval": question.approval, "seconds": SECONDS_TO_FINISH});
+    let params = json!({"name": WAIT_TOOL, "arguments": arguments});
+    let wait = json!({"jsonrpc": "2.0", "id": request.id, "method": "tools/call", "params": params});
+    Response::to(request, settled.and_then(|_| session.submit(wait.to_string())))
+}
+
+fn still_pending(request: Arc<Request>, question: &Question) -> Response {
+    let reply = request.not_done(&question.still_pending);
+    Response::About(request, reply)
 }
 
 fn call_in(params: &Value) -> [Option<Value>; 2] {
     ["name", "arguments"].map(|field| params.get(field).cloned())
 }
 
-fn withdrawal(key: &str) -> Response {
-    Response::Ready(notification("notifications/cancelled", &json!({"requestId": key})))
+fn withdrawal(key: &str, request: Option<&Arc<Request>>) -> Response {
+    let notice = notification("notifications/cancelled", &json!({"requestId": key}));
+    match request {
+        Some(request) => Response::About(Arc::clone(request), notice),
+        None => Response::Ready(notice),
+    }
 }
 
-fn random_key() -> Option<String> {
+pub(crate) fn random_key() -> Option<String> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).ok().map(|()| hex::encode(bytes))
 }

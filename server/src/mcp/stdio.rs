@@ -13,15 +13,14 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use paperclip_runtime::{CallReport, Gate, Session};
+use paperclip_runtime::{CallReport, Gate, Report, Session};
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use serde_json::json;
 
 use super::Error;
 use super::lines::Lines;
 use super::order::Order;
-use super::protocol::{self, Call, Message, Response};
-use super::questions::Questions;
+use super::protocol::{self, Call, Message, Rejection, Request, Response};
+use super::questions::{Questions, newly_held};
 
 /// How long an answer may be held back while later requests run. The client can work on it meanwhile.
 const HOLD_ANSWERS_FOR: Duration = Duration::from_micros(500);
@@ -44,6 +43,7 @@ struct Server {
     output: Mutex<File>,
     order: Order,
     questions: Questions,
+    on_pending: Box<dyn Fn(&CallReport) + Send + Sync>,
     state: Mutex<State>,
     wake_watcher: Condvar,
     wake_spare: Condvar,
@@ -73,12 +73,12 @@ struct State {
 }
 
 impl Input {
-    fn next(&mut self, session: &Session) -> io::Result<Option<Message>> {
+    fn next(&mut self) -> io::Result<Option<Message>> {
         if self.put_back.is_some() {
             return Ok(self.put_back.take());
         }
         let (line, rest) = self.lines.read()?;
-        (!line.is_empty()).then(|| protocol::read(session, line, rest)).transpose()
+        (!line.is_empty()).then(|| protocol::read_line(line, rest)).transpose()
     }
 }
 
@@ -101,12 +101,11 @@ pub fn serve_stdio(
     let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     // A large result then needs fewer turns with the client. Not every output is a pipe.
     let _ = rustix::pipe::fcntl_setpipe_size(&output, PIPE_BYTES);
-    // Whoever started this client is the operator, so it is asked unless they have said otherwise.
-    let may_ask = gate.asks_through_client() != Some(false);
     let server = Arc::new(Server {
         gate: gate.clone(),
         order: Order::default(),
-        questions: Questions::new(gate.clone(), session.clone(), may_ask, Box::new(on_pending)),
+        questions: Questions::new(gate.clone(), None),
+        on_pending: Box::new(on_pending),
         session,
         input: Mutex::new(Input { lines: Lines::new(input), put_back: None }),
         output: Mutex::new(output),
@@ -145,13 +144,12 @@ impl Server {
     /// If the log or the output fails here, the next request meets that too, and reports it.
     fn look_outside(&self, mut policy: String, mut tools: Vec<String>, stopped: &Receiver<()>) {
         while stopped.recv_timeout(LOOK_OUTSIDE_EVERY) == Err(RecvTimeoutError::Timeout) {
-            let mut news = self.questions.follow_up();
+            let mut news = self.questions.follow_up(&self.session);
             if let Some(new) = self.gate.refresh().ok().filter(|new| *new != policy) {
                 policy = new;
                 let before = std::mem::replace(&mut tools, self.learn_tools());
                 if before != tools && self.questions.knows_client() {
-                    let changed = protocol::notification("notifications/tools/list_changed", &json!({}));
-                    news.push(Response::Ready(changed));
+                    news.push(Response::Ready(protocol::tools_changed()));
                 }
             }
             let _ = self.send_now(news);
@@ -223,7 +221,10 @@ impl Server {
             match self.take_message(&mut input)? {
                 None => break,
                 Some(Message::Ignored) => {}
-                Some(Message::Answered(answer)) => self.hold(Response::Ready(answer))?,
+                Some(Message::Query(query)) => {
+                    let answer = query.answer(&self.session).map_or_else(Rejection::in_full, |it| it.text);
+                    self.hold(Response::Ready(answer))?;
+                }
                 Some(Message::Call(first)) => {
                     let turn = self.order.join(&first.tool);
                     let calls = self.with_like_reads(first, &mut input)?;
@@ -239,11 +240,11 @@ impl Server {
                     self.hold(Response::Ready(answer))?;
                 }
                 Some(Message::Wait(call)) => self.wait_for_person(call, input)?,
-                Some(Message::Retry(request)) => {
-                    self.as_change(input, || Some(self.questions.take_retry(&request)))?;
+                Some(Message::Retry(call)) => {
+                    self.as_change(input, || Some(self.questions.take_retry(&self.session, &call.request)))?;
                 }
                 Some(Message::Response(response)) if self.questions.awaits(&response) => {
-                    self.as_change(input, || self.questions.take_response(&response))?;
+                    self.as_change(input, || self.questions.take_response(&self.session, &response))?;
                 }
                 Some(Message::Response(_)) => {}
                 Some(Message::Cancelled(id)) => {
@@ -280,7 +281,7 @@ impl Server {
         if input.put_back.is_none() && !input.lines.has_line()? {
             self.begin_listening()?;
         }
-        let message = input.next(&self.session)?;
+        let message = input.next()?;
         let mut state = self.state.lock();
         (state.listening, state.ended) = (false, message.is_none());
         state.requests_taken += 1;
@@ -304,7 +305,7 @@ impl Server {
             && input.put_back.is_none()
             && input.lines.has_line_within(patience(calls.len()))?
         {
-            match input.next(&self.session)? {
+            match input.next()? {
                 Some(Message::Call(call)) if calls.iter().all(|other| other.tool == call.tool) => {
                     calls.push(call)
                 }
@@ -354,14 +355,21 @@ impl Server {
         self.send_answers()
     }
 
+    /// Whoever started this client is the operator, so it is asked unless they have said otherwise.
+    fn ask(&self, request: &Arc<Request>, report: &Report) -> Option<String> {
+        (self.on_pending)(newly_held(report)?.0);
+        (self.gate.asks_through_client() != Some(false)).then(|| self.questions.ask(request, report))?
+    }
+
     fn send_answers(&self) -> io::Result<()> {
         let mut output = self.output.lock();
         let mut state = self.state.lock();
         state.holding_since = None;
         let answers = std::mem::take(&mut state.answers);
         drop(state);
-        let line = |answer: Response| answer.wait(|request, report| self.questions.ask(request, report));
-        let lines: Vec<_> = answers.into_iter().map(line).collect();
+        let line = |answer: Response| answer.wait(|request, report| self.ask(request, report));
+        let lines: Vec<_> =
+            answers.into_iter().map(|answer| line(answer).unwrap_or_else(Rejection::in_full)).collect();
         let mut slices: Vec<_> =
             lines.iter().flat_map(|line| [line.as_bytes(), b"\n"]).map(IoSlice::new).collect();
         let mut unsent = slices.as_mut_slice();

@@ -137,6 +137,9 @@ impl Answered {
             took_effect: ending.took_effect,
             log_id,
         };
+        if mode == Mode::Apply {
+            core.tally.add(report.verdict, status);
+        }
         Ok((report, evidence))
     }
 }
