@@ -1,52 +1,60 @@
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import path from "node:path";
 import test from "node:test";
 
-import { Client as NewestClient } from "@modelcontextprotocol/client";
-import { StdioClientTransport as NewestTransport } from "@modelcontextprotocol/client/stdio";
+import { Client as NewestClient, StreamableHTTPClientTransport as NewestHttp } from "@modelcontextprotocol/client";
+import { StdioClientTransport as NewestStdio } from "@modelcontextprotocol/client/stdio";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
+import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import { ElicitRequestSchema } from "@modelcontextprotocol/sdk/types.js";
 
-import { CLIENT_INFO, Tree, connect } from "./servers.js";
+import { CLIENT_INFO, Tree, bearing, connect } from "./servers.js";
 
 const DELETE = { name: "delete", arguments: { path: "old", recursive: true } };
 const capabilities = { elicitation: { form: { applyDefaults: true } } };
 
-/** Each gives a client whose forms go to `person`, and its transport. */
+/** Each gives a client whose forms go to `person`, and its two kinds of transport. */
 const CLIENTS = {
-  "1.x, by elicitation": (server, person) => {
+  "1.x, by elicitation": (person) => {
     const client = new Client(CLIENT_INFO, { capabilities });
     client.setRequestHandler(ElicitRequestSchema, person);
-    return [client, new StdioClientTransport(server)];
+    return { client, Stdio: StdioClientTransport, Http: StreamableHTTPClientTransport };
   },
-  "2.x, by input_required": (server, person) => {
+  "2.x, by input_required": (person) => {
     const client = new NewestClient(CLIENT_INFO, { capabilities, versionNegotiation: { mode: { pin: "2026-07-28" } } });
     client.setRequestHandler("elicitation/create", person);
-    return [client, new NewestTransport(server)];
+    return { client, Stdio: NewestStdio, Http: NewestHttp };
   },
 };
 
-/** What `paperclip ARGS --json` prints in the served folder. */
-function terminal(tree, ...args) {
-  const { command, env } = tree.paperclip();
-  return JSON.parse(execFileSync(command, [...args, "--json"], { env, cwd: tree.folders[0], stdio: "pipe" }));
-}
+const DOORS = {
+  stdio: (context, tree, { Stdio }) => new Stdio(tree.paperclip()),
+  HTTP: async (context, tree, { Http }) => {
+    tree.terminal("init");
+    fs.appendFileSync(path.join(tree.folders[0], "paperclip.yaml"), "approvals: { ask_through_client: true }\n");
+    const { url, token } = await tree.serve(context, "tool:*", "approve");
+    return new Http(url, bearing(token));
+  },
+};
 
 function approveInTerminal(tree) {
-  terminal(tree, "approvals", "approve", terminal(tree, "approvals", "list").approvals[0].id);
+  tree.terminal("approvals", "approve", tree.terminal("approvals", "list").approvals[0].id);
 }
 
 const newTree = () => new Tree({ "one/old/a.txt": "gone\n" });
 const isDeleted = (tree) => !fs.existsSync(path.join(tree.folders[0], "old"));
 
-for (const [name, make] of Object.entries(CLIENTS)) {
+const ways = Object.entries(CLIENTS).flatMap(([client, make]) =>
+  Object.entries(DOORS).map(([door, open]) => [`${client} over ${door}`, make, open]),
+);
+
+for (const [name, make, open] of ways) {
   const start = async (context, tree, person) => {
-    const [client, transport] = make(tree.paperclip(), person);
+    const { client, ...transports } = make(person);
     context.after(() => client.close());
-    await client.connect(transport);
+    await client.connect(await open(context, tree, transports));
     await client.listTools();
     return client;
   };
@@ -73,7 +81,7 @@ for (const [name, make] of Object.entries(CLIENTS)) {
     assert.ok(!result.isError && result.structuredContent && isDeleted(tree), JSON.stringify(result));
 
     assert.equal(prompts.filter((prompt) => /old\/a\.txt\n.*│ -gone\n/s.test(prompt)).length, 4);
-    const answers = terminal(tree, "audit", "log").records.filter((record) => record.type === "approval");
+    const answers = tree.terminal("audit", "log").records.filter((record) => record.type === "approval");
     assert.deepEqual(
       answers.map(({ approved, by, via }) => [approved, by, via]),
       [false, true].map((approved) => [approved, CLIENT_INFO.name, "mcp-client"]),

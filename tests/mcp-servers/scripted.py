@@ -100,6 +100,8 @@ class Session:
     def call(self, tool, args, send, hear, request_id):
         if "result" in args:
             return args["result"]
+        if tool in script().get("results", {}):
+            return script()["results"][tool]
         if "keep_open" in args:
             return text(f"{self.calls} {self.add_to_kept_file(args['keep_open'], args['add'])}")
         if tool == "junk":
