@@ -78,6 +78,11 @@ pub enum Command {
     /// Serve the HTTP API, MCP over HTTP and the console
     #[command(after_help = "Examples:\n  paperclip serve\n  paperclip serve --listen 127.0.0.1:8080")]
     Serve(crate::serve::Serve),
+    /// Print a one-time link that signs in to the console of `serve`
+    #[command(
+        after_help = "Examples:\n  paperclip console\n  paperclip console --subject dana --scope approve"
+    )]
+    Console(crate::console::Console),
     /// Check a policy before an agent meets it
     #[command(subcommand, after_help = "Example:\n  paperclip policy lint")]
     Policy(crate::policy::PolicyCommand),
@@ -383,7 +388,7 @@ pub fn completions(shell: Shell, out: &mut Output) -> Exit {
     Exit::Done
 }
 
-fn lifetime(text: &str) -> Result<Duration, &'static str> {
+pub fn lifetime(text: &str) -> Result<Duration, &'static str> {
     parse_duration(text).ok_or("write a time with its unit, such as 90s, 15m, 8h or 7d")
 }
 

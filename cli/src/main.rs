@@ -4,6 +4,7 @@ mod approvals;
 mod args;
 mod audit;
 mod blocks;
+mod console;
 mod doctor;
 mod embedded;
 mod exit;
@@ -55,6 +56,7 @@ fn dispatch(command: Command, project: &Project, out: &mut Output) -> Result<Exi
         Command::Run(run) => plan::run(project, run, out),
         Command::Mcp { dirs, caller } => mcp::serve(project, &dirs, caller),
         Command::Serve(serve) => serve.run(project, out),
+        Command::Console(console) => console.run(project, out),
         Command::Policy(command) => policy::dispatch(command, project, out),
         Command::Approvals { command, place } => approvals::dispatch(command, &project.at(place)?, out),
         Command::Undo { undo, place } => undo::dispatch(&undo, &project.at(place)?, out),

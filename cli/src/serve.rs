@@ -31,15 +31,20 @@ impl Serve {
         }
         let config = project.config()?;
         let mut settings = config.serve()?.clone();
-        settings.listen = self.listen.unwrap_or(settings.listen);
+        let configured = settings.listen;
+        settings.listen = self.listen.unwrap_or(configured);
         let server = Server::bind(settings)?;
         let gate = with_the_servers_log(|| build_gate(Gate::builder(config).on_reload(tell_of_reload)))?;
         let (url, address) = (server.url().to_owned(), server.address());
+        let is_as_configured = address == configured;
         let announce = || {
             out.result(&json!({"url": url, "listen": address}), |out| {
                 writeln!(out, "Serving on {BOLD}{url}{BOLD:#}");
                 out.field("api", format!("{url}/api/v1"));
                 out.field("mcp", format!("{url}/mcp"));
+                out.field("console", format!("{url}/console/"));
+                let listen = if is_as_configured { String::new() } else { format!(" --listen {address}") };
+                out.field("sign in", project.next_command(gate.state(), &format!("console{listen}")));
                 out.field(
                     "token",
                     project.next_command(gate.state(), "token issue --subject NAME --scope 'tool:*'"),

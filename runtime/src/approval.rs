@@ -156,6 +156,11 @@ impl Approver {
         Self::new(this_user(), "user")
     }
 
+    /// What the log will call them.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// `via` says how you know who it is, such as `slack`.
     pub fn new(name: impl Into<String>, via: impl Into<String>) -> Self {
         Self { name: name.into(), via: via.into(), token: None }

@@ -6,9 +6,12 @@
 mod admission;
 mod allowance;
 mod approvals;
+mod audit;
 mod auth;
 mod connections;
+mod console;
 mod endpoint;
+mod explain;
 mod failure;
 mod front;
 mod health;
@@ -33,6 +36,7 @@ use tokio_util::sync::CancellationToken;
 use self::allowance::Allowances;
 use self::auth::Callers;
 use self::connections::Connections;
+pub use self::console::SignInLink;
 use self::front::Front;
 use self::listener::Listener;
 pub use self::routes::openapi;
@@ -74,6 +78,8 @@ struct Service {
     scheduler: Arc<Scheduler>,
     mcp: mcp::Mcp,
     telemetry: Telemetry,
+    sign_ins: console::SignIns,
+    verifier: audit::Verifier,
     /// Cancelled at SIGTERM. Whatever waits or streams without end must stop then.
     draining: CancellationToken,
 }
@@ -115,6 +121,8 @@ impl Server {
         let _announcer = announcer.map_err(|why| Error::Settings(why.to_string()))?;
         let service = Arc::new(Service {
             gate: gate.clone(),
+            sign_ins: console::SignIns::new(&front.url),
+            verifier: audit::Verifier::default(),
             front,
             callers: Callers::default(),
             allowances: Allowances::new(&settings),

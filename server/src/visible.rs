@@ -111,7 +111,7 @@ fn escaped(text: &str, kept: &[char]) -> String {
 }
 
 /// Controls, blanks that are not the space, and all that Unicode lets a display ignore or that it draws as nothing.
-fn is_hidden(character: char) -> bool {
+pub(crate) fn is_hidden(character: char) -> bool {
     character.is_control()
         || (character.is_whitespace() && character != ' ')
         || matches!(character,

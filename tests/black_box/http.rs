@@ -1,6 +1,8 @@
 //! `paperclip serve` on a free loopback port, and a bare HTTP client for it.
 
 mod approvals;
+mod audit;
+mod console;
 mod doorstep;
 mod idempotency;
 mod identity;

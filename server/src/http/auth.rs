@@ -67,7 +67,8 @@ pub(super) async fn identify(
     access: Access,
 ) -> Result<Arc<Caller>, Failure> {
     let challenge = |failure, details: &str| challenge(service, head.uri.path(), failure, details);
-    let Some(token) = bearer(head)? else {
+    let signed_in = service.sign_ins.token(head.uri.path(), &head.headers);
+    let Some(token) = bearer(head)?.or(signed_in.as_deref()) else {
         let why = "Send a token as `Authorization: Bearer TOKEN`. `paperclip token issue` makes one.";
         return Err(challenge(Failure::new(StatusCode::UNAUTHORIZED, "token_missing", why), ""));
     };

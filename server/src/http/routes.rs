@@ -18,7 +18,10 @@ fn endpoints() -> Vec<Endpoint> {
     let modules = [
         own_endpoints,
         super::approvals::endpoints,
+        super::audit::endpoints,
         super::auth::endpoints,
+        super::console::endpoints,
+        super::explain::endpoints,
         super::sessions::endpoints,
         super::health::endpoints,
         super::mcp::endpoints,

@@ -234,16 +234,20 @@ impl Story {
 
     /// The tool and the paths that it was given, or which call was undone.
     pub fn subject(&self, keyring: &Keyring) -> String {
+        format!("{} {}", self.tool().unwrap_or_default(), self.object(keyring)).trim_end().to_owned()
+    }
+
+    /// The same, less the tool.
+    pub fn object(&self, keyring: &Keyring) -> String {
         match (self.undoes(), self.latest("verdict")) {
-            (Some(of), _) => format!("undo of call {of}"),
+            (Some(of), _) => format!("of call {of}"),
             (None, Some(verdict)) => {
                 let (tool, paths) = (self.tool().unwrap_or_default(), keyring.paths(verdict));
-                let names = match (tool, paths.items("")) {
+                match (tool, paths.items("")) {
                     // Paths are logged in the order of their arguments' names, and `destination` comes first.
                     ("move_file", [Value::String(to), Value::String(from)]) => route(from, Some(to)),
                     _ => paths.names("").join(", "),
-                };
-                format!("{tool} {names}").trim_end().to_owned()
+                }
             }
             (None, None) => String::new(),
         }
