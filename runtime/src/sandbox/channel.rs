@@ -37,7 +37,7 @@ pub(crate) struct Channel {
 
 /// The capacity for a buffer that holds a component only while it loads. What is not written takes no memory.
 pub(crate) fn room_for_code(bytes: usize) -> usize {
-    if bytes > KEEP_BUFFER { bytes.max(RETURNED_WHEN_FREED) } else { bytes }
+    bytes.max(RETURNED_WHEN_FREED)
 }
 
 impl Channel {
