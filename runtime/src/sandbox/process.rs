@@ -21,6 +21,8 @@ use crate::limits::{Limits, Overrun};
 use crate::native::{self, Native};
 
 const START_TIME: Duration = Duration::from_secs(30);
+/// Well under the pipeline's patience, past which it gives the worker up.
+const QUICK: Duration = Duration::from_millis(10);
 
 /// Starts workers.
 #[derive(Clone)]
@@ -36,8 +38,8 @@ pub(crate) struct Worker {
     pub(crate) channel: Channel,
     /// Whether its tool has read a file that the arguments name, and so is likely to read the next.
     pub(crate) reads_named_files: bool,
-    /// Whether its last call needed nothing but the files that were sent with it.
-    pub(crate) asked_nothing: bool,
+    /// Whether its last call was soon done, and needed nothing but the files that were sent with it.
+    pub(crate) was_quick: bool,
     pub(crate) native: Option<Box<Native>>,
     pub(super) seat: Option<Seat>,
 }
@@ -110,7 +112,7 @@ fn spawn(program: &Path) -> io::Result<Worker> {
         child: command.spawn()?,
         channel: Channel::new(ours),
         reads_named_files: false,
-        asked_nothing: false,
+        was_quick: false,
         native: None,
         seat: None,
     })
@@ -137,13 +139,16 @@ impl Worker {
         };
         self.channel.deadline = Some(deadline);
         self.channel.send(order).map_err(stopped)?;
-        self.asked_nothing = true;
+        let (started, mut has_asked) = (Instant::now(), false);
         loop {
             let request = match self.channel.receive().map_err(stopped)? {
-                FromWorker::Finished(result) => return result,
+                FromWorker::Finished(result) => {
+                    self.was_quick = !has_asked && started.elapsed() < QUICK;
+                    return result;
+                }
                 request => request,
             };
-            self.asked_nothing = false;
+            has_asked = true;
             if let Some(overrun) = brokers.serve(request, &mut self.channel).map_err(stopped)? {
                 return Err(Failure::Overrun(overrun));
             }

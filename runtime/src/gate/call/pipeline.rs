@@ -42,7 +42,7 @@ pub(in crate::gate) fn pass_leading(context: &Context, mut calls: Vec<Call>) -> 
     let owner = execute::owner(tool, context.identity.session());
     let Some(mut worker) = core.sandbox.idle_worker(&owner) else { return Ok(Vec::new()) };
 
-    let mut room = if worker.asked_nothing { MOST_BYTES_QUEUED } else { 0 };
+    let mut room = if worker.was_quick { MOST_BYTES_QUEUED } else { 0 };
     let same_tool = calls.iter_mut().take_while(|call| call.tool == tool.manifest.name);
     let sent: Vec<_> =
         same_tool.map_while(|call| send(context, call, wasm, &mut worker, &mut room)).collect();
