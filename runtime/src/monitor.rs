@@ -138,25 +138,28 @@ impl Monitor {
 
     fn obey(&mut self, listener: &Listener) -> io::Result<()> {
         loop {
-            let order = self.supervisor.next_order()?;
-            if let ToMonitor::Send(line) = order {
-                self.streams.send(line + "\n");
-                continue;
-            }
-            let was_in_a_call =
-                self.is_in_a_call.swap(!matches!(order, ToMonitor::Settle), Ordering::Relaxed);
-            let checked = if was_in_a_call { Ok(()) } else { self.check_kept_files() };
-            let result = checked.and_then(|()| match order {
-                ToMonitor::Run(input) => self.run(listener, input),
-                ToMonitor::Receive => self.receive(listener),
-                ToMonitor::Peek => self.peek(),
-                ToMonitor::Settle | ToMonitor::Send(_) => {
-                    self.stage_all().map(|()| Output::Text(String::new()))
+            match self.supervisor.next_order()? {
+                ToMonitor::Send(line) => self.streams.send(line + "\n"),
+                ToMonitor::Run(input) => self.finish(true, |it| it.run(listener, input))?,
+                ToMonitor::Receive => self.finish(true, |it| it.receive(listener))?,
+                ToMonitor::Peek => self.finish(true, Self::peek)?,
+                ToMonitor::Settle => {
+                    self.finish(false, |it| it.stage_all().map(|()| Output::Text(String::new())))?
                 }
-            });
-            self.supervisor
-                .finish(self.overrun.get().map_or(result, |overrun| Err(Failure::Overrun(*overrun))))?;
+            }
         }
+    }
+
+    /// Carries out an order that has a result, and gives that to the supervisor.
+    fn finish(
+        &mut self,
+        call_goes_on: bool,
+        order: impl FnOnce(&mut Self) -> Result<Output, Failure>,
+    ) -> io::Result<()> {
+        let was_in_a_call = self.is_in_a_call.swap(call_goes_on, Ordering::Relaxed);
+        let checked = if was_in_a_call { Ok(()) } else { self.check_kept_files() };
+        let result = checked.and_then(|()| order(self));
+        self.supervisor.finish(self.overrun.get().map_or(result, |overrun| Err(Failure::Overrun(*overrun))))
     }
 
     fn run(&mut self, listener: &Listener, input: String) -> Result<Output, Failure> {
