@@ -127,7 +127,7 @@ impl Server {
             callers: Callers::default(),
             allowances: Allowances::new(&settings),
             connections: Connections::new(settings.connections),
-            scheduler: Scheduler::new(gate.clone(), settings.workers),
+            scheduler: Scheduler::start(gate.clone(), settings.workers).map_err(io::Error::other)?,
             mcp: mcp::Mcp::default(),
             telemetry,
             draining: CancellationToken::new(),
