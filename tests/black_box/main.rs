@@ -38,6 +38,7 @@ mod native;
 mod network;
 mod operator;
 mod other_writers;
+mod own_tools;
 mod paths;
 mod pinning;
 mod plans;

@@ -3,18 +3,19 @@
 use std::sync::Arc;
 
 use paperclip_runtime::{
-    Approver, Authorized, Error, Format, Gate, MAX_INPUT, Problem, Report, Reported, Runner, Session,
-    SessionOptions, State,
+    Approver, Authorized, CallReport, Error, Format, Gate, MAX_INPUT, Problem, Report, Reported, Runner,
+    Session, SessionOptions,
 };
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::connection::{Connection, Frame};
 
 /// One that has dropped out is opened again, with its history.
 const MOST_SESSIONS_KEPT: usize = 1024;
+const LONGEST_TEXT_IN_JSON: usize = 512;
 
 pub(super) struct Door {
     pub(super) gate: Gate,
@@ -45,11 +46,12 @@ struct Who {
 enum Operation {
     Parse {},
     Check {},
+    Run {},
     Authorize {},
     DryRun {},
     Tools { format: String },
     NewSession {},
-    Approvals {},
+    Approvals { skip: usize },
     Approval { id: String },
     Approve { id: String, by: Option<String> },
     Deny { id: String, by: Option<String>, note: Option<String> },
@@ -84,24 +86,23 @@ impl Door {
         match operation {
             Operation::Parse {} => to_json(&session()?.parse(body)?),
             Operation::Check {} => to_json(&session()?.check(body)?),
-            Operation::Authorize {} => with_reply(&session()?.run(body)?),
-            Operation::DryRun {} => with_reply(&session()?.dry_run(body)?),
+            Operation::Run {} => with_reply(self.session(&who)?.run(body)?),
+            Operation::Authorize {} => with_reply(session()?.run(body)?),
+            Operation::DryRun {} => with_reply(session()?.dry_run(body)?),
             Operation::Tools { format } => to_json(
                 &json!({ "tools": session()?.tool_definitions(format.parse::<Format>().map_err(invalid)?) }),
             ),
-            Operation::NewSession {} => to_json(&self.with_state(State::new_session)?),
-            Operation::Approvals {} => to_json(&json!({ "approvals": self.with_state(State::approvals)? })),
+            Operation::NewSession {} => {
+                let same = gate.clone();
+                to_json(&gate.unconfined(move || same.state().new_session())??)
+            }
+            Operation::Approvals { skip } => to_json(&gate.approvals(skip, false)?),
             Operation::Approval { id } => to_json(&gate.approval(&id)?),
             Operation::Approve { id, by } => {
                 to_json(&json!({ "calls": [gate.approve(&id, &approver(by))?] }))
             }
             Operation::Deny { id, by, note } => to_json(&gate.deny(&id, &approver(by), note.as_deref())?),
         }
-    }
-
-    fn with_state<T: Send + 'static>(&self, job: fn(&State) -> Result<T, Error>) -> Result<T, Error> {
-        let gate = self.gate.clone();
-        self.gate.unconfined(move || job(gate.state()))?
     }
 
     fn session(&self, who: &Who) -> Result<Session, Error> {
@@ -114,7 +115,9 @@ impl Door {
 
 /// Waits for as long as the connection lasts. A report that cannot be read is refused, and another can follow.
 fn ask(connection: &mut Connection, call: &Authorized) -> std::io::Result<Reported> {
-    connection.send(json!({ "authorized": call }).to_string().as_bytes(), &[])?;
+    if connection.send(json!({ "authorized": call }).to_string().as_bytes(), &[]).is_err() {
+        return Ok(Reported::NotRun("Its caller had gone.".into()));
+    }
     loop {
         let report = connection.receive()?.body;
         let read = match report.len() {
@@ -132,8 +135,24 @@ fn to_json(value: &impl Serialize) -> Result<Frame, Error> {
     Ok(Frame { head: serde_json::to_vec(value).map_err(invalid)?, body: Vec::new() })
 }
 
-fn with_reply(report: &Report) -> Result<Frame, Error> {
-    Ok(Frame { body: report.reply().into_bytes(), ..to_json(report)? })
+/// Long texts follow the reply as they are, since escaping one and reading it back takes longer than the call did.
+fn with_reply(mut report: Report) -> Result<Frame, Error> {
+    #[derive(Serialize)]
+    struct Ran<'a> {
+        calls: &'a [CallReport],
+        /// For each text, the index of the call whose `content` it is, and where in the body it starts.
+        texts: Vec<(usize, usize)>,
+    }
+    let (mut body, mut texts) = (report.reply().into_bytes(), Vec::new());
+    for (index, call) in report.calls.iter_mut().enumerate() {
+        if let Some(Value::String(text)) = call.output.as_mut().and_then(|output| output.get_mut("content"))
+            && text.len() > LONGEST_TEXT_IN_JSON
+        {
+            texts.push((index, body.len()));
+            body.extend_from_slice(std::mem::take(text).as_bytes());
+        }
+    }
+    Ok(Frame { body, ..to_json(&Ran { calls: &report.calls, texts })? })
 }
 
 fn invalid(why: impl std::fmt::Display) -> Error {

@@ -49,7 +49,7 @@ struct Args {
 }
 
 pub(super) fn for_outcome(context: &Context, call: Call) -> Result<Answered, Error> {
-    let mut took_effect = false;
+    let (mut took_effect, mut left_for_another) = (false, None);
     let mut answer = await_answer(context, &call);
     if context.mode == Mode::Apply
         && !context.after_setback
@@ -58,13 +58,11 @@ pub(super) fn for_outcome(context: &Context, call: Call) -> Result<Answered, Err
         && Timestamp::now() < approval.call.expires
     {
         let id = approval.call.id.clone();
-        answer = match handover::check_may_collect(context, approval) {
-            Ok(()) => {
-                took_effect = handover::collect(context, approval.clone())?;
-                own_approval(context, &id)
-            }
-            Err(problem) => Err(problem),
-        };
+        left_for_another = handover::check_may_collect(context, approval).err();
+        if left_for_another.is_none() {
+            took_effect = handover::collect(context, approval.clone())?;
+            answer = own_approval(context, &id);
+        }
     }
     let (judgement, ending) = match answer {
         Ok(approval) => {
@@ -78,7 +76,8 @@ pub(super) fn for_outcome(context: &Context, call: Call) -> Result<Answered, Err
         }
         Err(problem) => (Judgement::refusal(&problem), Ending::blocked(problem)),
     };
-    let ending = Ending { took_effect, ..ending };
+    let ending =
+        Ending { took_effect, failure: left_for_another.map(Into::into).or(ending.failure), ..ending };
     let unconfirmed = |error: Error| error.after(took_effect.then(|| call.id.clone()));
     let (ids, mode) =
         (CallRecord::new(&context.core.log, &context.author, context.core.new_call_id()), context.mode);
