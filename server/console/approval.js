@@ -1,11 +1,11 @@
 // One held call in full, and the buttons that answer that call and no other.
 
 import { Failure, ask } from "./api.js";
-import { button, count, el, facts, fill, route, title } from "./dom.js";
+import { add, button, count, el, facts, fill, route, title } from "./dom.js";
 import { argumentList, badge, changeList, hasNoDiff, notice, pathList, problem } from "./parts.js";
 import { requestList, section, sessionLink } from "./parts.js";
 import { lookAtQueue, queue } from "./queue.js";
-import { code, text } from "./text.js";
+import { code, sentence, text } from "./text.js";
 import { clock, relative } from "./time.js";
 
 /** @import { Approval, Report, Visit } from "./shapes.js" */
@@ -84,7 +84,7 @@ function details(approval, viewer) {
   const { id, caller, session, rule, reason, created, expires, changes, moved_in, requests, opened, failure } = approval;
   const call = viewer.scopes.includes("audit") ? el("a", { href: route("calls", id) }, code(id)) : code(id);
   return [
-    el("p", { class: "reason" }, text(reason)),
+    el("p", { class: "reason" }, sentence(reason)),
     facts({
       Caller: text(caller),
       Rule: rule && code(rule),
@@ -93,7 +93,7 @@ function details(approval, viewer) {
       Session: sessionLink(session, viewer),
       Call: call,
     }),
-    failure && notice("wait", el("strong", {}, "The tool failed. "), text(failure.message)),
+    failure && notice("wait", el("strong", {}, "The tool failed. "), sentence(failure.message)),
     requests.length > 0 && section("Requests", requestList(requests)),
     changes.length > 0 && section(count(changes.length, "change"), changeList(changes)),
     moved_in.length > 0 && section("The move brings these files with it", changeList(moved_in)),
@@ -121,6 +121,7 @@ function offer(bar, page, approval, answer) {
     const isPartial = page.querySelector(".more") !== null;
     const unseen = [...approval.changes, ...approval.moved_in].filter(hasNoDiff).length;
     fill(caution, isPartial && " Part of this call is not shown yet.", unseen > 0 && ` ${count(unseen, "file")} cannot be shown.`);
+    add(caution, page.querySelector(".unusual") && " It has hidden characters.");
     approve.textContent = isPartial || unseen > 0 ? "Approve unseen" : "Approve";
   };
   page.addEventListener("step", warn);
@@ -166,7 +167,7 @@ function outcomeOf({ answer, status, changes, caller_runs }, report) {
   if (!answer.approved) return [el("strong", { class: "bad" }, "Denied"), who, answer.note && ["Note: ", text(answer.note)]];
   const approved = [el("strong", { class: "good" }, "Approved"), who];
   if (status === "done") return [approved, changes.length > 0 && `Applied ${count(changes.length, "change")}.`];
-  if (status === null) return [approved, report && text(report.reason)];
+  if (status === null) return [approved, report && sentence(report.reason)];
   if (status === "pending") return [approved, caller_runs ? "Its caller may now run it." : "It went on, and is held again."];
-  return [approved, el("strong", { class: "bad" }, `But it was not done: ${status}. `), report?.error && text(report.error.message)];
+  return [approved, el("strong", { class: "bad" }, `But it was not done: ${status}. `), report?.error && sentence(report.error.message)];
 }

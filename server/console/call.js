@@ -4,7 +4,7 @@ import { ask } from "./api.js";
 import { el, facts, fill, route, title } from "./dom.js";
 import { argumentList, badge, changeList, decided, notice, pathList, requestList } from "./parts.js";
 import { section, sessionLink, toneOf } from "./parts.js";
-import { block, code, text } from "./text.js";
+import { block, code, sentence, text } from "./text.js";
 import { clock, moment } from "./time.js";
 
 /** @import { Child } from "./dom.js" */
@@ -46,7 +46,7 @@ function steps({ records }) {
     stored.addEventListener("toggle", show, { once: true });
     return el(
       "li",
-      { class: toneOf(status ?? effect ?? type) },
+      { class: toneOf(status ?? effect ?? (type === "approval" ? (record.approved ? "approved" : "denied") : type)) },
       clock(time),
       el(
         "div",
@@ -65,7 +65,7 @@ function steps({ records }) {
 function told(record, all) {
   const { type, effect, rule, paths, contents } = record;
   /** @param {string} label @param {unknown} value */
-  const line = (label, value) => typeof value === "string" && el("p", {}, label, text(value));
+  const line = (label, value) => typeof value === "string" && el("p", {}, label, sentence(value));
   /** @param {string} label @param {string[] | undefined} list */
   const listed = (label, list) => Boolean(list?.length) && [el("h3", {}, label), pathList(list ?? [])];
   switch (type) {
@@ -78,7 +78,7 @@ function told(record, all) {
     case "intent":
       return ["Set out to apply", changes(record, paths, contents)];
     case "approval":
-      return [[record.approved ? "Approved by " : "Denied by ", text(record.by)], line("Note: ", contents?.note)];
+      return [[record.approved ? "Approved by " : "Denied by ", text(record.by)], contents?.note && el("p", {}, "Note: ", text(contents.note))];
     case "outcome":
       return [
         [badge(record.status), " ", rule && ["by ", code(rule)]],

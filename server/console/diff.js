@@ -7,6 +7,8 @@ import { costOf, fold, lineParts, mark } from "./text.js";
 /** @typedef {{ sign: string, number: number | null, text: string, ends: boolean, unended?: boolean }} Line */
 /** @typedef {{ before?: Line, after?: Line, note?: string }} Row */
 
+const MOST_COMPARISONS = 400;
+
 /** @param {string} diff @param {boolean} hasTwoSides */
 export function diffView(diff, hasTwoSides) {
   const rows = rowsOf(diff);
@@ -34,9 +36,7 @@ function rowsOf(diff) {
   /** @type {Line | undefined} */ let latest;
   let [old, fresh] = [0, 0];
   const pairUp = () => {
-    for (let at = 0; at < Math.max(removed.length, added.length); at += 1) {
-      rows.push({ before: removed[at], after: added[at] });
-    }
+    for (const row of aligned(removed, added)) rows.push(row);
     [removed, added] = [[], []];
   };
   /** @param {string} line @param {number} number @param {Line[]} side */
@@ -59,12 +59,49 @@ function rowsOf(diff) {
       pairUp();
       const hunk = /^@@ -(\d+)\S* \+(\d+)/.exec(line);
       if (!hunk) rows.push({ note: line });
-      else if (Number(hunk[1]) > 1) rows.push({ note: `⋯ unchanged up to line ${hunk[2]}` });
+      else if (Number(hunk[1]) > 1) rows.push({ note: `⋯ from line ${hunk[2]}` });
       if (hunk) [old, fresh] = [Number(hunk[1]), Number(hunk[2])];
     }
   }
   pairUp();
   return rows;
+}
+
+/**
+ * Puts each removed line beside the added one that is most like it, and the rest side by side in their order.
+ * @param {Line[]} removed
+ * @param {Line[]} added
+ * @returns {Generator<Row>}
+ */
+function* aligned(removed, added) {
+  let [old, fresh] = [0, 0];
+  /** @param {number} oldEnd @param {number} freshEnd */
+  function* upTo(oldEnd, freshEnd) {
+    while (old < oldEnd || fresh < freshEnd) {
+      yield { before: old < oldEnd ? removed[old++] : undefined, after: fresh < freshEnd ? added[fresh++] : undefined };
+    }
+  }
+  const isWorthIt = removed.length !== added.length && removed.length * added.length <= MOST_COMPARISONS;
+  for (const [at, { text }] of isWorthIt ? removed.entries() : []) {
+    const shared = added.slice(fresh).map((other) => sharedEnds(text.trim(), other.text.trim()));
+    const most = Math.max(0, ...shared);
+    if (most <= text.trim().length / 2) continue;
+    yield* upTo(at, fresh + shared.indexOf(most));
+    yield* upTo(old + 1, fresh + 1);
+  }
+  yield* upTo(removed.length, added.length);
+}
+
+/** How many characters two lines have in common at their starts and their ends. @param {string} one @param {string} other */
+const sharedEnds = (one, other) => commonEnds(one, other).reduce((head, tail) => head + tail);
+
+/** @param {string | string[]} ours @param {string | string[]} theirs */
+function commonEnds(ours, theirs) {
+  const most = Math.min(ours.length, theirs.length);
+  let [head, tail] = [0, 0];
+  while (head < most && ours[head] === theirs[head]) head += 1;
+  while (head + tail < most && ours.at(-1 - tail) === theirs.at(-1 - tail)) tail += 1;
+  return [head, tail];
 }
 
 /** @param {Line | undefined} line @param {Line | undefined} other */
@@ -101,10 +138,7 @@ function withoutLastBlanks(text) {
 /** The words at each end that the other side has too, and those between. @param {string} text @param {string} other */
 function split(text, other) {
   const [ours, theirs] = [text, other].map((line) => line.match(/[\p{L}\p{N}_]+|[^]/gu) ?? []);
-  const most = Math.min(ours.length, theirs.length);
-  let [head, tail] = [0, 0];
-  while (head < most && ours[head] === theirs[head]) head += 1;
-  while (head + tail < most && ours.at(-1 - tail) === theirs.at(-1 - tail)) tail += 1;
+  const [head, tail] = commonEnds(ours, theirs);
   const parts = [ours.slice(0, head), ours.slice(head, ours.length - tail), ours.slice(ours.length - tail)];
   const [start, changed, end] = parts.map((words) => words.join(""));
   return (start + end).trim().length < 3 ? [text, "", ""] : [start, changed, end];

@@ -3,7 +3,7 @@
 import { ask, keepDoing } from "./api.js";
 import { button, count, el, facts, fill, title } from "./dom.js";
 import { problem, section } from "./parts.js";
-import { block, text } from "./text.js";
+import { block, sentence } from "./text.js";
 import { moment, relative } from "./time.js";
 
 /** @import { Verification, Verified, Visit } from "./shapes.js" */
@@ -28,7 +28,7 @@ export function logPage({ main, signal }) {
     shown = as_of;
     const [tone, heading] = !result ? ["plain", "Verifying the log…"] : result.ok ? ["good", "The log verified"] : ["bad", "The log does not verify"];
     const when = as_of ? ["As of ", moment(as_of), ", ", relative(as_of), "."] : "Every byte is read, so a large log takes a while.";
-    const fault = result?.ok === false && el("p", {}, text(result.error.message));
+    const fault = result?.ok === false && el("p", {}, sentence(result.error.message));
     fill(verdict, el("div", { class: `standing ${tone}` }, el("h2", {}, heading), fault, el("p", {}, when)));
     fill(details, result?.ok && passed(result));
   }
@@ -40,15 +40,15 @@ export function logPage({ main, signal }) {
 /** @param {Verified} verified */
 function passed({ records, segments, story, proved, not_proved, key, checkpoint }) {
   /** A claim's second line says what to do about it. @param {string} claim */
-  const item = (claim) => el("li", {}, claim.split("\n").map((line, at) => el("p", { class: at ? "faint" : undefined }, text(line))));
+  const item = (claim) => el("li", {}, claim.split("\n").map((line, at) => el("p", { class: at ? "faint" : undefined }, sentence(line))));
   /** @param {string} heading @param {string} tone @param {string[]} all */
   const claims = (heading, tone, all) => section(heading, el("ul", { class: `claims ${tone}` }, all.map(item)));
   const [Records, Calls, Segments] = [records, story.calls, segments].map((number) => number.toLocaleString("en"));
   return [
     facts({ Records, Calls, Segments, From: moment(story.first_time), To: moment(story.last_time) }),
     el("div", { class: "columns" }, claims("Proved", "good", proved), claims("Not proved", "wait", not_proved)),
-    el("p", { class: "faint" }, "This is the server's word on its own log. Keep the key and the checkpoint elsewhere, and check a copy with paperclip audit verify."),
+    el("p", { class: "faint" }, sentence("This is the server's word on its own log. For your own, check a copy with `paperclip audit verify`.")),
     section("Key", el("div", { class: "card" }, block(key))),
-    section("Checkpoint", el("div", { class: "card" }, block(checkpoint))),
+    section("Checkpoint", el("div", { class: "card" }, block(checkpoint.trimEnd()))),
   ];
 }

@@ -3,7 +3,7 @@
 import { diffView } from "./diff.js";
 import { count, el, route } from "./dom.js";
 import { STEP, inSteps } from "./steps.js";
-import { block, code, text } from "./text.js";
+import { block, code, sentence, text } from "./text.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Change, Request, Viewer } from "./shapes.js" */
@@ -30,7 +30,7 @@ export const notice = (tone, ...children) => el("p", { class: `notice ${tone}` }
 /** @param {unknown} error */
 export function problem(error) {
   const message = error instanceof Error ? error.message : String(error);
-  return el("p", { class: "notice bad", role: "alert" }, text(message[0].toUpperCase() + message.slice(1)));
+  return el("p", { class: "notice bad", role: "alert" }, sentence(message[0].toUpperCase() + message.slice(1)));
 }
 
 /** @param {string} heading @param {Child[]} children */
@@ -102,7 +102,7 @@ function requestCard({ method, url, state, verdict, rule, status, error, secrets
   const details = [
     row("Verdict", verdict && decided(verdict, rule)),
     row("Response", status !== undefined && String(status)),
-    row("Error", error && text(error.message)),
+    row("Error", error && sentence(error.message)),
     row("Secrets", secrets.length > 0 && secrets.map((name) => el("div", {}, code(name)))),
     row("Headers", headers.length > 0 && headers.map(([name, value]) => el("div", {}, code(`${name}: ${value}`)))),
     row(base64 ? "Body, in base64" : "Body", body && block(body)),

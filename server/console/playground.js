@@ -3,7 +3,7 @@
 import { ask } from "./api.js";
 import { button, count, el, empty, fill, speak, title } from "./dom.js";
 import { argumentList, badge, decided, notice, problem, requestList } from "./parts.js";
-import { code, text } from "./text.js";
+import { code, sentence, text } from "./text.js";
 
 /** @import { Explained, Visit } from "./shapes.js" */
 
@@ -40,7 +40,9 @@ export function playgroundPage({ main, viewer, signal }) {
     const turn = ++latest;
     results.ariaBusy = "true";
     const shown = await ask("explain", { body: plan.value, signal }).then(({ calls }) => explained(calls), problem);
-    if (turn === latest) fill(results, shown).ariaBusy = null;
+    if (turn !== latest) return;
+    fill(results, shown).ariaBusy = null;
+    if (results.offsetLeft === form.offsetLeft) results.scrollIntoView();
   });
   const lead = ["The plan is tried as ", text(viewer.subject), ", on the real files. Nothing is changed or sent, and each call is logged as a check."];
   fill(main, el("div", { class: "page" }, title("Playground"), el("p", { class: "faint" }, lead), el("div", { class: "columns" }, form, results)));
@@ -59,7 +61,7 @@ function card({ tool, args, verdict, rule, reason, cause, error, requests, rules
   const ruleItem = ({ id, file, line, effect, matched, fields }) => {
     const standing = el("strong", {}, id === rule ? "Decides" : matched ? "Matches" : "Nearly");
     const field = (/** @type {typeof fields[0]} */ it) =>
-      el("li", {}, el("span", { class: it.matched ? "good" : "bad" }, it.matched ? "yes" : "no"), el("span", {}, code(it.field), ": ", text(it.why)));
+      el("li", {}, el("span", { class: it.matched ? "good" : "bad" }, it.matched ? "yes" : "no"), el("span", {}, code(it.field), ": ", sentence(it.why)));
     const heading = [standing, " ", code(id), " ", badge(effect), " ", el("span", { class: "faint" }, text(`${file}:${line}`))];
     return el("details", { class: "rule", open: matched || rule === null }, el("summary", {}, heading), el("ul", {}, fields.map(field)));
   };
@@ -70,9 +72,9 @@ function card({ tool, args, verdict, rule, reason, cause, error, requests, rules
     el(
       "div",
       { class: "body" },
-      el("p", {}, text(reason)),
+      el("p", {}, sentence(reason)),
       cause !== "rule" && cause !== "no_rule" && notice("plain", note),
-      error && error.message !== reason && notice("wait", "The tool failed, so what it would have gone on to touch was not judged. ", text(error.message)),
+      error && error.message !== reason && notice("wait", "The tool failed, so what it would have gone on to touch was not judged. ", sentence(error.message)),
       argumentList(args),
       requests.length > 0 && requestList(requests),
     ),

@@ -68,7 +68,7 @@ export type EntryPage = {
 export type LogRecord = { index: number; type: string; time: string; sealed: string[]; [field: string]: any };
 export type Run = { status: string; records: LogRecord[] };
 export type Story = Run & { call: string | null; undos: { call: string; status: string }[]; later_runs: Run[] };
-export type Session = { id: string; created: string; caller: string | null; erased?: boolean };
+export type Session = { id: string; created: string; caller: string | null; owner?: string; erased?: boolean };
 
 export type Verified = {
   ok: true;

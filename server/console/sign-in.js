@@ -45,10 +45,10 @@ function askForToken(main, why) {
     title("Sign in"),
     outcome,
     el("p", {}, "Run this in the project's folder, and open the link that it prints:"),
-    el("p", { class: "command" }, "paperclip console"),
+    el("p", { class: "command" }, `paperclip console${location.hostname === "127.0.0.1" ? ` --listen ${location.host}` : ""}`),
     el("label", { for: "token" }, "Or paste a token"),
     token,
-    el("p", { class: "faint" }, "It needs the scope approve or audit. This browser does not keep it."),
+    el("p", { class: "faint" }, "It needs the scope approve or audit. The console keeps no copy in this browser."),
     el("button", { class: "primary" }, "Sign in"),
   );
   fill(main, form);

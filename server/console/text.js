@@ -10,13 +10,20 @@ const LONGEST_PIECE = 2000;
 const NAMES = { "\n": "LF", "\r": "CR", "\t": "TAB", " ": "SP", "\u001b": "ESC" };
 
 const IN_A_NAME = new RegExp(`(${hidden}+|^ +| +$)`, "u");
+const IN_A_SENTENCE = new RegExp(`(${hidden}+)`, "u");
 const IN_A_LINE = new RegExp(`((?:(?!\\t)${hidden})+)`, "u");
 
-/** A name or a sentence. @param {string} value @param {string} [kind] */
+/** A name. @param {string} value @param {string} [kind] */
 export const text = (value, kind) => el("bdi", { class: kind }, marked(value, IN_A_NAME));
 
 /** A path, an id or the like. @param {string} value */
 export const code = (value) => text(value, "code");
+
+/** A sentence of the gate's, which quotes names between backticks. @param {string} value */
+export function sentence(value) {
+  const parts = value.split(/`([^`]+)`/);
+  return el("bdi", {}, parts.map((part, place) => (place % 2 ? text(part, "code quoted") : marked(part, IN_A_SENTENCE))));
+}
 
 /** Part of a line of a file, in which tabs are kept. @param {string} value */
 export const lineParts = (value) => marked(value, IN_A_LINE);
@@ -26,12 +33,13 @@ export function mark(characters) {
   const name = (/** @type {string} */ it) =>
     NAMES[it] ?? `U+${it.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}`;
   const names = Array.from(characters, name).join(" ");
-  return el("span", { class: "hidden-character", title: "A character that would not be seen" }, names);
+  const isBlank = /^[ \t\r\n]+$/.test(characters);
+  return el("span", { class: `hidden-character${isBlank ? "" : " unusual"}`, title: "A character that would not be seen" }, names);
 }
 
 /** Any amount of text, line by line. @param {string} value */
 export function block(value) {
-  const lines = value.replace(/\n$/, "").split("\n");
+  const lines = value.split("\n");
   const pieces = lines.flatMap((line) => fold(line).map((piece, place) => ({ piece, place })));
   return inSteps(el("div", { class: "block" }), pieces, "line", {
     show: ({ piece, place }) => el("div", { class: place ? "folded" : undefined }, lineParts(piece)),

@@ -1,5 +1,6 @@
 //! Sessions, and the keys that seal each one's part of the log.
 
+use std::cmp::Reverse;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -45,18 +46,22 @@ impl State {
 
     /// All the sessions, oldest first.
     pub fn sessions(&self) -> Result<Vec<SessionInfo>, Error> {
-        let folder = self.folder.join("sessions");
-        let mut sessions = Vec::new();
-        for entry in
-            present(std::fs::read_dir(&folder)).map_err(Error::io("list", &folder))?.into_iter().flatten()
-        {
-            let path = entry.map_err(Error::io("list", &folder))?.path();
-            if path.extension().is_some_and(|extension| extension == "json") {
-                sessions.extend(self.read_session(&path)?);
-            }
-        }
+        let mut sessions = self.read_sessions(self.session_files()?)?;
         sessions.sort_by_key(|session| session.created);
         Ok(sessions)
+    }
+
+    /// Some of them, newest first, and how many are older. Only the files of those are read.
+    pub fn newest_sessions(&self, skip: usize, most: usize) -> Result<(Vec<SessionInfo>, usize), Error> {
+        let mut files = self.session_files()?;
+        files.sort_by_cached_key(|file| Reverse(file.metadata().and_then(|it| it.modified()).ok()));
+        let older = files.len().saturating_sub(skip.saturating_add(most));
+        Ok((self.read_sessions(files.into_iter().skip(skip).take(most))?, older))
+    }
+
+    /// The session with this id, if there is one.
+    pub fn session(&self, id: &str) -> Result<Option<SessionInfo>, Error> {
+        self.session_file("sessions", id).map_or(Ok(None), |path| self.read_session(&path))
     }
 
     /// The keys that unseal a session's paths and contents in the log, if they are here.
@@ -140,6 +145,20 @@ impl State {
                 return Err(Error::io("read", &path)(io::ErrorKind::NotFound));
             }
         }
+    }
+
+    fn session_files(&self) -> Result<Vec<PathBuf>, Error> {
+        let folder = self.folder.join("sessions");
+        let entries = present(std::fs::read_dir(&folder)).map_err(Error::io("list", &folder))?;
+        let paths =
+            entries.into_iter().flatten().map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>();
+        let mut paths = paths.map_err(Error::io("list", &folder))?;
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+        Ok(paths)
+    }
+
+    fn read_sessions(&self, files: impl IntoIterator<Item = PathBuf>) -> Result<Vec<SessionInfo>, Error> {
+        files.into_iter().filter_map(|file| self.read_session(&file).transpose()).collect()
     }
 
     pub(super) fn read_session(&self, path: &Path) -> Result<Option<SessionInfo>, Error> {

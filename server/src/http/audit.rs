@@ -6,13 +6,13 @@ mod verifier;
 use std::sync::Arc;
 
 use axum::Extension;
-use axum::extract::{Path, RawQuery, State};
+use axum::extract::{Path, Query, RawQuery, State};
 use axum::http::StatusCode;
 use axum::response::Response;
 use paperclip_audit::latest_checkpoint;
 use paperclip_runtime::{SessionInfo, State as Project};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use self::listing::{Listing, Page, Parameters};
@@ -27,16 +27,27 @@ use crate::reading::lookup::{LookUpError, look_up};
 use crate::reading::unseal::Keyring;
 
 const AUDIT: Access = Access::Scope("audit");
+const SESSIONS_IN_A_PAGE: usize = 200;
 
 type Server = State<Arc<Service>>;
 type Asker = Extension<Arc<Caller>>;
 
-/// As `paperclip session list --json` prints it.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct SessionOptions {
+    /// How many of the newest to leave out.
+    #[serde(default)]
+    #[schemars(range(max = u32::MAX))]
+    skip: u32,
+}
+
+/// Some of every caller's sessions.
 #[derive(Serialize, JsonSchema)]
-struct Sessions {
-    /// Each one's `id`, `created`, `caller` and perhaps `erased`, oldest first.
-    #[schemars(with = "Vec<Map<String, Value>>")]
+struct AllSessions {
+    /// Up to 200, newest first.
     sessions: Vec<SessionInfo>,
+    /// How many are older.
+    more: usize,
 }
 
 /// As `paperclip audit key --json` prints it.
@@ -72,8 +83,13 @@ pub(super) fn endpoints() -> Vec<Endpoint> {
             .answers(Content::json::<Map<String, Value>>())
             .fails(404, "The log has no such call."),
         Endpoint::get("/api/v1/audit/sessions", AUDIT, sessions)
-            .named("listAllSessions", "Every session")
-            .answers(Content::json::<Sessions>()),
+            .named("listAllSessions", "Every caller's sessions")
+            .query::<SessionOptions>()
+            .answers(Content::json::<AllSessions>()),
+        Endpoint::get("/api/v1/audit/sessions/{id}", AUDIT, session)
+            .named("showSession", "One session, whoever's it is")
+            .answers(Content::json::<SessionInfo>())
+            .fails(404, "There is no such session."),
         Endpoint::get("/api/v1/audit/key", AUDIT, key)
             .named("logKey", "The key that signs the log")
             .answers(Content::json::<LogKey>()),
@@ -103,8 +119,21 @@ async fn call(server: Server, asker: Asker, Path(which): Path<String>) -> Result
     .await
 }
 
-async fn sessions(server: Server, asker: Asker) -> Result<Response, Failure> {
-    answer(server, asker, |project| Ok(Sessions { sessions: project.sessions()? })).await
+async fn sessions(
+    server: Server,
+    asker: Asker,
+    Query(SessionOptions { skip }): Query<SessionOptions>,
+) -> Result<Response, Failure> {
+    answer(server, asker, move |project| {
+        let (sessions, more) = project.newest_sessions(skip as usize, SESSIONS_IN_A_PAGE)?;
+        Ok(AllSessions { sessions, more })
+    })
+    .await
+}
+
+async fn session(server: Server, asker: Asker, Path(id): Path<String>) -> Result<Response, Failure> {
+    let unknown = move || Failure::new(StatusCode::NOT_FOUND, "not_found", "There is no such session.");
+    answer(server, asker, move |project| project.session(&id)?.ok_or_else(unknown)).await
 }
 
 async fn key(server: Server, asker: Asker) -> Result<Response, Failure> {

@@ -163,7 +163,11 @@ fn a_call_the_sessions_the_key_and_the_checkpoint_are_as_the_command_line_gives_
     let id = call["log_id"].as_str().unwrap();
     assert_eq!(log.get(&format!("calls/{id}")), log.cli(&format!("audit show {id}")));
     assert_eq!(log.get(&format!("calls/{}", call["receipt"]["index"]))["call"], id);
-    assert_eq!(log.get("sessions"), log.cli("session list"));
+    let [auditors, own] = log.cli("session list")["sessions"].as_array().unwrap().clone().try_into().unwrap();
+    assert_eq!(log.get("sessions"), json!({"sessions": [own, auditors], "more": 0}));
+    assert_eq!(log.get("sessions?skip=1")["sessions"], json!([auditors]));
+    assert_eq!(log.get(&format!("sessions/{}", own["id"].as_str().unwrap())), own);
+    log.server.get("/api/v1/audit/sessions/..%2Fkeys", &log.token).assert_refused(404, "not_found");
     assert_eq!(log.get("key"), log.cli("audit key"));
     assert_eq!(log.get("checkpoint"), log.cli("audit checkpoint"));
 
@@ -181,7 +185,7 @@ fn a_call_the_sessions_the_key_and_the_checkpoint_are_as_the_command_line_gives_
 fn no_other_scope_reads_the_log_or_has_a_plan_explained() {
     let Audited { server, token, project } = &Audited::new(Project::new(POLICY));
     let other = project.token("other", &["tool:*", "approve"]);
-    for path in ["calls", "calls/2", "sessions", "key", "checkpoint", "verification"] {
+    for path in ["calls", "calls/2", "sessions", "sessions/a", "key", "checkpoint", "verification"] {
         server.get(&format!("/api/v1/audit/{path}"), &other).assert_refused(403, "out_of_scope");
     }
     server.post("/api/v1/audit/verification", &other, "").assert_refused(403, "out_of_scope");

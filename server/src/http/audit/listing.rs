@@ -110,7 +110,7 @@ struct LogEntry {
     rule: Option<String>,
     /// Who approved or denied it.
     approver: Option<String>,
-    /// The paths that it named, or what the record says. Past 300 characters it ends in `…`.
+    /// The paths that it named, or else its first URL, or what the record says. Past 300 characters it ends in `…`.
     about: String,
     /// As `paperclip audit log --json` prints them, if they were asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -180,6 +180,8 @@ impl Listing {
 impl LogEntry {
     fn of(story: &Story, keyring: &Keyring, with_records: bool) -> Self {
         let about = story.tool().map_or_else(|| summary(story.first()), |_| story.object(keyring));
+        let about =
+            Some(about).filter(|it| !it.is_empty()).or_else(|| first_url(story, keyring)).unwrap_or_default();
         let is_long = about.chars().nth(LONGEST_ABOUT).is_some();
         let records = || to_raw_value(&Vec::from_iter(story.records().map(|it| keyring.json(it)))).ok();
         Self {
@@ -197,4 +199,10 @@ impl LogEntry {
             records: with_records.then(records).flatten(),
         }
     }
+}
+
+fn first_url(story: &Story, keyring: &Keyring) -> Option<String> {
+    let paths = keyring
+        .paths(story.records().find(|it| it.kind() == "request" || it.fields.contains_key("requests"))?);
+    paths.text("/url").or(paths.text("/requests/0/url")).map(Into::into)
 }
