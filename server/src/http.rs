@@ -19,6 +19,7 @@ mod idempotency;
 mod listener;
 mod mcp;
 mod openapi;
+mod own_tools;
 mod plans;
 mod routes;
 mod scheduler;
@@ -76,6 +77,7 @@ struct Service {
     allowances: Allowances,
     connections: Arc<Connections>,
     scheduler: Arc<Scheduler>,
+    tickets: own_tools::Tickets,
     mcp: mcp::Mcp,
     telemetry: Telemetry,
     sign_ins: console::SignIns,
@@ -130,6 +132,7 @@ impl Server {
             scheduler: Scheduler::start(gate.clone(), settings.workers).map_err(io::Error::other)?,
             mcp: mcp::Mcp::default(),
             telemetry,
+            tickets: own_tools::Tickets::default(),
             draining: CancellationToken::new(),
         });
         // A call costs several times what its HTTP does, so most cores are left to the scheduler and the workers.

@@ -8,6 +8,7 @@ mod idempotency;
 mod identity;
 mod limits;
 mod mcp;
+mod own_tools;
 mod plans;
 mod providers;
 mod site;

@@ -19,6 +19,7 @@ mod confinement;
 mod crashes;
 mod disk_faults;
 mod docs;
+mod doors;
 mod embedding;
 mod explain;
 mod functions;

@@ -8,7 +8,7 @@ use axum::http::HeaderValue;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use paperclip_runtime::{Error, Format, Plan, Report, Submitted, Verdicts};
+use paperclip_runtime::{Error, Format, Plan, Report, Reported, Runner, Submitted, Verdicts};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -31,12 +31,12 @@ struct RunOptions {
 
 /// What became of each call. Show a planner only `reply`.
 #[derive(Serialize, JsonSchema)]
-struct Ran {
+pub(super) struct Ran {
     #[serde(flatten)]
-    report: Report,
+    pub(super) report: Report,
     /// The text that `paperclip run --reply` prints, if it was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
-    reply: Option<String>,
+    pub(super) reply: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -45,6 +45,8 @@ struct ToolsOptions {
     /// The vendor whose API the definitions are for. By default, `mcp`.
     #[schemars(extend("enum" = Format::ALL.map(Format::name).into_iter().chain(["openai", "qwen"]).collect::<Vec<_>>()))]
     format: Option<String>,
+    /// The tools that this caller can run itself through `authorize`, between commas. By default, none.
+    runs: Option<String>,
 }
 
 /// The tools that the caller could be permitted.
@@ -73,6 +75,7 @@ pub(super) fn endpoints() -> Vec<Endpoint> {
         Endpoint::get("/api/v1/tools", Access::Tools, tools)
             .named("tools", "The definitions of the tools to offer a model")
             .query::<ToolsOptions>()
+            .fails(422, "`runs` names a tool of the server's.")
             .answers(Content::json::<Tools>()),
     ]
 }
@@ -127,12 +130,17 @@ async fn run(
 async fn tools(
     State(service): State<Arc<Service>>,
     Extension(caller): Extension<Arc<Caller>>,
-    Query(ToolsOptions { format }): Query<ToolsOptions>,
+    Query(ToolsOptions { format, runs }): Query<ToolsOptions>,
 ) -> Result<Json<Tools>, Failure> {
     let unknown = |why: paperclip_runtime::UnknownFormat| {
         Failure::new(axum::http::StatusCode::BAD_REQUEST, "invalid_request", why.to_string())
     };
     let format = format.map_or(Ok(Format::Mcp), |name| name.parse()).map_err(unknown)?;
     let session = caller.session.clone();
-    service.scheduler.run(&caller, move |_| Json(Tools { tools: session.tool_definitions(format) })).await
+    let list = move |_: &_| {
+        let never_called = Runner::new(|_| Reported::Nothing);
+        let session = super::own_tools::with_runner(&session, Some(&runs.unwrap_or_default()), never_called)?;
+        Ok(Json(Tools { tools: session.tool_definitions(format) }))
+    };
+    service.scheduler.run(&caller, list).await?
 }

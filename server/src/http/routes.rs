@@ -26,6 +26,7 @@ fn endpoints() -> Vec<Endpoint> {
         super::health::endpoints,
         super::mcp::endpoints,
         super::plans::endpoints,
+        super::own_tools::endpoints,
         super::telemetry::endpoints,
     ];
     modules.into_iter().flat_map(|endpoints| endpoints()).collect()

@@ -183,18 +183,21 @@ impl Turn {
         Ok(result)
     }
 
-    fn submit(
+    pub(super) fn submit(
         &self,
         session: &Session,
         plan: Result<Plan, Error>,
     ) -> Result<Result<Submitted, Error>, Failure> {
-        let only_waits =
-            |plan: &Plan| !plan.calls().is_empty() && plan.calls().iter().all(|it| it.tool == WAIT_TOOL);
         match plan {
             Ok(plan) if only_waits(&plan) => self.aside(|| session.submit_plan(plan)),
             plan => Ok(plan.and_then(|plan| session.submit_plan(plan))),
         }
     }
+}
+
+/// Such a plan stands aside from start to end.
+pub(super) fn only_waits(plan: &Plan) -> bool {
+    !plan.calls().is_empty() && plan.calls().iter().all(|it| it.tool == WAIT_TOOL)
 }
 
 pub(super) fn lost() -> Failure {
