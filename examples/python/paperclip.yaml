@@ -1,0 +1,3 @@
+version: 1
+workspace: workspace
+policy: policy.yaml
