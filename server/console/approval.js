@@ -114,7 +114,9 @@ function offer(bar, page, approval, answer) {
   const deny = button("Deny…", guarded(askWhy));
   [approve.ariaKeyShortcuts, deny.ariaKeyShortcuts] = ["a", "d"];
   approve.ariaDisabled = deny.ariaDisabled = "true";
-  setTimeout(() => (approve.ariaDisabled = deny.ariaDisabled = null), GUARD_TIME);
+  const arm = () => (approve.ariaDisabled = deny.ariaDisabled = null);
+  // The time runs from when the call has been drawn, which is later for a large diff or in a hidden tab.
+  requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(arm, GUARD_TIME)));
 
   const caution = el("strong", { class: "caution" });
   const warn = () => {

@@ -217,6 +217,8 @@ test("an approver is told of what is not shown, of a conflict, and of a call tha
   await visit(page, `approvals/${large}`);
   await shows(page, "Part of this call is not shown yet");
   assert.ok((await sides(page, "ins")).length < 1000 && (await button(page, "Approve unseen").isVisible()));
+  await page.keyboard.press("a");
+  assert.equal(await page.evaluate(() => scrollY), 0);
   while (await page.locator(".more").count()) await page.locator(".more").first().click();
   assert.equal((await sides(page, "ins")).join(""), `${lines.join("")}${"x".repeat(9000)}the end`);
   assert.ok(await button(page, "Approve").isVisible());
