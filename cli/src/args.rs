@@ -331,7 +331,7 @@ pub struct Issue {
     /// Who the log will say is calling
     #[arg(long, value_name = "NAME")]
     pub subject: String,
-    /// One or more of tool:GLOB, approve, audit, metrics and session
+    /// One or more of tool:GLOB, approve, approve-own, audit, metrics and session
     #[arg(long = "scope", value_name = "SCOPE", required = true, num_args = 1..)]
     pub scopes: Vec<String>,
     /// How long it lasts, at most 30d [default: 15m]

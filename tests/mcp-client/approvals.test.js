@@ -34,7 +34,7 @@ const DOORS = {
   HTTP: async (context, tree, { Http }) => {
     tree.terminal("init");
     fs.appendFileSync(path.join(tree.folders[0], "paperclip.yaml"), "approvals: { ask_through_client: true }\n");
-    const { url, token } = await tree.serve(context, "tool:*", "approve");
+    const { url, token } = await tree.serve(context, "tool:*", "approve-own");
     return new Http(url, bearing(token));
   },
 };

@@ -53,7 +53,7 @@ async function run(url, revision, folder) {
 
 test("every conformance scenario passes, or the manual says why it does not apply", async (context) => {
   const tree = conformanceProject();
-  const { url, token } = await tree.serve(context, "tool:*", "approve");
+  const { url, token } = await tree.serve(context, "tool:*", "approve-own");
   const proxy = await withToken(context, url, token);
   const [wholly, partly] = [listed("Scenarios that do not apply"), listed("Checks that do not apply")];
   const [passed, excused, faults] = [new Set(), new Set(), []];

@@ -42,7 +42,7 @@ pub(crate) const STANDARD_CLAIMS: [&str; 10] =
 pub struct TokenRequest {
     /// Who the log will say is calling.
     pub subject: String,
-    /// Each is `tool:GLOB`, `approve`, `audit`, `metrics` or `session`. Scopes only narrow the policy.
+    /// Each is `tool:GLOB`, `approve`, `approve-own`, `audit`, `metrics` or `session`. Scopes only narrow the policy.
     pub scopes: Vec<String>,
     /// 15 minutes by default, and 30 days at most.
     pub lifetime: Duration,
@@ -357,9 +357,10 @@ impl Identity {
 pub(crate) fn check_scope(scope: &str) -> Result<(), String> {
     let is_scope = match scope.strip_prefix("tool:") {
         Some(glob) => !glob.is_empty() && !glob.contains([' ', ',', '{']) && Pattern::new(glob).is_ok(),
-        None => matches!(scope, "approve" | "audit" | "metrics" | "session"),
+        None => matches!(scope, "approve" | "approve-own" | "audit" | "metrics" | "session"),
     };
-    let remedy = "Give each by itself, as `tool:GLOB`, `approve`, `audit`, `metrics` or `session`";
+    let remedy =
+        "Give each by itself, as `tool:GLOB`, `approve`, `approve-own`, `audit`, `metrics` or `session`";
     if is_scope { Ok(()) } else { Err(format!("{} is not a scope. {remedy}", quoted(scope))) }
 }
 

@@ -61,7 +61,7 @@ struct Grant {
     /// What it must be, or hold.
     #[schemars(with = "String")]
     value: Spanned<String>,
-    /// Each is tool:GLOB, approve, audit, metrics or session.
+    /// Each is tool:GLOB, approve, approve-own, audit, metrics or session.
     #[schemars(with = "Vec<String>", length(min = 1))]
     scopes: Spanned<Vec<Spanned<String>>>,
 }

@@ -19,6 +19,8 @@ use crate::mcp::client::Client;
 use crate::mcp::protocol::Request;
 use crate::mcp::questions::{Questions, random_key};
 
+/// Not `approve`, which is for other callers' calls and would give a planner's client all of those.
+const SCOPE: &str = "approve-own";
 const MOST: usize = 1024;
 const MOST_OF_ONE_SUBJECT: usize = 64;
 /// Each of a client's streams asks for it once a second, and one look serves them all.
@@ -47,8 +49,7 @@ impl Key {
     /// A client that is asked can approve its own caller's calls. So both the operator and the token's issuer must
     /// have said that it may, and without a key there is no conversation to ask or answer in.
     fn if_may_ask(gate: &Gate, caller: &Caller, id: Option<HeaderValue>) -> Option<Self> {
-        let may_ask =
-            gate.asks_through_client() == Some(true) && caller.scopes.iter().any(|it| it == "approve");
+        let may_ask = gate.asks_through_client() == Some(true) && caller.scopes.iter().any(|it| it == SCOPE);
         may_ask.then(|| Self {
             id,
             subject: Arc::clone(&caller.allowance.subject),

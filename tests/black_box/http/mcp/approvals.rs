@@ -8,7 +8,7 @@ use crate::harness::Project;
 use crate::http::Server;
 
 const MAY_ASK: &str = "approvals: { ask_through_client: true }";
-const APPROVER: &[&str] = &["tool:*", "approve"];
+const APPROVER: &[&str] = &["tool:*", "approve-own"];
 
 fn asking(settings: &str) -> (Project, Server) {
     let project = Project::new(&policy(&["id: care, effect: ask, tools: write_file, write: '**'"]))
@@ -58,9 +58,11 @@ fn is_left_pending(reply: &Value) -> bool {
 
 #[test]
 fn a_client_is_not_asked_unless_both_the_setting_and_its_token_allow_it() {
-    for (settings, scopes) in
-        [("", APPROVER), ("approvals: { ask_through_client: false }", APPROVER), (MAY_ASK, &["tool:*"])]
-    {
+    for (settings, scopes) in [
+        ("", APPROVER),
+        ("approvals: { ask_through_client: false }", APPROVER),
+        (MAY_ASK, &["tool:*", "approve"]),
+    ] {
         let (project, server) = asking(settings);
         let client = Client::new(&server, &project.token("ann", scopes));
         assert_eq!(client.post(initialize("2025-11-25")).header("mcp-session-id"), None);
@@ -77,7 +79,7 @@ fn only_the_caller_that_was_asked_can_answer_and_the_log_names_it() {
     let client = |token: String| Client::new(&server, &token);
     let other_session = project.cli(&["session", "new"], "").stdout;
     let elsewhere =
-        ["token", "issue", "--subject", "ann", "--scope", "tool:*", "--scope", "approve", "--session"];
+        ["token", "issue", "--subject", "ann", "--scope", "tool:*", "--scope", "approve-own", "--session"];
     let others = [
         client(project.token("bob", APPROVER)),
         client(project.token("ann", &["tool:*"])),
@@ -88,6 +90,7 @@ fn only_the_caller_that_was_asked_can_answer_and_the_log_names_it() {
     let (question, mut events) = ann.under(&id).be_asked();
     let state = ann.calling("write_file").post(stateless(write())).json()["result"]["requestState"].take();
     assert!(state.is_string());
+    server.get("/api/v1/approvals", &project.token("ann", APPROVER)).assert_refused(403, "out_of_scope");
     for other in &others {
         assert_eq!([other.under(&id).say_yes(&question), other.say_yes(&question)], [404, 202]);
         assert_eq!(other.under(&id).send("DELETE", "").0.status, 404);
