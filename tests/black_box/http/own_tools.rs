@@ -44,6 +44,12 @@ fn a_ticket_is_good_once_and_only_for_its_holder() {
     {
         server.post(REPORT, &token, faulty).assert_refused(400, "invalid_request");
     }
+    let chooser = project.token("agent", &["tool:*", "session"]);
+    let session = server.post("/api/v1/sessions", &chooser, "").json()["id"].take();
+    let elsewhere =
+        [("authorization", &*format!("Bearer {chooser}")), ("paperclip-session", session.as_str().unwrap())];
+    let body = json!({"ticket": stop["ticket"], "output": "astray"}).to_string();
+    server.request("POST", REPORT, &elsewhere, &body).assert_refused(404, "unknown_ticket");
     let renewed = project.token("agent", &["tool:*"]);
     assert_eq!(
         report(&server, &renewed, &stop, json!("paid")).json()["calls"][0]["output"]["content"],
