@@ -46,7 +46,7 @@ impl Site {
         let site = Self { url: format!("http://{}", listener.local_addr().unwrap()), state: Arc::default() };
         let state = Arc::clone(&site.state);
         std::thread::spawn(move || {
-            listener.incoming().flatten().for_each(|stream| drop(answer(stream, &state)))
+            listener.incoming().flatten().for_each(|stream| _ = answer(stream, &state))
         });
         site
     }
