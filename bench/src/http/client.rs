@@ -1,6 +1,7 @@
 //! One thread's worth of callers, each on a connection that it keeps.
 
 use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
@@ -41,6 +42,7 @@ pub struct Timed {
 
 struct Caller {
     connection: SendRequest<Full<Bytes>>,
+    socket: OwnedFd,
     headers: HeaderMap,
     path: Uri,
 }
@@ -65,10 +67,11 @@ impl Load {
     async fn connect(&self, token: &str) -> Result<Caller> {
         let stream = TcpStream::connect(self.address).await?;
         stream.set_nodelay(true)?;
+        let socket = stream.as_fd().try_clone_to_owned()?;
         let (connection, driver) = http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(driver);
         let path = Uri::from_static(if self.door == Door::Api { "/api/v1/run" } else { "/mcp" });
-        let mut caller = Caller { connection, headers: HeaderMap::new(), path };
+        let mut caller = Caller { connection, socket, headers: HeaderMap::new(), path };
         caller.set("host", &self.address.to_string())?;
         caller.set("authorization", &format!("Bearer {token}"))?;
         caller.set("content-type", "application/json")?;
@@ -149,6 +152,10 @@ impl Caller {
         *request.headers_mut() = self.headers.clone();
         self.connection.ready().await?;
         let (head, body) = self.connection.send_request(request).await?.into_parts();
+        if !head.headers.contains_key("content-length") {
+            // A server that streams under Nagle's algorithm would otherwise wait 40 ms for a delayed acknowledgement.
+            rustix::net::sockopt::set_tcp_quickack(&self.socket, true)?;
+        }
         let body = body.collect().await?.to_bytes();
         if !head.status.is_success() {
             return Err(format!("{}: {:.300}", head.status, String::from_utf8_lossy(&body)).into());
