@@ -134,7 +134,7 @@ def test_what_cannot_be_guarded_is_refused_at_once(project: Project) -> None:
             guard.tool(function)  # type: ignore[call-overload]
     with pytest.raises(ValueError, match="'file'"):
         guard.tool(log_in, paths={"file": "read"})
-    with pytest.raises(TypeError, match="`password`"):
+    with pytest.raises(TypeError, match="JSON"):
         guard.tool(log_in)(SecretStr("hunter2"))
     with pytest.raises(ValueError, match="Another function"):
         guard.tool(lambda: 1, name="log_in")

@@ -108,7 +108,7 @@ impl Door {
     fn session(&self, who: &Who) -> Result<Session, Error> {
         self.sessions.get_or_insert_with(who, || {
             let Who { token, caller, session } = who.clone();
-            self.gate.session_with(&SessionOptions { token, caller, session, ..SessionOptions::default() })
+            self.gate.session_with(&SessionOptions { token, caller, session })
         })
     }
 }

@@ -62,12 +62,15 @@ class Function:
     def plan(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
         """A direct call, as if a planner had asked for it."""
         from pydantic import ValidationError
-        from pydantic_core import to_json
+        from pydantic_core import PydanticSerializationError, to_json
 
         if self._takes_model and args:
             raise TypeError(f"`{self.name}` takes its arguments by name.")
         given = kwargs if self._takes_model else self._signature.bind_partial(*args, **kwargs).arguments
-        text = to_json(given)
+        try:
+            text = to_json(given)
+        except PydanticSerializationError as error:
+            raise TypeError(f"The arguments of `{self.name}` must be JSON to be judged: {error}") from None
         try:
             meant = self._model.model_validate(given)
         except ValidationError:
