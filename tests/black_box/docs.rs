@@ -8,6 +8,7 @@ use crate::harness::{Output, Project, binary, cache, repository};
 
 pub fn pages() -> Vec<(PathBuf, String)> {
     let docs = fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let docs = docs.filter(|path| path.extension().is_some_and(|it| it == "md"));
     let others = ["README.md", "SECURITY.md", "CHANGELOG.md", "policies/README.md"];
     let pages = docs.chain(others.map(|name| repository().join(name)));
     pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
