@@ -223,3 +223,15 @@ fn traces_can_be_switched_off_and_a_setting_that_cannot_be_met_stops_the_start()
         assert!(output.code == 2 && output.stdout.contains(&name[..9]), "{output:?}");
     }
 }
+
+#[test]
+fn a_collector_that_never_answers_delays_no_request_and_is_logged() {
+    let (project, silent) = (Project::new(ALLOW_ALL), TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut command = project.serve_command();
+    command.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", silent.local_addr().unwrap()));
+    command.env("OTEL_BSP_SCHEDULE_DELAY", "10").env("OTEL_EXPORTER_OTLP_TIMEOUT", "300");
+    let server = Server::start(command);
+    send_all_kinds(&project, &server);
+    eventually(|| project.read("../serve.log").contains("the collector did not take"));
+    stop(server);
+}

@@ -89,7 +89,7 @@ impl Log {
         }
     }
 
-    pub(super) fn dropped(&self) -> u64 {
+    pub(super) fn dropped_in_all(&self) -> u64 {
         self.backlog.lock().dropped_in_all
     }
 

@@ -78,7 +78,7 @@ async fn scrape(State(service): State<Arc<Service>>) -> Response {
         calls.get_or_create(&[("verdict", verdict.as_str()), ("status", status.as_str())]).inc_by(count);
     }
     all.register("calls", "Tool calls that have been through the gate", calls);
-    let dropped = ConstCounter::new(service.telemetry.log.dropped());
+    let dropped = ConstCounter::new(service.telemetry.log.dropped_in_all());
     all.register("log_lines_dropped", "Lines that standard error was too slow for", dropped);
     for (name, meaning, value) in [
         ("connections", "Open connections", service.connections.count()),
