@@ -169,5 +169,7 @@ fn keyring(project: &Project) -> Result<Keyring, Failure> {
 }
 
 fn unreadable(error: paperclip_audit::Error) -> Failure {
-    Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "log_unreadable", error.to_string())
+    let mut failure = Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "log_unreadable", error.to_string());
+    failure.cause = Some(error.to_string());
+    failure
 }

@@ -3,12 +3,14 @@
 mod log;
 mod metrics;
 mod notices;
+mod ration;
 mod traces;
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::http::{HeaderMap, Method};
+use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::Response;
 use serde::Serialize;
 use tracing::Span;
@@ -18,6 +20,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use self::log::{Event, Level, Log};
 use self::metrics::Metrics;
 pub(super) use self::metrics::endpoints;
+use self::ration::Ration;
 use self::traces::Traces;
 use super::Error;
 use super::failure::Failure;
@@ -30,6 +33,7 @@ const HUNG_UP: u16 = 499;
 pub(super) struct Telemetry {
     metrics: Metrics,
     log: Arc<Log>,
+    ration: Ration,
     traces: Option<Traces>,
 }
 
@@ -51,6 +55,9 @@ struct Exchange {
     cause: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     trace: Option<String>,
+    /// Earlier requests like it that have no line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    left_out: Option<NonZeroU64>,
 }
 
 /// A request that is under way. It is counted and logged when this is dropped.
@@ -81,7 +88,7 @@ impl Telemetry {
                 )
             })?,
         }
-        Ok(Self { metrics: Metrics::new(), log, traces })
+        Ok(Self { metrics: Metrics::new(), log, ration: Ration::default(), traces })
     }
 
     pub(super) fn observe(
@@ -133,6 +140,10 @@ impl Drop for Observation<'_> {
         self.telemetry.metrics.count(&exchange, took);
         if !self.span.is_none() {
             Traces::end(&self.span, &exchange);
+        }
+        if exchange.caller.is_none() || exchange.status == StatusCode::TOO_MANY_REQUESTS {
+            let Some(left_out) = self.telemetry.ration.take(exchange.status, Instant::now()) else { return };
+            exchange.left_out = NonZeroU64::new(left_out);
         }
         let level = match exchange.status {
             500.. => Level::Error,

@@ -143,12 +143,31 @@ fn a_level_leaves_out_the_lines_below_it() {
 }
 
 #[test]
+fn neither_a_stranger_nor_a_caller_past_its_rate_can_fill_the_log_and_all_are_counted() {
+    let project = Project::new(ALLOW_ALL).with_settings("serve: { limits: { requests_per_second: 1 } }");
+    let (server, bearer) = (project.serve(), format!("Bearer {}", project.token("ann", &["tool:*"])));
+    for (path, headers) in
+        [("/nothing", &[][..]), ("/api/v1/tools", &[]), ("/api/v1/tools", &[("authorization", &*bearer)])]
+    {
+        let mut replies = server.send(server.text_of("GET", path, headers, "").repeat(200));
+        (0..200).for_each(|_| drop(Reply::read(&mut replies)));
+    }
+    let metrics = server.get("/metrics", &project.token("prometheus", &["metrics"])).body;
+    assert!(metrics.contains(r#"paperclip_refusals_total{code="not_found"} 200"#), "{metrics}");
+    stop(server);
+    let lines = |status: u16| log(&project).iter().filter(|line| line["status"] == status).count();
+    assert_eq!([404, 401, 429].map(lines), [100; 3]);
+}
+
+#[test]
 fn a_log_that_nobody_reads_delays_no_request_and_no_stop() {
     let project = Project::new(ALLOW_ALL);
     let mut command = project.serve_command();
     command.stderr(Stdio::piped());
     let server = Server::start(command);
-    let probes = server.text_of("GET", "/healthz", &[], "").repeat(100);
+    let bearer = format!("Bearer {}", project.token("ann", &["tool:*"]));
+    let probes =
+        server.text_of("GET", "/api/v1/console/session", &[("authorization", &bearer)], "").repeat(100);
     for _ in 0..150 {
         let mut replies = server.send(&probes);
         (0..100).for_each(|_| assert_eq!(Reply::read(&mut replies).status, 200));
