@@ -119,11 +119,14 @@ function offer(bar, page, approval, answer) {
   requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(arm, GUARD_TIME)));
 
   const caution = el("strong", { class: "caution" });
+  const files = [...approval.changes, ...approval.moved_in];
+  // To Python and JavaScript a lone carriage return ends a comment, though here the line goes on.
+  const hasLoneReturn = files.some(({ diff }) => /\r(?!\n)/.test(diff ?? ""));
   const warn = () => {
     const isPartial = page.querySelector(".more") !== null;
-    const unseen = [...approval.changes, ...approval.moved_in].filter(hasNoDiff).length;
+    const unseen = files.filter(hasNoDiff).length;
     fill(caution, isPartial && " Part of this call is not shown yet.", unseen > 0 && ` ${count(unseen, "file")} cannot be shown.`);
-    add(caution, page.querySelector(".unusual") && " It has hidden characters.");
+    add(caution, (hasLoneReturn || page.querySelector(".unusual")) && " It has hidden characters.");
     approve.textContent = isPartial || unseen > 0 ? "Approve unseen" : "Approve";
   };
   page.addEventListener("step", warn);

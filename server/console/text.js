@@ -13,6 +13,10 @@ const IN_A_NAME = new RegExp(`(${hidden}+|^ +| +$)`, "u");
 const IN_A_SENTENCE = new RegExp(`(${hidden}+)`, "u");
 const IN_A_LINE = new RegExp(`((?:(?!\\t)${hidden})+)`, "u");
 
+/** Words of the scripts that run from right to left, with the single spaces between them. */
+const LEFTWARD = "[\\u0590-\\u08ff\\ufb1d-\\ufdff\\ufe70-\\ufefc\\u{10800}-\\u{10fff}\\u{1e800}-\\u{1efff}]+";
+const LEFTWARD_WORDS = new RegExp(`(${LEFTWARD}(?: ${LEFTWARD})*)`, "u");
+
 /** A name. @param {string} value @param {string} [kind] */
 export const text = (value, kind) => el("bdi", { class: kind }, marked(value, IN_A_NAME));
 
@@ -63,5 +67,10 @@ export const costOf = (piece) => 1 + Math.floor(piece.length / 100);
 
 /** @param {string} value @param {RegExp} pattern */
 function marked(value, pattern) {
-  return value.split(pattern).map((part, place) => (place % 2 ? mark(part) : part));
+  return value.split(pattern).map((part, place) => (place % 2 ? mark(part) : inOrder(part)));
+}
+
+/** Left to itself, a browser reverses all that lies between two such words, so code can pass for a comment. @param {string} value */
+function inOrder(value) {
+  return value.split(LEFTWARD_WORDS).map((part, place) => (place % 2 ? el("bdi", {}, part) : part));
 }

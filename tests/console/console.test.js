@@ -61,7 +61,7 @@ test("a local user follows one link, approves their own planner's call, and the 
 
 test("a webhook's address leads through a pasted token to the call, and a denial reaches the planner", async (t) => {
   const { project, agent, hold } = await start(t);
-  const [id, token, page] = [await hold("a.txt"), project.token("dana", "approve"), await project.page()];
+  const [id, token, page] = [await hold("a.txt"), project.token("reviewer", "approve"), await project.page()];
   await page.goto(`${project.url}/console/#/approvals/${id}`);
   for (const [pasted, seen] of [["nonsense", /token/i], [token, "Approving applies"]]) {
     await page.getByLabel("Or paste a token").fill(pasted);
@@ -109,6 +109,30 @@ test("hostile text in a diff, a path, an argument and a caller's name stays text
     assert.equal(await page.locator("main :is(img, script, svg, b)").count(), 0, address);
   }
   await shows(page, "12345678901234567891");
+});
+
+test("code cannot pass for a comment by way of right-to-left letters or a lone carriage return", async (t) => {
+  const { project, hold } = await start(t);
+  const page = await project.signedIn();
+  await visit(page, `approvals/${await hold("א/1/2/ב.py", 's = "א" * 3 # "ב" is set\r\n')}`);
+  for (const place of [".diff ins", ".place"]) {
+    const lefts = await page.locator(place).evaluate((element) => {
+      const [texts, range, lefts] = [document.createTreeWalker(element, NodeFilter.SHOW_TEXT), new Range(), []];
+      while (texts.nextNode()) {
+        for (let at = 0; at < texts.currentNode.length; at += 1) {
+          range.setStart(texts.currentNode, at);
+          range.setEnd(texts.currentNode, at + 1);
+          lefts.push(range.getBoundingClientRect().left);
+        }
+      }
+      return lefts;
+    });
+    assert.ok(lefts.length > 9);
+    assert.deepEqual(lefts, lefts.toSorted((one, other) => one - other), place);
+  }
+  assert.equal(await page.locator(".caution").textContent(), "");
+  await visit(page, `approvals/${await hold("b.py", "# tidy up\rimport os\n")}`);
+  assert.match(await page.locator(".caution").textContent(), /It has hidden characters/);
 });
 
 test("the page cannot be made to parse markup, run other code, or reach or be used by another origin", async (t) => {

@@ -50,7 +50,7 @@ export async function sample(browser) {
   await project.call(triage, "write_file", { path: "reports/weekly.md", content: "# This week\n\n14 opened, 11 closed.\n" });
   await project.call(coder, "write_file", { path: "deploy/app.yaml", content: "replicas: 3\n" });
   const docs = await project.call(coder, "write_file", { path: "docs/setup.md", content: "# Setup\n\nRun `make`.\n" });
-  project.cli(["approvals", "approve", docs.approval, "--token", project.token("lee", "approve")]);
+  project.cli(["approvals", "approve", docs.approval, "--token", project.token("on-call", "approve")]);
   const edit = await project.call(coder, "edit_file", {
     path,
     edits: [

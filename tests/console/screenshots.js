@@ -20,7 +20,7 @@ try {
     await stranger.locator("h1").waitFor();
     await shoot(stranger, "sign-in");
 
-    const page = await project.signedIn(["--subject", "dana"], options);
+    const page = await project.signedIn(["--subject", "reviewer"], options);
     for (const [name, address] of Object.entries(pages)) {
       await visit(page, address);
       await shoot(page, name);
