@@ -18,7 +18,7 @@ use hyper::body::{Frame, SizeHint};
 use tower::Service as _;
 use tracing::Instrument;
 
-use super::allowance::{Allowance, OpenRequest};
+use super::allowance::{Allowance, OpenRequest, keeping};
 use super::connections::{Busy, Connection};
 use super::endpoint::{Access, Endpoint};
 use super::failure::Failure;
@@ -39,11 +39,12 @@ pub(super) struct Admission {
     handler: Route,
 }
 
-/// An answer that keeps its request open until the last of it has been handed over.
+/// An answer that keeps its request open until the last of it has been written.
 struct Outgoing {
     body: Body,
-    request: OpenRequest,
-    _busy: Busy,
+    allowance: Arc<Allowance>,
+    /// It goes with the last bytes, which hyper takes whether or not the client is reading.
+    request: Option<(OpenRequest, Busy)>,
 }
 
 impl Admission {
@@ -85,12 +86,13 @@ impl Admission {
         let caller = auth::identify(&service, &head, self.access).await?;
         observation.of_caller(&caller.allowance.subject);
         // Busy first, so that a drain either sees this request or is seen by it.
-        let (request, busy) = (caller.allowance.open_request()?, connection.begin_request());
+        let request =
+            Some((caller.allowance.open_request()?, connection.begin_request().ok_or_else(overloaded)?));
         self.check_not_draining()?;
         let body = read(body, service.allowances.largest_body, Some(&caller.allowance)).await?;
         head.extensions.insert(Arc::clone(&caller));
-        let send =
-            |response: Response| response.map(|body| Body::new(Outgoing { body, request, _busy: busy }));
+        let allowance = Arc::clone(&caller.allowance);
+        let send = |response: Response| response.map(|body| Body::new(Outgoing { body, allowance, request }));
         if self.is_idempotent && head.headers.contains_key(idempotency::KEY) {
             let once = async move {
                 let handle = |request| async move { self.handle(request).await };
@@ -172,7 +174,7 @@ async fn read(mut body: Body, largest: usize, allowance: Option<&Arc<Allowance>>
         |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "slow_body", "The body took over a minute to come.");
     tokio::time::timeout(TIME_FOR_A_BODY, whole).await.map_err(late)??;
     Ok(match held {
-        Some(held) => held.around(bytes),
+        Some(held) => keeping(bytes, held),
         None => bytes.into(),
     })
 }
@@ -186,7 +188,11 @@ impl HttpBody for Outgoing {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
-        let counted = |data: Bytes| self.request.0.hold(data.len()).around(data);
+        let counted = |data: Bytes| {
+            let request = if self.body.is_end_stream() { self.request.take() } else { None };
+            let held = (self.allowance.hold(data.len()), request);
+            keeping(data, held)
+        };
         Poll::Ready(frame.map(|frame| Ok(frame?.map_data(counted))))
     }
 

@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
+use axum::body::Bytes;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use paperclip_runtime::ServeSettings;
 use parking_lot::Mutex;
@@ -37,7 +38,7 @@ pub(super) struct Allowance {
 }
 
 /// A request that counts against its caller until this is dropped.
-pub(super) struct OpenRequest(pub(super) Arc<Allowance>);
+pub(super) struct OpenRequest(Arc<Allowance>);
 
 /// Bytes that count against their caller until this is dropped.
 pub(super) struct HeldBytes {
@@ -119,19 +120,19 @@ impl HeldBytes {
         self.allowance.bytes.fetch_add(bytes, Ordering::Relaxed);
         self.allowance.everyones_bytes.fetch_add(bytes, Ordering::Relaxed);
     }
-
-    /// `bytes`, which stay counted for as long as any part of them is in memory.
-    pub(super) fn around(self, bytes: impl AsRef<[u8]> + Send + 'static) -> axum::body::Bytes {
-        axum::body::Bytes::from_owner(Counted { bytes, _held: self })
-    }
 }
 
-struct Counted<T> {
+/// `bytes`, which keep what is `held` for as long as any part of them is in memory.
+pub(super) fn keeping(bytes: impl AsRef<[u8]> + Send + 'static, held: impl Send + 'static) -> Bytes {
+    Bytes::from_owner(Keeping { bytes, _held: held })
+}
+
+struct Keeping<T, H> {
     bytes: T,
-    _held: HeldBytes,
+    _held: H,
 }
 
-impl<T: AsRef<[u8]>> AsRef<[u8]> for Counted<T> {
+impl<T: AsRef<[u8]>, H> AsRef<[u8]> for Keeping<T, H> {
     fn as_ref(&self) -> &[u8] {
         self.bytes.as_ref()
     }

@@ -3,13 +3,17 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use super::allowance::share_of;
+
 /// Connections past the limit that are kept just long enough to be told so.
 const MOST_TURNED_AWAY: usize = 64;
+/// Added to a connection's count of requests, so that it either makes way or begins one, and never both.
+const EVICTED: usize = 1 << (usize::BITS - 1);
 
 pub(super) struct Connections {
     pub(super) most: usize,
@@ -32,7 +36,8 @@ pub(super) struct Connection {
     pub(super) evicted: CancellationToken,
     id: u64,
     has_room: bool,
-    busy: AtomicBool,
+    /// Those that are [`Busy`]: a client may send one before it has read the last answer.
+    requests: AtomicUsize,
     /// When it last brought a good token, or 0.
     last_used: AtomicU64,
     all: Arc<Connections>,
@@ -49,16 +54,16 @@ impl Connections {
     /// [`Connection::close`] must follow.
     pub(super) fn open(self: &Arc<Self>, peer: IpAddr) -> Arc<Connection> {
         let Open { served, turned_away } = &mut *self.open.lock();
-        let has_room = served.len() < self.most || evict(served);
+        let has_room = served.len() < self.most || evict(served, share_of(self.most));
         if !has_room && turned_away.len() >= MOST_TURNED_AWAY {
-            evict(turned_away);
+            evict(turned_away, 0);
         }
         let connection = Arc::new(Connection {
             peer,
             evicted: CancellationToken::new(),
             id: self.clock.fetch_add(1, Ordering::Relaxed),
             has_room,
-            busy: AtomicBool::new(false),
+            requests: AtomicUsize::new(0),
             last_used: AtomicU64::new(0),
             all: Arc::clone(self),
         });
@@ -75,11 +80,24 @@ impl Connections {
     }
 }
 
-/// Takes the oldest that has never brought a good token, or else the one that has been idle longest.
-fn evict(connections: &mut HashMap<u64, Arc<Connection>>) -> bool {
-    let idle = connections.values().filter(|connection| !connection.busy.load(Ordering::Relaxed));
-    let chosen = idle.map(|connection| (connection.last_used.load(Ordering::Relaxed), connection.id)).min();
-    chosen.and_then(|(_, id)| connections.remove(&id)).map(|connection| connection.evicted.cancel()).is_some()
+/// Takes the idle one whose last request is oldest, or the oldest stranger if there are `most_strangers` already.
+///
+/// A stranger has not brought a good token yet. If those always went first, then among kept-alive connections each
+/// newcomer would close the one that came a moment before it.
+fn evict(connections: &mut HashMap<u64, Arc<Connection>>, most_strangers: usize) -> bool {
+    let strangers_first = connections.values().filter(|it| !it.has_served()).count() >= most_strangers;
+    let rank = |it: &&Arc<Connection>| {
+        (it.has_served() == strangers_first, it.last_used.load(Ordering::Relaxed), it.id)
+    };
+    loop {
+        let idle = connections.values().filter(|it| it.requests.load(Ordering::Relaxed) == 0);
+        let Some(chosen) = idle.min_by_key(rank).map(Arc::clone) else { return false };
+        if chosen.requests.compare_exchange(0, EVICTED, Ordering::Relaxed, Ordering::Relaxed).is_ok() {
+            connections.remove(&chosen.id);
+            chosen.evicted.cancel();
+            return true;
+        }
+    }
 }
 
 impl Connection {
@@ -92,11 +110,14 @@ impl Connection {
         self.last_used.load(Ordering::Relaxed) != 0
     }
 
-    pub(super) fn begin_request(self: Arc<Self>) -> Busy {
-        self.busy.store(true, Ordering::Relaxed);
+    /// Fails if it has made way, since the answer could not be sent.
+    pub(super) fn begin_request(self: Arc<Self>) -> Option<Busy> {
+        if self.requests.fetch_add(1, Ordering::Relaxed) >= EVICTED {
+            return None;
+        }
         self.last_used.store(self.all.clock.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
         self.all.busy.fetch_add(1, Ordering::SeqCst);
-        Busy(self)
+        Some(Busy(self))
     }
 
     pub(super) fn close(&self) {
@@ -107,7 +128,25 @@ impl Connection {
 
 impl Drop for Busy {
     fn drop(&mut self) {
-        self.0.busy.store(false, Ordering::Relaxed);
+        self.0.requests.fetch_sub(1, Ordering::Relaxed);
         self.0.all.busy.fetch_sub(1, Ordering::SeqCst);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use super::*;
+
+    #[test]
+    fn a_connection_either_makes_way_or_begins_a_request() {
+        let all = Connections::new(1);
+        let open = || all.open(Ipv4Addr::LOCALHOST.into());
+        let (first, second) = (open(), open());
+        assert!(first.evicted.is_cancelled() && first.begin_request().is_none());
+        let [earlier, _later] = [(); 2].map(|()| Arc::clone(&second).begin_request().unwrap());
+        drop(earlier);
+        assert!(!open().has_room() && !second.evicted.is_cancelled());
     }
 }

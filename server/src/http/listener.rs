@@ -14,9 +14,10 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use paperclip_runtime::ServeSettings;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
@@ -33,6 +34,10 @@ const TIME_FOR_A_HANDSHAKE: Duration = Duration::from_secs(10);
 const TIME_FOR_NEXT_REQUEST: Duration = Duration::from_secs(620);
 /// How long a client may leave an answer unread.
 const TIME_TO_READ: Duration = Duration::from_secs(60);
+/// How long the rest of a refused request is read and thrown away.
+const TIME_TO_LINGER: Duration = Duration::from_secs(10);
+/// Connections that have made way and are not counted, but may still have the end of an answer in TLS's buffer.
+const MOST_LEAVING: usize = 64;
 /// For the next request's head, and so the most that a connection without a token can make the server hold.
 const LARGEST_BUFFER: usize = 64 << 10;
 const LOOK_EVERY: Duration = Duration::from_millis(10);
@@ -51,6 +56,7 @@ struct Door {
     tls: Option<TlsAcceptor>,
     /// Cancelled when the drain is over.
     closing: CancellationToken,
+    leaving: Arc<Semaphore>,
 }
 
 /// Raises the limit on descriptors, and leaves half of them for files, workers and the log.
@@ -90,7 +96,9 @@ impl Listener {
         let mut signalled =
             async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
         let closing = CancellationToken::new();
-        let door = Door { service: Arc::clone(service), router, tls: self.tls, closing: closing.clone() };
+        let leaving = Arc::new(Semaphore::new(MOST_LEAVING));
+        let door =
+            Door { service: Arc::clone(service), router, tls: self.tls, closing: closing.clone(), leaving };
         let accepting = tokio::spawn(door.accept(TcpListener::from_std(self.socket)?));
         on_ready();
         signalled().await;
@@ -148,7 +156,25 @@ impl Door {
         }
     }
 
-    async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin, connection: &Arc<Connection>) {
+    async fn converse(&self, mut stream: impl AsyncRead + AsyncWrite + Unpin, connection: &Arc<Connection>) {
+        self.answer_requests(&mut stream, connection).await;
+        // Closing on unread bytes resets the connection, and a client that is still sending never sees its refusal.
+        let linger = async {
+            stream.shutdown().await?;
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+        };
+        tokio::select! {
+            biased;
+            () = self.must_end(connection) => {}
+            _ = timeout(TIME_TO_LINGER, linger) => {}
+        }
+    }
+
+    async fn answer_requests(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        connection: &Arc<Connection>,
+    ) {
         let answer = service_fn(|mut request: Request<Incoming>| {
             request.extensions_mut().insert(Arc::clone(connection));
             self.router.clone().call(request)
@@ -162,7 +188,8 @@ impl Door {
             _ = talk.as_mut() => return,
             () = self.must_end(connection) => {}
         }
-        if connection.has_served() {
+        let place = self.leaving.try_acquire();
+        if connection.has_served() && (place.is_ok() || !connection.evicted.is_cancelled()) {
             talk.as_mut().graceful_shutdown();
             drop(timeout(TIME_TO_READ, talk).await);
         }

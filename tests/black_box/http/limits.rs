@@ -101,6 +101,19 @@ fn a_body_over_the_limit_is_refused_unread_whether_or_not_its_length_is_stated()
 }
 
 #[test]
+fn a_client_that_sends_all_before_it_reads_still_gets_its_refusal() {
+    let stage = Stage::new("");
+    let (server, body) = (&stage.server, " ".repeat(17 << 20));
+    for (token, status, code) in [(&*stage.token("agent"), 413, "too_large"), ("", 401, "token_missing")] {
+        let bearer = if token.is_empty() { String::new() } else { format!("Bearer {token}") };
+        let mut stream = server.send("");
+        let request = server.text_of("POST", RUN, &[("authorization", &bearer)], &body);
+        stream.get_mut().write_all(request.as_bytes()).unwrap();
+        Reply::read(&mut stream).assert_refused(status, code);
+    }
+}
+
+#[test]
 fn a_caller_past_its_rate_is_slowed_under_any_of_its_tokens_and_others_are_not() {
     let stage = Stage::new("requests_per_second: 2");
     let (tokens, modest) = ([(); 20].map(|()| stage.token("greedy")), stage.token("modest"));
@@ -184,6 +197,43 @@ fn idle_connections_make_way_and_one_caller_cannot_keep_them_all_busy() {
         end();
         assert_eq!(status(&Reply::read(&mut stream)), "done");
     }
+}
+
+#[test]
+fn one_callers_kept_alive_connections_make_way_for_several_that_come_at_once() {
+    let stage = Stage::new("connections: 16");
+    let (server, greedy, modest) = (&stage.server, stage.token("greedy"), stage.token("modest"));
+    let keep_alive = |_| {
+        let mut stream = server.begin_post(RUN, &greedy, read());
+        assert_eq!(Reply::read(&mut stream).status, 200);
+        stream
+    };
+    let _kept: Vec<_> = (0..16).map(keep_alive).collect();
+    let new: Vec<_> = (0..3).map(|_| server.send("")).collect();
+    // Connections are taken in order, so those have been by now.
+    assert_eq!(status(&stage.read(&modest)), "done");
+    let request =
+        server.text_of("POST", RUN, &[("authorization", &format!("Bearer {modest}"))], &read().to_string());
+    for mut stream in new {
+        stream.get_mut().write_all(request.as_bytes()).unwrap();
+        assert_eq!(status(&Reply::read(&mut stream)), "done");
+    }
+}
+
+#[test]
+fn an_unread_answer_is_an_open_request_and_outlasts_strangers_and_a_drain() {
+    let mut stage = Stage::new("connections: 4");
+    stage.project.write("big.txt", "x".repeat(20 << 20));
+    let token = stage.token("agent");
+    let mut unread =
+        stage.server.begin_post(RUN, &token, json!({"tool": "read_text_file", "args": {"path": "big.txt"}}));
+    unread.fill_buf().unwrap();
+    stage.read(&token).assert_refused(429, "too_many_requests");
+    let _strangers: Vec<_> = (0..20).map(|_| stage.server.send("")).collect();
+    stage.server.terminate();
+    eventually(|| stage.server.request("GET", "/readyz", &[], "").status == 503);
+    assert_eq!(status(&Reply::read(&mut unread)), "done");
+    assert_eq!(stage.server.process.wait().unwrap().code(), Some(0));
 }
 
 #[test]
