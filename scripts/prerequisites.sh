@@ -138,19 +138,9 @@ need_tool_toolchains() {
   mv "$own/npm/primer/package.json" "$own/npm" && rm -rf "$own/npm/primer"
 }
 
-# Only the MCP conformance suite needs a Node.js this new.
-need_node_22() {
-  export NODE_22=$own/node-22/bin/node
-  at_least 22 "$NODE_22" --version && return
-  at_least 22 node --version && NODE_22=$(command -v node) && return
-  have micromamba || { echo "Install Node.js 22 or later, and run this again." >&2 && exit 2; }
-  from_conda_forge node-22 'nodejs>=22'
-}
-
 # The servers that the tests put behind Paperclip, and the official clients.
 need_mcp_servers() {
   need_node
-  need_node_22
   lend_to_tests node
   npm ci --prefix tests/mcp-client --no-audit --no-fund
   from_pypi mcp-servers mcp-server-time

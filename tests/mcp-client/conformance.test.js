@@ -15,7 +15,7 @@ import { URL, fileURLToPath } from "node:url";
 import { conformanceProject } from "./conformance-project.js";
 
 const SUITE = fileURLToPath(new URL("node_modules/.bin/conformance", import.meta.url));
-const NODE_22 = process.env.NODE_22 ?? process.execPath;
+const NODE_20 = new URL("node-20.js", import.meta.url).href;
 const REVISIONS = ["2025-06-18", "2025-11-25", "2026-07-28"];
 const MANUAL = fs.readFileSync(new URL("../../docs/mcp-conformance.md", import.meta.url), "utf8");
 
@@ -44,7 +44,8 @@ async function withToken(context, url, token) {
 /** Each scenario's name and checks. */
 async function run(url, revision, folder) {
   const options = ["--url", url, "--suite", "all", "--spec-version", revision, "--output-dir", folder];
-  await once(spawn(NODE_22, [SUITE, "server", ...options], { stdio: ["ignore", "ignore", "inherit"] }), "exit");
+  const stdio = ["ignore", "ignore", "inherit"];
+  await once(spawn(process.execPath, ["--import", NODE_20, SUITE, "server", ...options], { stdio }), "exit");
   return fs.readdirSync(folder).map((name) => ({
     scenario: name.match(/^server-(.*)-\d{4}-\d\d-\d\dT/)[1],
     checks: JSON.parse(fs.readFileSync(path.join(folder, name, "checks.json"))),
@@ -59,17 +60,19 @@ test("every conformance scenario passes, or the manual says why it does not appl
   const [passed, excused, faults] = [new Set(), new Set(), []];
   for (const revision of REVISIONS) {
     for (const { scenario, checks } of await run(proxy, revision, path.join(tree.root, revision))) {
+      const failed = checks.filter(({ status }) => status === "FAILURE" || status === "WARNING");
+      const hasPassed = checks.some(({ id, status }) => status === "SUCCESS" && !id.startsWith("wire-schema"));
       if (wholly.includes(scenario)) {
-        excused.add(scenario);
+        if (failed.length > 0 || !hasPassed) excused.add(scenario);
+        else faults.push(`${revision} ${scenario}: it passes, and needs no excuse`);
         continue;
       }
-      for (const { id, status, errorMessage } of checks) {
-        if (status === "SUCCESS" && !id.startsWith("wire-schema")) passed.add(scenario);
-        if (status !== "FAILURE" && status !== "WARNING") continue;
+      for (const { id, errorMessage } of failed) {
         if (partly.includes(`${scenario}:${id}`)) excused.add(`${scenario}:${id}`);
         else faults.push(`${revision} ${scenario}:${id}: ${errorMessage}`);
       }
-      if (!passed.has(scenario)) faults.push(`${revision} ${scenario}: no check passed`);
+      if (hasPassed) passed.add(scenario);
+      else faults.push(`${revision} ${scenario}: no check passed`);
     }
   }
   assert.equal(faults.length, 0, faults.join("\n"));
