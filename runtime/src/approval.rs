@@ -65,14 +65,12 @@ pub struct HeldCall {
     /// False if the tool runs, or runs again, only once the call is approved. There is no diff then.
     pub has_run: bool,
     /// Whether its caller runs it. Approving then only lets that caller go ahead, until `expires`.
-    #[serde(default)]
     pub caller_runs: bool,
     /// The files and folders that the tool read, and that its withheld result may show.
     pub opened: Vec<String>,
     /// Exactly what approving applies.
     pub changes: Vec<Change>,
     /// The requests that have been sent, and the one, if any, that approving sends.
-    #[serde(default)]
     pub requests: Vec<RequestReport>,
     /// The files that a move brings under the rule that asked, each as if it were created there.
     pub moved_in: Vec<Change>,
@@ -134,9 +132,7 @@ pub(crate) struct Origin {
     /// Where the paths in the arguments led.
     pub(crate) targets: Vec<String>,
     /// The tool's version. Nobody has approved a call of any other.
-    #[serde(default)]
     pub(crate) tool: Option<String>,
-    #[serde(default)]
     pub(crate) standing: Standing,
 }
 

@@ -16,9 +16,8 @@ use super::{
 };
 use crate::error::Error;
 
-/// Each takes a file from the version before it to its own.
-const SCHEMAS: [&str; 2] = [include_str!("schema-1.sql"), include_str!("schema-2.sql")];
-const VERSION: u32 = SCHEMAS.len() as u32;
+const SCHEMA: &str = include_str!("schema.sql");
+const VERSION: u32 = 1;
 const LOCK_WAIT: Duration = Duration::from_secs(30);
 /// What a row takes beside its data.
 const COST_OF_A_ROW: usize = 128;
@@ -278,8 +277,9 @@ fn connect(path: &Path) -> rusqlite::Result<(Connection, u32)> {
          PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY",
     )?;
     let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    if let Some(lacking) = SCHEMAS.get(version as usize..).filter(|lacking| !lacking.is_empty()) {
-        connection.execute_batch(&format!("BEGIN IMMEDIATE; {} COMMIT", lacking.concat()))?;
+    if version == 0 {
+        connection
+            .execute_batch(&format!("BEGIN IMMEDIATE; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT"))?;
     }
     Ok((connection, version))
 }
@@ -318,6 +318,16 @@ fn failed(path: &Path) -> impl FnOnce(rusqlite::Error) -> Error {
 mod tests {
     use super::*;
 
+    fn waiting() -> Waiting {
+        Waiting {
+            id: "id".into(),
+            session: "s".into(),
+            fingerprint: "f".into(),
+            size: 0,
+            expires: Timestamp::MAX,
+        }
+    }
+
     #[test]
     fn a_store_from_a_later_version_is_refused() {
         let folder = tempfile::tempdir().unwrap();
@@ -327,12 +337,10 @@ mod tests {
     }
 
     #[test]
-    fn a_store_of_version_1_is_brought_up_to_date() {
+    fn an_announcement_is_taken_by_one_until_it_is_due_again() {
         let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("store");
-        let row = "INSERT INTO approvals VALUES ('p', 'id', 's', 'f', 0, 9, NULL, NULL, x'00', x'00')";
-        Connection::open(&path).unwrap().execute_batch(&format!("{}{row}", SCHEMAS[0])).unwrap();
-        let store = Sqlite::open(path, "p").unwrap();
+        let store = Sqlite::open(folder.path().join("store"), "project").unwrap();
+        store.hold(&waiting(), b"summary", b"held").unwrap();
         let taken = [0, 4, 5].map(|now| store.take_announcement(time(now), time(5)).unwrap());
         assert_eq!(taken, [Some(("id".into(), 0)), None, Some(("id".into(), 1))]);
     }
@@ -362,10 +370,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let [own, other] =
             ["own", "other"].map(|name| Sqlite::open(folder.path().join("store"), name).unwrap());
-        let (id, now) = ("id".to_owned(), Timestamp::now());
-        let waiting =
-            Waiting { session: id.clone(), fingerprint: id.clone(), id, size: 0, expires: Timestamp::MAX };
-        own.hold(&waiting, b"summary", b"held").unwrap();
+        let now = Timestamp::now();
+        own.hold(&waiting(), b"summary", b"held").unwrap();
         assert!(other.waiting(now).unwrap().is_empty() && other.claim("id", b"yes", now).unwrap().is_none());
         assert_eq!(own.claim("id", b"yes", now).unwrap().unwrap(), b"held");
     }
