@@ -98,7 +98,7 @@ impl Provider {
             }
         }
         let (stated, fingerprint) = outcome?;
-        Ok((self.translate(token, &stated)?, SignedBy { keys: Arc::clone(&self.keys), fingerprint }))
+        Ok((self.translate(token, stated)?, SignedBy { keys: Arc::clone(&self.keys), fingerprint }))
     }
 
     /// Without a `jti` it follows from what was signed. A signature would not do, since anyone can respell an ECDSA one.
@@ -113,15 +113,21 @@ impl Provider {
     }
 
     /// Takes only what the settings name, so a `sid` or a scope of ours in the token counts for nothing.
-    fn translate(&self, token: &str, stated: &Map<String, Value>) -> Result<Claims, Problem> {
+    fn translate(&self, token: &str, mut stated: Map<String, Value>) -> Result<Claims, Problem> {
         let ProviderSettings { subject_claim, grants, claims, .. } = &*self.settings;
         let malformed = |why: &str| refused("token_malformed", why);
+        let aka = OTHER_NAMES.iter().filter_map(|name| text(&stated, name)).map(str::to_owned).collect();
+        // Many providers let anyone state any address, so such a one gains its holder nothing.
+        if stated.get("email_verified") != Some(&Value::Bool(true)) {
+            stated.remove("email");
+            if subject_claim == "email" {
+                return Err(malformed("has no `email` that is verified"));
+            }
+        }
+        let stated = &stated;
         let name = text(stated, subject_claim).filter(|name| !name.is_empty());
         let subject = name.map(|name| self.marked(name)).filter(|subject| is_name(subject));
         let subject = subject.ok_or_else(|| malformed(&format!("has no name in `{subject_claim}`")))?;
-        if subject_claim == "email" && stated.get("email_verified") != Some(&Value::Bool(true)) {
-            return Err(malformed("has an `email` that is not verified"));
-        }
         if stated.contains_key("cnf") {
             return Err(malformed("is bound to its holder's key, and only bearer tokens are accepted"));
         }
@@ -147,7 +153,7 @@ impl Provider {
             iat: second("iat"),
             nbf: second("nbf"),
             exp: second("exp").min(jiff::Timestamp::MAX.as_second().cast_unsigned()),
-            aka: OTHER_NAMES.iter().filter_map(|name| text(stated, name)).map(str::to_owned).collect(),
+            aka,
             own: claims.iter().filter_map(shown).collect(),
         })
     }

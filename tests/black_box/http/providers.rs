@@ -131,6 +131,27 @@ fn a_provider_picks_no_session_and_shares_none() {
 }
 
 #[test]
+fn an_email_that_is_not_verified_gains_no_scope_and_is_kept_from_the_rules() {
+    let (key, site) = (Key::new("one", Algorithm::ES256), Site::start());
+    site.list(&[&key]);
+    let entry = site.entry("corp", &format!("jwks_url: '{}/keys', claims: [email]", site.url));
+    let project =
+        project_with(&entry.replace("claim: role, value: staff", "claim: email, value: a@corp.invalid"));
+    let rule = "id: r, effect: allow, tools: '*', read: '**', when: 'has(caller.claims.email)'";
+    project.write("policy.yaml", policy(&[rule]));
+    let server = project.serve();
+    let outcomes = [json!(true), json!(false), json!("false"), Value::Null].map(|verified| {
+        let token = site.token(&key, json!({"email": "a@corp.invalid", "email_verified": verified}));
+        (
+            server.get("/api/v1/audit/key", &token).status,
+            run(&server, &token, read("src/a.txt"))["status"].take(),
+        )
+    });
+    assert_eq!(outcomes[0], (200, json!("done")));
+    assert!(outcomes[1..].iter().all(|outcome| *outcome == (403, json!("blocked"))), "{outcomes:?}");
+}
+
+#[test]
 fn nobody_approves_their_own_call_under_a_second_name() {
     let (key, site, project, server) = start("subject_claim: name");
     let caller = json!({"sub": "17", "name": "alice", "email": "a@corp.invalid", "act": {"sub": "bot"}});
