@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{DefaultBodyLimit, Request};
@@ -26,6 +26,8 @@ use super::telemetry::Observation;
 use super::{Service, auth, idempotency, scheduler};
 
 const TIME_FOR_A_BODY: Duration = Duration::from_secs(60);
+/// A body that takes longer may have been held back past a revocation, so its token is checked again.
+const TIME_FOR_A_PROMPT_BODY: Duration = Duration::from_millis(1);
 /// For a request with no token, such as a sign-in.
 const LARGEST_PUBLIC_BODY: usize = 16 << 10;
 
@@ -89,7 +91,11 @@ impl Admission {
         let request =
             Some((caller.allowance.open_request()?, connection.begin_request().ok_or_else(overloaded)?));
         self.check_not_draining()?;
+        let identified = Instant::now();
         let body = read(body, service.allowances.largest_body, Some(&caller.allowance)).await?;
+        if identified.elapsed() > TIME_FOR_A_PROMPT_BODY {
+            auth::check_again(&service, &head, &caller).await?;
+        }
         head.extensions.insert(Arc::clone(&caller));
         let allowance = Arc::clone(&caller.allowance);
         let send = |response: Response| response.map(|body| Body::new(Outgoing { body, allowance, request }));

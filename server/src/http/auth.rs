@@ -66,31 +66,31 @@ pub(super) async fn identify(
     head: &Parts,
     access: Access,
 ) -> Result<Arc<Caller>, Failure> {
-    let challenge = |failure, details: &str| challenge(service, head.uri.path(), failure, details);
+    let challenged = |failure| challenged(service, head, failure);
     let signed_in = service.sign_ins.token(head.uri.path(), &head.headers);
     let Some(token) = bearer(head)?.or(signed_in.as_deref()) else {
         let why = "Send a token as `Authorization: Bearer TOKEN`. `paperclip token issue` makes one.";
-        return Err(challenge(Failure::new(StatusCode::UNAUTHORIZED, "token_missing", why), ""));
+        return Err(challenged(Failure::new(StatusCode::UNAUTHORIZED, "token_missing", why)));
     };
-    let caller =
-        authenticate(service, token, single(head, &SESSION)?).await.map_err(|failure| {
-            match failure.status {
-                StatusCode::UNAUTHORIZED => challenge(failure, r#"error="invalid_token", "#),
-                _ if failure.problem.code == "out_of_scope" => {
-                    challenge(failure, r#"error="insufficient_scope", "#)
-                }
-                _ => failure,
-            }
-        })?;
+    let caller = authenticate(service, token, single(head, &SESSION)?).await.map_err(challenged)?;
     let lacking = match access {
-        Access::Tools if !caller.scopes.iter().any(|scope| scope.starts_with("tool:")) => "tool:*",
+        Access::Tools if !caller.scopes.iter().any(|scope| scope.starts_with("tool:")) => "tool:GLOB",
         Access::Scope(wanted) if !caller.scopes.iter().any(|scope| scope == wanted) => wanted,
         _ => return Ok(caller),
     };
-    let why = format!("The token has no `{}` scope.", lacking.replace('*', "GLOB"));
+    let why = format!("The token has no `{lacking}` scope.");
     let failure = Failure::new(StatusCode::FORBIDDEN, "out_of_scope", why);
-    let failure = refusals::log(service, failure, Some(caller.session.clone())).await;
-    Err(challenge(failure, &format!(r#"error="insufficient_scope", scope="{lacking}", "#)))
+    Err(challenged(refusals::log(service, failure, Some(caller.session.clone())).await))
+}
+
+/// For a request whose token may have ended since it was [identified](identify).
+pub(super) async fn check_again(
+    service: &Arc<Service>,
+    head: &Parts,
+    caller: &Caller,
+) -> Result<(), Failure> {
+    let Err(error) = caller.session.check_token() else { return Ok(()) };
+    Err(challenged(service, head, refusals::log(service, error.into(), None).await))
 }
 
 /// The holder of `token`, in its own session or the one that it picks. A known token costs no signature check.
@@ -172,9 +172,15 @@ async fn open(
     Ok(Arc::new(Caller { scopes: session.scopes(), allowance, session }))
 }
 
-/// As RFC 6750 and RFC 9728 have it.
-fn challenge(service: &Service, path: &str, failure: Failure, details: &str) -> Failure {
-    let metadata = super::mcp::metadata_url(service, path);
+/// As RFC 6750 and RFC 9728 have it. It names no `scope`, since a client would ask its provider for that one of ours.
+fn challenged(service: &Service, head: &Parts, failure: Failure) -> Failure {
+    let details = match (failure.status, failure.problem.code.as_str()) {
+        (_, "token_missing") => "",
+        (_, "out_of_scope") => r#"error="insufficient_scope", "#,
+        (StatusCode::UNAUTHORIZED, _) => r#"error="invalid_token", "#,
+        _ => return failure,
+    };
+    let metadata = super::mcp::metadata_url(service, head.uri.path());
     let value = HeaderValue::try_from(format!(r#"Bearer {details}resource_metadata="{metadata}""#));
     failure.with_header(WWW_AUTHENTICATE, value.unwrap_or(HeaderValue::from_static("Bearer")))
 }

@@ -1,5 +1,7 @@
 //! Who is calling over HTTP, and in which session.
 
+use std::io::Write;
+
 use jsonwebtoken::jwk::{JwkSet, ThumbprintHash};
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use serde_json::{Value, json};
@@ -30,7 +32,7 @@ fn a_refusal_says_how_to_get_in() {
         (server.request("GET", TOOLS, &[], ""), 401, ""),
         (server.request("GET", TOOLS, &[("authorization", &format!("Basic {token}"))], ""), 401, ""),
         (server.get(TOOLS, &format!("{token}A")), 401, r#"error="invalid_token", "#),
-        (server.get(SESSIONS, &token), 403, r#"error="insufficient_scope", scope="session", "#),
+        (server.get(SESSIONS, &token), 403, r#"error="insufficient_scope", "#),
     ] {
         let challenge = format!("Bearer {details}{metadata}");
         assert_eq!((reply.status, reply.header("www-authenticate")), (status, Some(&*challenge)));
@@ -76,6 +78,19 @@ fn a_token_in_use_is_stopped_by_expiry_revocation_and_erasure() {
     eventually(|| server.get(TOOLS, brief.trim()).outcome() == (401, "token_expired".into()));
     let accepted = project.records("token").into_iter().filter(|record| record["issued"] == false);
     assert_eq!(accepted.count(), 3, "each was checked and logged once");
+}
+
+#[test]
+fn a_request_that_holds_back_its_body_does_not_outlast_a_revocation() {
+    let project = project();
+    let (server, token) = (project.serve(), project.token("boss", &["approve"]));
+    let bearer = format!("Bearer {token}");
+    let headers = [("authorization", &*bearer), ("content-length", "1"), ("expect", "100-continue")];
+    let mut begun = server.send(server.text_of("GET", "/api/v1/approvals", &headers, ""));
+    assert_eq!(Reply::read(&mut begun).status, 100);
+    expect(&project, "token revoke --subject boss", 0, &[]);
+    begun.get_mut().write_all(b" ").unwrap();
+    Reply::read(&mut begun).assert_refused(401, "token_revoked");
 }
 
 #[test]
