@@ -241,7 +241,13 @@ fn route(
     }
     let stateless = revision == Some(STATELESS_REVISION);
 
-    let Some(method) = method else { return Message::Response(whole(&line)) };
+    let Some(method) = method else {
+        let response = whole(&line);
+        return match response.get("result").or(response.get("error")) {
+            Some(_) => Message::Response(response),
+            None => malformed(line, id.unwrap_or_default(), INVALID_REQUEST, "it has no `method`"),
+        };
+    };
     let id = match id {
         Some(id @ (Value::String(_) | Value::Number(_))) if jsonrpc == "2.0" => id,
         None if method == "notifications/cancelled" => {

@@ -169,6 +169,7 @@ fn what_is_not_a_request_of_a_known_revision_gets_the_status_that_mcp_gives_it()
     for (body, code) in [("".into(), -32700), ("{".into(), -32700), (json!([write()]).to_string(), -32600)] {
         assert_eq!(outcome(&client.post(body)), (400, code));
     }
+    assert_eq!(outcome(&client.post(json!({"jsonrpc": "2.0", "id": 3, "metod": "ping"}))), (400, -32600));
     assert_eq!(outcome(&client.with(REVISION, "2099-01-01").post(write())), (400, -32022));
     assert_eq!(outcome(&client.post(request("prompts/list", json!({})))), (200, -32601));
     let newest = client.with(REVISION, STATELESS);
