@@ -146,3 +146,26 @@ fn a_request_that_ran_nothing_leaves_its_key_free() {
     assert_eq!((statuses.pop(), &*project.read("marks.txt")), (Some(200), "mark end"));
     expect(&project, "audit verify", 0, &[]);
 }
+
+#[test]
+fn a_request_that_the_scheduler_turns_away_after_its_key_is_taken_leaves_it_free() {
+    let project = crate::own_tools::project();
+    let server = project.serve();
+    let tokens = ["a", "b", "c", "d", "e"].map(|name| project.token(name, &["tool:*"]));
+    // Each unreported call stands aside, as a wait must, and there is only so much room for that.
+    let fill = |token: &String| {
+        let stop = || server.post("/api/v1/authorize", token, crate::own_tools::pay(1)).json();
+        std::iter::from_fn(|| stop().get("ticket").cloned()).last().unwrap()
+    };
+    let ticket = tokens[..4].iter().map(fill).collect::<Vec<_>>().swap_remove(0);
+    let wait = json!({"tool": "wait_for_outcome", "args": {"approval": "none"}}).to_string();
+    send(&server, RUN, (&tokens[0], "k"), &wait).assert_refused(429, "too_many_waiting");
+    send(&server, RUN, (&tokens[4], "k"), &wait).assert_refused(503, "overloaded");
+
+    assert_eq!(server.post("/api/v1/report", &tokens[0], json!({"ticket": ticket, "output": 1})).status, 200);
+    for token in [&tokens[0], &tokens[4]] {
+        let [first, again] = [(); 2].map(|()| send(&server, RUN, (token, "k"), &wait));
+        assert_eq!((first.status, first.header("idempotent-replayed")), (200, None), "{first:?}");
+        assert_eq!((again.header("idempotent-replayed"), &again.body), (Some("true"), &first.body));
+    }
+}
