@@ -79,8 +79,7 @@ struct Core {
     state: State,
     /// Opened when it is first needed, which for a plain read is never.
     store: OnceLock<Box<dyn Store>>,
-    /// Each call that waits for a person holds a clone.
-    waiters: Arc<()>,
+    waiters: call::wait::Waiters,
     created_keys: bool,
     /// Writes the records that belong to no caller.
     operator: Author,

@@ -1,11 +1,17 @@
 //! Tools that their caller runs, through the Rust API and the CLI.
 
 use std::sync::{Arc, Barrier, Mutex};
+use std::time::Duration;
 
-use paperclip_runtime::{Approver, CallReport, Gate, Reported, Runner, Session, SessionOptions, Status};
+use paperclip_runtime::{
+    Approver, CallReport, Gate, Reported, Revoke, Runner, Session, SessionOptions, Status, TokenRequest,
+};
 use serde_json::{Value, json};
 
+use crate::approver::expect;
 use crate::harness::Project;
+use crate::http::eventually;
+use crate::revocation::under;
 
 pub const TOOLS: &str = "tools:
   pay:
@@ -134,19 +140,66 @@ fn an_approved_call_runs_once_for_its_own_caller_however_many_collect_it() {
 }
 
 #[test]
-fn an_approved_call_is_judged_by_the_policy_as_it_is_when_the_wait_ends() {
+fn a_yes_that_ends_a_wait_is_kept_for_the_next_and_judged_by_the_policy_of_then() {
     let project = project();
     let gate = project.builder().open().unwrap();
     let (session, ran) = noting(&gate);
     let id = hold(&session);
+    // The first call shows that the plan has begun.
+    let plan = json!([pay(1), {"tool": "wait_for_outcome", "args": {"approval": id, "seconds": 20}}]);
     std::thread::scope(|scope| {
-        let waiting = scope.spawn(|| wait(&session, &id));
-        std::thread::sleep(std::time::Duration::from_millis(300));
-        project.write("policy.yaml", POLICY.replace("effect: ask", "effect: block"));
+        let waiting = scope.spawn(|| session.run(plan.to_string()).unwrap().calls.remove(1));
+        eventually(|| !ran.lock().unwrap().is_empty());
+        std::thread::sleep(Duration::from_secs(1));
         assert_eq!(gate.approve(&id, &Approver::this_user()).unwrap().status, Status::Pending);
-        assert_eq!(waiting.join().unwrap().status, Status::Blocked);
+        let told = waiting.join().unwrap();
+        assert_eq!((told.status, code(&told)), (Status::Pending, "ready"));
+        assert!(told.text_for_planner().contains("again"));
     });
-    assert!(ran.lock().unwrap().is_empty());
+    project.write("policy.yaml", POLICY.replace("effect: ask", "effect: block"));
+    assert_eq!(wait(&session, &id).status, Status::Blocked);
+    assert_eq!(ran.lock().unwrap().len(), 1);
+}
+
+#[test]
+fn a_token_that_expires_while_a_function_runs_blocks_the_rest_and_loses_no_result() {
+    let project = project();
+    let gate = project.builder().open().unwrap();
+    let token = expect(&project, "token issue --subject ci --scope tool:* --ttl 4s", 0, &[]).stdout;
+    let session = under(&gate, token.trim()).with_runner(Runner::new(|_| unreachable!()));
+    let (held, same) = (hold(&session), session.clone());
+    gate.approve(&held, &Approver::this_user()).unwrap();
+    let slow = Runner::new(move |_| {
+        eventually(|| same.check_token().is_err());
+        Reported::Output("paid".into())
+    });
+    let write = json!({"tool": "write_file", "args": {"path": "paid", "content": ""}});
+    let plan = json!([pay(1), write, pay(2), {"tool": "wait_for_outcome", "args": {"approval": held}}]);
+    let calls = session.with_runner(slow).run(plan.to_string()).unwrap().calls;
+    assert_eq!(calls[0].output, Some(json!({"content": "paid"})));
+    assert_eq!(calls[1..].iter().map(code).collect::<Vec<_>>(), ["token_expired"; 3]);
+    assert!(!project.path("paid").exists());
+    project.assert_log_verifies();
+}
+
+#[test]
+fn a_revocation_voids_an_approved_call_unless_it_is_running() {
+    let project = project();
+    let gate = project.builder().open().unwrap();
+    let [first, second] =
+        [(); 2].map(|()| gate.state().issue_token(&TokenRequest::new("ci", ["tool:*"])).unwrap());
+    let session = under(&gate, &first.token).with_runner(Runner::new(|_| unreachable!()));
+    let [running, left] = [500, 600].map(|cents| {
+        let id = session.call("pay", json!({"cents": cents})).unwrap().approval.unwrap();
+        gate.approve(&id, &Approver::this_user()).unwrap();
+        id
+    });
+    let state = gate.state().clone();
+    let revoking =
+        Runner::new(move |_| Reported::Output(state.revoke(Revoke::Token(&first.id)).is_ok().into()));
+    assert_eq!(wait(&session.with_runner(revoking), &running).output, Some(json!({"content": true})));
+    let successor = under(&gate, &second.token).with_runner(Runner::new(|_| unreachable!()));
+    assert_eq!(code(&wait(&successor, &left)), "caller_revoked");
 }
 
 #[test]
@@ -156,7 +209,7 @@ fn an_approval_that_is_not_collected_in_time_runs_nothing() {
     let (session, ran) = noting(&gate);
     let id = hold(&session);
     gate.approve(&id, &Approver::this_user()).unwrap();
-    std::thread::sleep(std::time::Duration::from_secs(3));
+    std::thread::sleep(Duration::from_secs(3));
     assert_eq!(code(&wait(&session, &id)), "expired");
     assert!(ran.lock().unwrap().is_empty());
 }

@@ -16,7 +16,7 @@ fn issue(gate: &Gate, subject: &str) -> (String, String) {
     (issued.id, issued.token)
 }
 
-fn under(gate: &Gate, token: &str) -> Session {
+pub fn under(gate: &Gate, token: &str) -> Session {
     gate.session_with(&SessionOptions { token: Some(token.into()), ..SessionOptions::default() }).unwrap()
 }
 

@@ -175,7 +175,7 @@ impl Builder {
             next_call: u64::from_ne_bytes(digest::random()?).into(),
             store: OnceLock::new(),
             tally: Default::default(),
-            waiters: Arc::default(),
+            waiters: Default::default(),
             network: Network::new(sandbox.launcher.keeper.clone(), config.secrets.clone()),
             upkeep: UpkeepThread::start(&state, &log, on_upkeep)?,
             config,

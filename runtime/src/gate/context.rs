@@ -1,6 +1,6 @@
 //! All that the calls of one plan are taken under.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use super::Core;
 use super::call::{self, Answered};
 use super::in_force::InForce;
 use super::record::Author;
-use crate::error::Error;
+use crate::error::{Error, Problem};
 use crate::files::layer::Layer;
 use crate::files::scope::Project;
 use crate::files::tree::Tree;
@@ -29,6 +29,10 @@ pub(super) struct Context {
     pub(super) runner: Option<Runner>,
     /// An earlier call of the plan was not done, so this one may change nothing.
     pub(super) after_setback: bool,
+    /// The plan has waited for a person, and its caller may have gone meanwhile.
+    pub(super) has_waited: Cell<bool>,
+    /// The token has expired during a wait, which blocks the rest of the plan.
+    pub(super) expiry: Option<Problem>,
     pub(super) rehearsal: Rehearsal,
 }
 
@@ -75,8 +79,22 @@ impl Context {
         identity: Arc<Identity>,
         mode: Mode,
     ) -> Result<Self, Error> {
-        let (core, in_force, rehearsal) = (Arc::clone(core), core.in_force()?, Rehearsal::default());
-        Ok(Self { core, in_force, author, identity, mode, runner: None, after_setback: false, rehearsal })
+        Ok(Self {
+            core: Arc::clone(core),
+            in_force: core.in_force()?,
+            author,
+            identity,
+            mode,
+            runner: None,
+            after_setback: false,
+            has_waited: Cell::new(false),
+            expiry: None,
+            rehearsal: Rehearsal::default(),
+        })
+    }
+
+    pub(super) fn check_not_expired(&self) -> Result<(), Problem> {
+        self.expiry.clone().map_or(Ok(()), Err)
     }
 
     /// Takes the plan's next call through the gate.

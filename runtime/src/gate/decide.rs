@@ -209,6 +209,7 @@ impl Core {
 }
 
 fn find_tool<'g>(context: &'g Context, name: &str) -> Result<&'g Tool, Problem> {
+    context.check_not_expired()?;
     let Context { core, identity, .. } = context;
     match core.tools.get(name) {
         Some(tool) if identity.may_run(name) && context.can_run(tool) => Ok(tool),

@@ -223,7 +223,13 @@ impl Session {
                     context.in_force = context.core.in_force()?;
                 }
                 if follows_wait {
-                    context.identity = self.current_identity()?;
+                    match self.current_identity() {
+                        // An error would take the results of the calls so far with it.
+                        Err(Error::Refused(problem)) if problem.code == EXPIRED => {
+                            context.expiry = Some(problem)
+                        }
+                        identity => context.identity = identity?,
+                    }
                 } else if !calls.is_empty() {
                     context.identity.check_not_withdrawn().map_err(|problem| self.refusal(problem))?;
                 }

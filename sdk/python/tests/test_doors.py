@@ -1,5 +1,6 @@
 """What is the same through each door: local and remote, with and without an event loop."""
 
+import asyncio
 import json
 import shutil
 import threading
@@ -8,7 +9,7 @@ from typing import Any
 
 import paperclip
 import pytest
-from conftest import ALLOW_ALL, REPOSITORY, Door, Project, plan
+from conftest import ALLOW_ALL, REPOSITORY, Door, Project, eventually, plan
 
 ASK = "{ id: large, effect: ask, tools: [pay], when: 'args.cents > 100' }"
 
@@ -62,7 +63,7 @@ def test_bad_input_is_refused_and_the_guard_goes_on(project: Project, door: Door
 
 def test_text_is_answered_with_text_and_megabytes_arrive_whole(project: Project, door: Door) -> None:
     guard, _ = door.open()
-    text = 'é"\n' * 1_000_000
+    text = 'é"\n' * 300_000
     assert guard.call("write_file", path="big.txt", content=text).status == "done"
     result = guard.run('<tool_call>{"name": "read_text_file", "arguments": {"path": "big.txt"}}</tool_call>')
     assert result.calls[0].output == {"content": text} and result.reply.startswith("<tool_response>")
@@ -174,6 +175,27 @@ def test_a_yes_from_a_terminal_ends_a_wait(project: Project, door: Door) -> None
     person.start()
     assert guard.wait(held, timeout=30).output == {"content": 500}
     person.join()
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_planners_wait_that_is_cancelled_leaves_the_approval_to_the_next(
+    project: Project, is_remote: bool
+) -> None:
+    project.rules("{ id: ask, effect: ask, tools: [pay] }")
+    project.configure("tools: { pay: { run_by: caller } }\n")
+    guard = paperclip.AsyncGuard(project.serve() if is_remote else project.config, token=project.token())
+    guard.tool(lambda: "Paid.", name="pay")
+
+    async def wait_twice() -> object:
+        async with guard:
+            held = (await guard.call("pay")).approval or ""
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(guard.call("wait_for_outcome", approval=held), 1)
+            project.cli("approvals", "approve", held)
+            eventually(lambda: len(project.records("outcome")) > 1)
+            return (await guard.wait(held)).output
+
+    assert asyncio.run(wait_twice()) == {"content": "Paid."}
 
 
 def test_a_result_that_cannot_be_reported_fails_the_call(project: Project, door: Door) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import subprocess
+from typing import Any
 
 import paperclip
 import pytest
@@ -40,6 +41,23 @@ def test_a_token_is_fetched_for_each_request(project: Project) -> None:
             guard.call("list_directory", path=".")
     assert refusal.value.code.startswith("token_")
     assert [it["caller"] for it in project.records("verdict")] == ["first", "second"]
+
+
+def test_a_token_that_cannot_be_had_does_not_hide_a_call_that_was_made(project: Project) -> None:
+    project.configure(PAY)
+    tokens = [project.token()]
+    with paperclip.Guard(project.serve(), token=tokens.pop) as guard:
+        pay = guard.tool(lambda: "Receipt 7", name="pay")
+        with pytest.raises(paperclip.Unavailable, match="do not repeat") as error:
+            pay()
+    assert (error.value.code, error.value.returned) == ("unconfirmed", [("pay", "Receipt 7")])
+
+    with (
+        serving(lambda *_: None) as url,
+        paperclip.Guard(url, token=["secret"].pop) as guard,
+        pytest.raises(paperclip.Unavailable, match="may have taken effect"),
+    ):
+        guard.call("pay")
 
 
 @pytest.mark.parametrize(

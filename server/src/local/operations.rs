@@ -46,7 +46,6 @@ struct Who {
 enum Operation {
     Parse {},
     Check {},
-    Run {},
     Authorize {},
     DryRun {},
     Tools { format: String },
@@ -86,7 +85,6 @@ impl Door {
         match operation {
             Operation::Parse {} => to_json(&session()?.parse(body)?),
             Operation::Check {} => to_json(&session()?.check(body)?),
-            Operation::Run {} => with_reply(self.session(&who)?.run(body)?),
             Operation::Authorize {} => with_reply(session()?.run(body)?),
             Operation::DryRun {} => with_reply(session()?.dry_run(body)?),
             Operation::Tools { format } => to_json(

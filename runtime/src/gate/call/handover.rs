@@ -1,7 +1,5 @@
 //! An approved call that only its caller can run. The approver leaves it ready, and the caller collects it once.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 use paperclip_audit::Log;
 use paperclip_guardrails::Effect;
@@ -78,23 +76,36 @@ impl Approval {
     }
 }
 
+/// A person's yes does not outlive the revocation of the token that asked for it.
+pub(super) fn check_not_revoked(context: &Context, approval: Approval) -> Result<Approval, Problem> {
+    let claims = approval.origin.identity.clone();
+    match context.core.unconfined(move |core| claims.is_among(&core.state.revocations(None))) {
+        Ok(false) => Ok(approval),
+        Ok(true) => {
+            let why = "The token that the call was made under has been revoked, so nothing was done.";
+            Err(Problem::new("caller_revoked", why))
+        }
+        Err(error) => Err(Problem::from(&error)),
+    }
+}
+
 /// Refuses a caller that could only use the approval up.
 pub(super) fn check_may_collect(context: &Context, approval: &Approval) -> Result<(), Problem> {
     let (core, tool) = (&context.core, &approval.call.tool);
     let has_it = core.tools.get(tool).is_some_and(|it| it.is_run_by_caller() && context.can_run(it));
-    let is_same_gate = approval.origin.configuration.is_same_as(&core.config.provenance());
-    if has_it && is_same_gate { Ok(()) } else { Err(needs_its_caller(tool)) }
+    if !has_it || !approval.origin.configuration.is_same_as(&core.config.provenance()) {
+        Err(needs_its_caller(tool))
+    } else if context.has_waited.get() {
+        // No door can tell whether its caller still listens. One that asks again does.
+        let why = format!("The call is approved, and has not run. Call `{WAIT_TOOL}` again to have it run.");
+        Err(Problem::new("ready", why))
+    } else {
+        Ok(())
+    }
 }
 
 /// Judges the call again and has it run, unless another has collected it first. Says whether it may have taken effect.
 pub(super) fn collect(context: &Context, approval: Approval) -> Result<bool, Error> {
-    // The wait may have outlasted the policy, or the token. The next wait renews or refuses that.
-    let Context { core, author, identity, runner, mode, .. } = context;
-    if identity.check_current().is_err() {
-        return Ok(false);
-    }
-    let context = Context::new(core, Arc::clone(author), Arc::clone(identity), *mode)?;
-    let context = Context { runner: runner.clone(), ..context };
     let (store, id) = (context.core.store()?, approval.call.id.clone());
     let Some(stored) = store.approval(&id)? else { return Ok(false) };
     let Some(ready) = stored.outcome.clone() else { return Ok(false) };
@@ -104,6 +115,6 @@ pub(super) fn collect(context: &Context, approval: Approval) -> Result<bool, Err
         return Ok(false);
     }
     store.sync()?;
-    let answered = resume(&context, approval, None)?;
+    let answered = resume(context, approval, None)?;
     Ok(conclude(&context.core, context.author.keys(), &id, answered)?.may_have_taken_effect())
 }

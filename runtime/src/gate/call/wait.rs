@@ -3,11 +3,12 @@
 //! A caller that runs its own tools collects an approved call through it.
 
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use paperclip_guardrails::{Effect, Verdict};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -27,7 +28,7 @@ pub const WAIT_TOOL: &str = "wait_for_outcome";
 /// MCP clients commonly give up after a minute.
 const LONGEST_WAIT: u32 = 50;
 /// Each holds a thread, so any more are told at once how the call stands.
-const MOST_WAITING_AT_ONCE: usize = 64;
+const MOST_WAITS_OF_A_CALLER: usize = 64;
 const USUAL_WAIT: u32 = 25;
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
@@ -48,9 +49,29 @@ struct Args {
     seconds: Option<u32>,
 }
 
+/// The caller of each call that waits for a person.
+#[derive(Default)]
+pub(in crate::gate) struct Waiters(Mutex<Vec<Weak<str>>>);
+
+impl Waiters {
+    /// The place is held until it is dropped.
+    fn join(&self, caller: &str) -> Option<Arc<str>> {
+        let (mut all, place) = (self.0.lock(), Arc::<str>::from(caller));
+        all.retain(|other| other.strong_count() > 0);
+        let own = all.iter().filter_map(Weak::upgrade).filter(|other| *other == place).count();
+        (own < MOST_WAITS_OF_A_CALLER).then(|| {
+            all.push(Arc::downgrade(&place));
+            place
+        })
+    }
+}
+
 pub(super) fn for_outcome(context: &Context, call: Call) -> Result<Answered, Error> {
-    let (mut took_effect, mut left_for_another) = (false, None);
-    let mut answer = await_answer(context, &call);
+    let (mut took_effect, mut not_collected) = (false, None);
+    let mut answer = await_answer(context, &call).and_then(|approval| match approval.is_ready() {
+        true => handover::check_not_revoked(context, approval),
+        false => Ok(approval),
+    });
     if context.mode == Mode::Apply
         && !context.after_setback
         && let Ok(approval) = &answer
@@ -58,8 +79,8 @@ pub(super) fn for_outcome(context: &Context, call: Call) -> Result<Answered, Err
         && Timestamp::now() < approval.call.expires
     {
         let id = approval.call.id.clone();
-        left_for_another = handover::check_may_collect(context, approval).err();
-        if left_for_another.is_none() {
+        not_collected = handover::check_may_collect(context, approval).err();
+        if not_collected.is_none() {
             took_effect = handover::collect(context, approval.clone())?;
             answer = own_approval(context, &id);
         }
@@ -76,8 +97,7 @@ pub(super) fn for_outcome(context: &Context, call: Call) -> Result<Answered, Err
         }
         Err(problem) => (Judgement::refusal(&problem), Ending::blocked(problem)),
     };
-    let ending =
-        Ending { took_effect, failure: left_for_another.map(Into::into).or(ending.failure), ..ending };
+    let ending = Ending { took_effect, failure: not_collected.map(Into::into).or(ending.failure), ..ending };
     let unconfirmed = |error: Error| error.after(took_effect.then(|| call.id.clone()));
     let (ids, mode) =
         (CallRecord::new(&context.core.log, &context.author, context.core.new_call_id()), context.mode);
@@ -99,6 +119,7 @@ pub(super) fn for_outcome(context: &Context, call: Call) -> Result<Answered, Err
 }
 
 fn await_answer(context: &Context, call: &Call) -> Result<Approval, Problem> {
+    context.check_not_expired()?;
     let Args { approval: id, seconds } = Args::deserialize(&call.args).map_err(|_| {
         let wanted = "an `approval` id, and perhaps a whole number of `seconds`";
         Problem::new("invalid_arguments", format!("`{WAIT_TOOL}` takes {wanted}."))
@@ -106,8 +127,8 @@ fn await_answer(context: &Context, call: &Call) -> Result<Approval, Problem> {
     let failed = |error: Error| Problem::from(&error);
     let (store, own) = (context.core.store().map_err(failed)?, || own_approval(context, &id));
     let expires = own()?.call.expires;
-    let turn = Arc::clone(&context.core.waiters);
-    let may_wait = context.mode == Mode::Apply && Arc::strong_count(&turn) <= MOST_WAITING_AT_ONCE;
+    let place = context.core.waiters.join(context.identity.subject());
+    let may_wait = context.mode == Mode::Apply && place.is_some();
     let seconds = if may_wait { seconds.unwrap_or(USUAL_WAIT).min(LONGEST_WAIT) } else { 0 };
     let deadline = Instant::now() + Duration::from_secs(seconds.into());
     while Instant::now() < deadline
@@ -115,16 +136,17 @@ fn await_answer(context: &Context, call: &Call) -> Result<Approval, Problem> {
         && !context.core.stopped_waiting.load(Ordering::Relaxed)
         && !store.is_answered(&id).map_err(failed)?
     {
+        context.has_waited.set(true);
         std::thread::sleep(LOOK_EVERY);
     }
+    // The wait may have outlasted the token.
+    context.identity.check_not_withdrawn()?;
     own()
 }
 
 fn own_approval(context: &Context, id: &str) -> Result<Approval, Problem> {
     let failed = |error: Error| Problem::from(&error);
     let (store, identity) = (context.core.store().map_err(failed)?, &context.identity);
-    // The wait may have outlasted the token.
-    identity.check_not_withdrawn()?;
     let stored = store.approval(id).map_err(failed)?.filter(|it| it.session == identity.session());
     let approval =
         stored.map(|it| Approval::open(it, context.author.keys(), id)).transpose().map_err(failed)?;
@@ -162,5 +184,20 @@ fn ending(approval: Approval, after_setback: bool) -> Ending {
             Ending::failed(Problem::new("unconfirmed", why).into())
         }
         (None, _) => Ending { approval: Some(approval.call.id), ..Ending::new(Status::Pending) },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_caller_cannot_take_the_places_of_another() {
+        let waiters = Waiters::default();
+        let mut places: Vec<_> = std::iter::from_fn(|| waiters.join("greedy")).take(1000).collect();
+        assert_eq!(places.len(), MOST_WAITS_OF_A_CALLER);
+        assert!(waiters.join("other").is_some());
+        places.pop();
+        assert!(waiters.join("greedy").is_some());
     }
 }

@@ -8,7 +8,7 @@ from typing import Any
 
 from . import _plans, _running
 from ._door import Answer, Conversation, Door, Request, pause, running_for
-from ._errors import Error, Failed, Refused, Unavailable, not_done
+from ._errors import Failed, Refused, Unavailable, not_done
 from ._functions import Function
 from ._results import Approval, Call, Result
 from ._running import Ran
@@ -35,13 +35,21 @@ class Client:
     async def ask(self, request: Request, blocking: bool, ran: dict[str, Ran] | None = None) -> Answer:
         """Runs each call that the gate authorizes on the way, and notes it in `ran` under its id in the log."""
         conversation, is_complete = self.door.begin(blocking=blocking), False
+        called: dict[str, str] = {}
         try:
             answer = await conversation.ask(request, self.session)
             while "authorized" in answer:
                 assert ran is not None
-                answer = await self._run_and_report(conversation, answer["authorized"], blocking, ran)
+                authorized = answer["authorized"]
+                called[authorized["log_id"]] = authorized["tool"]
+                answer = await self._run_and_report(conversation, authorized, blocking, ran)
             is_complete = True
             return answer
+        except Exception as error:
+            # Whatever it is, and even if the token's function raised it, it must not look like a refusal.
+            if not ran:
+                raise
+            raise _unconfirmed([(called[log_id], it) for log_id, it in ran.items()], error) from error
         finally:
             conversation.end(is_complete=is_complete)
 
@@ -85,11 +93,12 @@ class Client:
             plan = _plans.encode(
                 {"tool": "wait_for_outcome", "args": {"approval": approval, "seconds": seconds}}
             )
-            # The long wait collects nothing, so that interrupting it cannot use an approval up.
-            call = (await self.run(plan, blocking, {}, "run")).calls[0]
-            if call.error and call.error.code == "needs_its_caller":
-                call = (await self.run(plan, blocking, {})).calls[0]
-            if call.status != "pending" or call.error or time.monotonic() >= deadline:
+            call = (await self.run(plan, blocking, {})).calls[0]
+            code = call.error.code if call.error else None
+            # A yes that ends a wait is collected by the next, so that interrupting one uses nothing up.
+            if code == "ready":
+                continue
+            if call.status != "pending" or code == "needs_its_caller" or time.monotonic() >= deadline:
                 return call
             approval = call.approval or approval
             # A gate that has too many waiting answers at once.
@@ -114,16 +123,21 @@ class Client:
         finally:
             running_for.reset(outer)
         try:
-            try:
-                return await conversation.report(ran[log_id].outcome())
-            except Refused as refusal:
-                if refusal.code not in ("invalid_request", "too_large"):
-                    raise
-                ran[log_id] = _running.unreportable(refusal)
-                return await conversation.report(ran[log_id].outcome())
-        except Error as error:
-            why = f"`{authorized['tool']}` was called, so do not repeat it, but there is no result. {error}"
-            raise Unavailable("unconfirmed", why) from error
+            return await conversation.report(ran[log_id].outcome())
+        except Refused as refusal:
+            if refusal.code not in ("invalid_request", "too_large"):
+                raise
+            ran[log_id] = _running.unreportable(refusal)
+            return await conversation.report(ran[log_id].outcome())
+
+
+def _unconfirmed(calls: list[tuple[str, Ran]], why: Exception) -> Unavailable:
+    names = ", ".join(dict.fromkeys(f"`{name}`" for name, _ in calls))
+    error = Unavailable(
+        "unconfirmed", f"The plan called {names}, so do not repeat it, but has no result. {why}"
+    )
+    error.returned = [(name, ran.value) for name, ran in calls if ran.exception is None]
+    return error
 
 
 def _origin(function: Function) -> tuple[object, object]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ._results import Call
@@ -25,6 +26,9 @@ class Refused(Error):
 
 class Unavailable(Error):
     """The gate gave no answer. With the code `unconfirmed`, calls may have taken effect."""
+
+    returned: Sequence[tuple[str, Any]] = ()
+    """The name and result of each of your functions that had returned. No rule has screened these."""
 
 
 class NotDone(Error):

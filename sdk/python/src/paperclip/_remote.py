@@ -90,6 +90,11 @@ class RemoteDoor:
                     Unavailable("unavailable", f"{self._url} did not answer: {error}"),
                     acts,
                 )
+            except Exception as error:
+                # The token's function has failed, which must not hide an earlier try.
+                if not may_have_acted:
+                    raise
+                failure, deadline = Unavailable("unavailable", f"It cannot be sent again: {error!r}"), 0
             else:
                 if status == 200 and answer is not None:
                     return answer
@@ -157,7 +162,7 @@ class RemoteConversation:
         match request.operation:
             case "authorize" if runs:
                 return await self._exchange(f"authorize?{urlencode({'runs': runs})}", request.body, acts=True)
-            case "authorize" | "run":
+            case "authorize":
                 return await self._exchange("run?reply=true", request.body, acts=True)
             case "dry_run":
                 return await self._exchange("run?reply=true&dry_run=true", request.body)
