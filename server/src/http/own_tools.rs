@@ -14,6 +14,7 @@ use axum::response::Response;
 use paperclip_runtime::{Authorized, Reported, Runner, Session};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use tokio::sync::oneshot;
@@ -65,6 +66,12 @@ struct CallOutcome {
     #[serde(default, deserialize_with = "given")]
     #[schemars(with = "String", skip_serializing_if = "Option::is_none")]
     error: Option<String>,
+}
+
+/// A report, with all but its ticket passed over.
+#[derive(Deserialize)]
+struct Addressed {
+    ticket: String,
 }
 
 struct Conversation {
@@ -130,20 +137,29 @@ async fn report(
     Extension(caller): Extension<Arc<Caller>>,
     body: Bytes,
 ) -> Result<Response, Failure> {
-    let invalid = |why: String| Failure::new(StatusCode::BAD_REQUEST, "invalid_request", why);
     // Not through the scheduler's queue, whose limits must not lose the result of a call that has been made.
-    let read = tokio::task::spawn_blocking(move || serde_json::from_slice(&body)).await;
-    let read = read.map_err(|_| lost())?;
-    let CallOutcome { ticket, output, error } =
-        read.map_err(|why| invalid(format!("The report cannot be read: {why}.")))?;
-    let reported = match (output, error) {
-        (Some(output), None) => Reported::Output(output),
-        (None, Some(error)) => Reported::Error(error),
-        _ => return Err(invalid("A report has either `output` or `error`.".into())),
-    };
-    let (asker, step) = oneshot::channel();
-    service.tickets.redeem(&ticket, &caller.session, reported, asker)?;
-    step.await.map_err(|_| lost())?
+    let step = tokio::task::spawn_blocking(move || {
+        // A result takes many times its size in memory, so it is read only for a call that awaits one.
+        let Addressed { ticket } = read_report(&body)?;
+        service.tickets.check(&ticket, &caller.session)?;
+        let CallOutcome { ticket, output, error } = read_report(&body)?;
+        let reported = match (output, error) {
+            (Some(output), None) => Reported::Output(output),
+            (None, Some(error)) => Reported::Error(error),
+            _ => return Err(invalid("A report has either `output` or `error`.".into())),
+        };
+        let (asker, step) = oneshot::channel();
+        service.tickets.redeem(&ticket, &caller.session, reported, asker).map(|()| step)
+    });
+    step.await.map_err(|_| lost())??.await.map_err(|_| lost())?
+}
+
+fn read_report<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
+    serde_json::from_slice(body).map_err(|why| invalid(format!("The report cannot be read: {why}.")))
+}
+
+fn invalid(why: String) -> Failure {
+    Failure::new(StatusCode::BAD_REQUEST, "invalid_request", why)
 }
 
 impl Conversation {

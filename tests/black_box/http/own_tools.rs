@@ -39,6 +39,14 @@ fn a_ticket_is_good_once_and_only_for_its_holder() {
     let stop = server.post(AUTHORIZE, &token, pay(1)).json();
     report(&server, &project.token("other", &["tool:*"]), &stop, json!("forged"))
         .assert_refused(404, "unknown_ticket");
+    // Too deep to read, which only a good ticket gets as far as.
+    let deep =
+        |ticket| format!(r#"{{"ticket": {ticket}, "output": {}{}}}"#, "[".repeat(200), "]".repeat(200));
+    let bearer = [("authorization", &*format!("Bearer {token}"))];
+    server.request("POST", REPORT, &bearer, &deep(json!("none"))).assert_refused(404, "unknown_ticket");
+    server
+        .request("POST", REPORT, &bearer, &deep(stop["ticket"].clone()))
+        .assert_refused(400, "invalid_request");
     for faulty in
         [json!({"ticket": stop["ticket"]}), json!({"ticket": stop["ticket"], "output": 1, "error": "and"})]
     {

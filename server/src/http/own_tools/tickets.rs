@@ -45,6 +45,11 @@ impl Tickets {
         Some(Ticket { tickets: self, id, report })
     }
 
+    pub(super) fn check(&self, id: &str, session: &Session) -> Result<(), Failure> {
+        let holder = holder(session);
+        self.open.lock().get(id).filter(|ticket| ticket.holder == holder).map(drop).ok_or_else(unknown)
+    }
+
     pub(super) fn redeem(
         &self,
         id: &str,
@@ -52,13 +57,10 @@ impl Tickets {
         reported: Reported,
         asker: Asker,
     ) -> Result<(), Failure> {
-        let (holder, mut open) = (holder(session), self.open.lock());
-        let is_theirs = open.get(id).is_some_and(|ticket| ticket.holder == holder);
+        self.check(id, session)?;
         // Sent under the lock, so that a ticket which runs out meanwhile still gets it.
-        let sent = is_theirs.then(|| open.remove(id)?.plan.send((reported, asker)).ok()).flatten();
-        let why =
-            "No call of yours waits under this ticket. It has been reported, or was logged as unreported.";
-        sent.ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "unknown_ticket", why))
+        let mut open = self.open.lock();
+        open.remove(id).and_then(|ticket| ticket.plan.send((reported, asker)).ok()).ok_or_else(unknown)
     }
 }
 
@@ -85,6 +87,11 @@ impl Drop for Ticket<'_> {
     fn drop(&mut self) {
         self.tickets.open.lock().remove(&self.id);
     }
+}
+
+fn unknown() -> Failure {
+    let why = "No call of yours waits under this ticket. It has been reported, or was logged as unreported.";
+    Failure::new(StatusCode::NOT_FOUND, "unknown_ticket", why)
 }
 
 fn holder(session: &Session) -> (String, String) {
