@@ -104,7 +104,7 @@ class Door:
         return guard, [guard.tool(function, **options) for function in functions]
 
     def approver(self, guard: paperclip.Guard) -> paperclip.Guard:
-        return self._guard("alice", "approve") if self.is_remote else guard
+        return self._guard("on-call", "approve") if self.is_remote else guard
 
     def _guard(self, subject: str, scope: str) -> paperclip.Guard:
         kind = paperclip.AsyncGuard if self._is_async else paperclip.Guard

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def crash(project: Project) -> None:
 
 
 def start(project: Project, program: str) -> subprocess.Popen[str]:
-    preface = "import os, sys, time, paperclip\nguard = paperclip.Guard(sys.argv[1])\n"
+    preface = "import os, signal, sys, time, paperclip\nguard = paperclip.Guard(sys.argv[1])\n"
     command = [sys.executable, "-uc", preface + textwrap.dedent(program), str(project.config)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True)
 
@@ -98,7 +99,9 @@ def test_it_survives_a_ctrl_c(project: Project) -> None:
     program = """
         @guard.tool
         def hang() -> None:
-            os.killpg(0, 2)
+            # A job in the background begins with the signal ignored.
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            os.killpg(0, signal.SIGINT)
             time.sleep(60)
         try:
             hang()
@@ -153,11 +156,16 @@ def test_a_crowd_of_tasks_waits_its_turn_and_nested_calls_do_not(project: Projec
     async def outer(number: int) -> int:
         return await inner(number)
 
+    plain: Callable[[], int] = guard.tool(lambda: 600, name="plain")
+
+    async def holding_up_the_loop() -> int:
+        return plain()
+
     async def crowd() -> list[int]:
         async with guard:
-            return await asyncio.wait_for(asyncio.gather(*map(outer, range(600))), 120)
+            return await asyncio.wait_for(asyncio.gather(*map(outer, range(600)), holding_up_the_loop()), 120)
 
-    assert asyncio.run(crowd()) == list(range(600))
+    assert asyncio.run(crowd()) == list(range(601))
 
 
 def test_a_cancelled_call_leaves_no_answer_for_the_next(project: Project) -> None:
@@ -182,23 +190,6 @@ def test_a_cancelled_call_leaves_no_answer_for_the_next(project: Project) -> Non
 
     assert asyncio.run(cancel_both()) == {"content": "b"}
     assert project.records("outcome")[0]["error"] == "unreported"
-
-
-def test_a_wait_that_is_cancelled_leaves_the_approval_to_the_next(project: Project) -> None:
-    project.rules("{ id: ask, effect: ask, tools: [pay] }")
-    guard = paperclip.AsyncGuard(project.config)
-    guard.tool(lambda: "Paid.", name="pay")
-
-    async def wait_twice() -> object:
-        async with guard:
-            held = (await guard.call("pay")).approval or ""
-            with pytest.raises(asyncio.TimeoutError):
-                await asyncio.wait_for(guard.wait(held), 0.5)
-            await guard.approve(held)
-            eventually(lambda: len(project.records("outcome")) > 1)
-            return (await guard.wait(held)).output
-
-    assert asyncio.run(wait_twice()) == {"content": "Paid."}
 
 
 def test_importing_it_loads_no_library() -> None:

@@ -1,6 +1,7 @@
 """The decorator: schemas, arguments and results."""
 
 import asyncio
+import dataclasses
 import datetime
 import enum
 from collections.abc import Iterator
@@ -76,6 +77,49 @@ def test_the_policy_sees_all_that_a_nested_model_gets(project: Project) -> None:
     assert where_none_is_filled_in and where_none_is_filled_in.code == "invalid_arguments"
 
 
+def test_the_policy_sees_what_a_factory_makes(project: Project) -> None:
+    project.rules(ALLOW_ALL, "{ id: no, effect: block, tools: [ship], args: { to: eve } }")
+    guard, recipients = project.guard(), ["bob", "eve"]
+
+    @dataclasses.dataclass
+    class Label:
+        text: str = dataclasses.field(default_factory=lambda: "unseen")
+
+    class Order(BaseModel):
+        to: str = Field(default_factory=lambda: recipients[0])
+        tags: list[str] = Field(default_factory=list)
+        label: Label | None = None
+
+    ship: Any = guard.tool(lambda **order: order, name="ship", arguments=Order)
+    assert ship() == {"to": "bob", "tags": [], "label": None}
+    recipients.reverse()
+    with pytest.raises(paperclip.Blocked, match="`no`"):
+        ship()
+    assert guard.call("ship", to="bob").args == {"to": "bob", "tags": []}
+    for error in (guard.call("ship").error, guard.call("ship", to="bob", label={}).error):
+        assert error and error.code == "invalid_arguments"
+
+
+def test_a_default_that_the_operator_has_not_declared_does_not_reach_the_function(project: Project) -> None:
+    project.configure("tools: { ship: { run_by: caller, input_schema: { type: object } } }\n")
+    guard = project.guard()
+
+    @guard.tool
+    def ship(cents: int = 9, parcels: list[Parcel] | None = None) -> int:
+        return cents
+
+    for args, unjudged in [({}, "`cents`"), ({"cents": 1, "parcels": [{"to": "bob"}]}, "`speed`")]:
+        error = guard.call("ship", **args).exception
+        assert isinstance(error, PermissionError) and unjudged in str(error)
+    assert ship(1) == 1
+
+
+def test_an_iterator_is_reported_and_still_returned(project: Project) -> None:
+    guard = project.guard()
+    count: Any = guard.tool(lambda: map(str, range(2)), name="count")
+    assert (list(count()), guard.call("count").output) == (["0", "1"], {"content": ["0", "1"]})
+
+
 def test_a_model_can_stand_for_the_hints(project: Project) -> None:
     def ship(**fields: Any) -> Any:
         return fields["speed"]
@@ -108,15 +152,22 @@ def test_a_direct_call_gets_no_more_than_the_rules_on_results_let_through(projec
 
 
 def test_a_path_that_was_not_judged_does_not_reach_the_function(project: Project) -> None:
-    project.configure("tools: { upload: { run_by: caller, paths: {} } }\n")
+    project.configure(
+        "tools: { upload: { run_by: caller, paths: {} }, send: { run_by: caller, paths: {} } }\n"
+    )
     guard = project.guard()
 
     @guard.tool(paths={"file": "read"})
     def upload(file: str) -> None:
         raise AssertionError
 
-    with pytest.raises(PermissionError, match="not judged"):
-        upload("/etc/hostname")
+    class Attachment(BaseModel):
+        path: str = Field(validation_alias="file")
+
+    send: Any = guard.tool(lambda path: path, name="send", arguments=Attachment, paths={"file": "read"})
+    for function in (upload, send):
+        with pytest.raises(PermissionError, match="not judged"):
+            function(file="../policy.yaml")
 
 
 def test_what_cannot_be_guarded_is_refused_at_once(project: Project) -> None:

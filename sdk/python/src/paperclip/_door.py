@@ -62,6 +62,16 @@ async def pause(seconds: float, *, blocking: bool) -> None:
         await asyncio.sleep(seconds)
 
 
+def is_in_a_loop() -> bool:
+    import asyncio
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
 def current(token: Token) -> str | None:
     """A token that was read from a file or a command often ends in a newline."""
     if token is None:

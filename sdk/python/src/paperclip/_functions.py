@@ -68,31 +68,39 @@ class Function:
             raise TypeError(f"`{self.name}` takes its arguments by name.")
         given = kwargs if self._takes_model else self._signature.bind_partial(*args, **kwargs).arguments
         try:
-            text = to_json(given)
-        except PydanticSerializationError as error:
-            raise TypeError(f"The arguments of `{self.name}` must be JSON to be judged: {error}") from None
-        try:
             meant = self._model.model_validate(given)
         except ValidationError:
-            pass  # The gate refuses them, and logs that it did.
-        else:
+            meant = None  # The gate refuses them, and logs that it did.
+        made = {} if meant is None else _made_by_factories(meant)
+        try:
+            text = to_json(given | made)
+        except PydanticSerializationError as error:
+            raise TypeError(f"The arguments of `{self.name}` must be JSON to be judged: {error}") from None
+        if meant is not None:
             self._check_survives_json(meant, text)
         return b'{"tool":%b,"args":%b}' % (to_json(self.name), text)
 
     def bind(self, authorized: dict[str, Any]) -> Callable[[], Any]:
-        """The call with the arguments that were judged."""
-        args, fields = authorized["args"], self._model.model_fields
-        values = self._model.model_validate_json(json.dumps(args))
-        by_name = {field.alias or key: getattr(values, key) for key, field in fields.items()}
+        """The call with the arguments that were judged, which an operator may have declared otherwise."""
+        from ._schema import left_out
+
+        args = authorized["args"]
+        values = dict(self._model.model_validate_json(json.dumps(args)))
+        for argument in left_out(self.manifest["input_schema"], args):
+            raise PermissionError(
+                f"`{self.name}` was not called, since the default of `{argument}` was not judged. "
+                "Give it in the call, or declare it in the tool's `input_schema`."
+            )
         for argument, access in self._paths.items():
-            was_judged = argument in args and authorized["paths"].get(argument) in (access, "read-write")
-            if not was_judged and by_name.get(argument) is not None:
+            judged_for = authorized["paths"].get(argument)
+            if args.get(argument) is not None and judged_for not in (access, "read-write"):
                 raise PermissionError(
                     f"`{self.name}` was not called, since `{argument}` was not judged as a path to {access}. "
-                    "Give it in the call, and declare it under the tool's `paths`."
+                    "Declare it under the tool's `paths`."
                 )
         if self._takes_model:
-            return lambda: self.body(**dict(values))
+            return lambda: self.body(**values)
+        by_name = dict(zip(self._signature.parameters, values.values(), strict=True))
         bound = inspect.BoundArguments(self._signature, by_name)
         return lambda: self.body(*bound.args, **bound.kwargs)
 
@@ -105,11 +113,12 @@ class Function:
 
     def _check_survives_json(self, meant: BaseModel, text: bytes) -> None:
         rebuilt = self._model.model_validate_json(text)
-        for key in meant.model_fields_set:
-            if getattr(meant, key) != getattr(rebuilt, key):
-                argument = self._model.model_fields[key].alias or key
+        for key, field in self._model.model_fields.items():
+            was_sent = key in meant.model_fields_set or field.default_factory
+            if was_sent and getattr(meant, key) != getattr(rebuilt, key):
                 raise TypeError(
-                    f"`{argument}` of `{self.name}` does not come back from JSON as it was, so it cannot be judged."
+                    f"`{field.alias or key}` of `{self.name}` does not come back from JSON as it was, "
+                    "so it cannot be judged."
                 )
 
     def _hints(self) -> dict[str, Any]:
@@ -140,3 +149,11 @@ class Function:
                 ... if parameter.default is parameter.empty else parameter.default,
             )
         return create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
+
+
+def _made_by_factories(arguments: BaseModel) -> dict[str, Any]:
+    return {
+        field.validation_alias if isinstance(field.validation_alias, str) else key: getattr(arguments, key)
+        for key, field in type(arguments).model_fields.items()
+        if field.default_factory and key not in arguments.model_fields_set
+    }

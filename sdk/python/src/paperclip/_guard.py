@@ -9,8 +9,6 @@ import os
 from collections.abc import AsyncIterable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from typing_extensions import Self
-
 from . import _plans
 from ._client import Client
 from ._door import Answer, Door, Request, Token, finish
@@ -20,9 +18,9 @@ from ._results import Approval, Call, PlannedCall, Result, Verdict
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
+    from typing_extensions import Self
 
 F = TypeVar("F", bound=Callable[..., Any])
-G = TypeVar("G", bound="_Guard")
 File = str | os.PathLike[str]
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from . import _frames
 from ._child import Child, own_binary
-from ._door import Answer, Request, Token, current, pause, running_for
+from ._door import Answer, Request, Token, current, is_in_a_loop, pause, running_for
 from ._errors import Unavailable, error_from
 
 _MOST_AT_ONCE = 128
@@ -131,9 +131,11 @@ class LocalConversation:
         return await asyncio.to_thread(self._door.start)
 
     async def _wait_for_room(self) -> None:
-        """A call from inside a guarded function does not wait, since those before it may be waiting for it."""
+        """One inside a guarded function, or that holds up a loop, does not wait: the others may wait for it."""
+        if running_for.get() is not None or (self._blocking and is_in_a_loop()):
+            return
         seconds = 0.001
-        while len(self._door.under_way) >= _MOST_AT_ONCE and running_for.get() is None:
+        while len(self._door.under_way) >= _MOST_AT_ONCE:
             await pause(seconds, blocking=self._blocking)
             seconds = min(2 * seconds, _LONGEST_PAUSE)
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextvars
 import inspect
 import json
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from typing import Any, NamedTuple
 
+from ._door import is_in_a_loop
 from ._functions import Function
 
 _LONGEST_ERROR = 16 << 10
@@ -43,10 +44,12 @@ async def run(function: Function, authorized: dict[str, Any], *, blocking: bool)
             value = await _off_the_loop(call)
         if inspect.isawaitable(value):
             value = _run_to_its_end(value) if blocking else await value
+        # Reporting an iterator uses it up.
+        items = list(value) if isinstance(value, Iterator) else value
     except Exception as error:
         return Ran(exception=error)
     try:
-        return Ran(value, to_json(value))
+        return Ran(value if items is value else iter(items), to_json(items))
     except Exception as error:
         return unreportable(error)
 
@@ -71,11 +74,7 @@ def _run_to_its_end(awaitable: Awaitable[Any]) -> Any:
     async def awaited() -> Any:
         return await awaitable
 
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
+    if is_in_a_loop():
         # As in a notebook, whose loop this thread is holding up.
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(contextvars.copy_context().run, asyncio.run, awaited()).result()

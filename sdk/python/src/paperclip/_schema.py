@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, cast
 
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 _PREFIX = "#/$defs/"
+_EMPTY = (list, dict, set, frozenset, tuple)
 
 
 class _Closed(GenerateJsonSchema):
@@ -22,6 +24,17 @@ class _Closed(GenerateJsonSchema):
 
     def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> JsonSchemaValue:
         return _close(super().typed_dict_schema(schema))
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        if (factory := schema.get("default_factory")) in _EMPTY:
+            schema = core_schema.with_default_schema(schema["schema"], default=cast(type, factory)())
+        return super().default_schema(schema)
+
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        """A default that the schema cannot state would be made after the call has been judged."""
+        inner = field["schema"]
+        is_unstated = inner["type"] == "default" and "default" not in self.default_schema(inner)
+        return is_unstated or super().field_is_required(field, total)
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -58,6 +71,25 @@ def schema_of(model: type[BaseModel]) -> dict[str, Any]:
         whole["$defs"] = definitions
     _require_unfilled(whole, is_filled=True)
     return whole
+
+
+def left_out(schema: Any, value: Any) -> Iterator[str]:
+    """The names that `value` lacks, and that the function would get a value for all the same."""
+    if not isinstance(schema, dict):
+        return
+    kind = "array" if isinstance(value, list) else "object" if isinstance(value, dict) else None
+    branches = [it for key in ("anyOf", "oneOf") for it in schema.get(key, ()) if it.get("type") == kind]
+    yield from min((list(left_out(it, value)) for it in branches), key=len, default=())
+    if kind == "array":
+        for item in value:
+            yield from left_out(schema.get("items"), item)
+    elif kind == "object":
+        properties = schema.get("properties", {})
+        for name, inner in properties.items():
+            if name not in value and (inner.get("default") is not None or name in schema.get("required", ())):
+                yield name
+        for name, item in value.items():
+            yield from left_out(properties.get(name, schema.get("additionalProperties")), item)
 
 
 def _require_unfilled(schema: Any, *, is_filled: bool) -> None:
