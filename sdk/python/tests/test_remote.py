@@ -47,7 +47,7 @@ def test_a_token_that_cannot_be_had_does_not_hide_a_call_that_was_made(project: 
     project.configure(PAY)
     tokens = [project.token()]
     with paperclip.Guard(project.serve(), token=tokens.pop) as guard:
-        pay = guard.tool(lambda: "Receipt 7", name="pay")
+        pay: Any = guard.tool(lambda: "Receipt 7", name="pay")
         with pytest.raises(paperclip.Unavailable, match="do not repeat") as error:
             pay()
     assert (error.value.code, error.value.returned) == ("unconfirmed", [("pay", "Receipt 7")])
