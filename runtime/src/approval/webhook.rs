@@ -12,7 +12,7 @@ use url::Url;
 
 use super::HeldCall;
 use crate::error::Error;
-use crate::network::{SecretSource, own_client};
+use crate::network::{SecretSource, own_client, own_url};
 use crate::state::State;
 use crate::store::Store;
 
@@ -22,9 +22,10 @@ const PAUSES: [u64; 6] = [2, 10, 60, 5 * 60, 15 * 60, 30 * 60];
 /// What is left makes no mention, link, tag or code span in a chat tool.
 const NOT_PLAIN: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b':');
 
+/// The address and the secret are read for each message, so that a file can be replaced while the server runs.
 #[derive(Clone)]
 pub(crate) struct WebhookSettings {
-    pub(crate) url: Url,
+    pub(crate) url: SecretSource,
     pub(crate) secret: SecretSource,
     pub(crate) timeout: Duration,
 }
@@ -45,7 +46,10 @@ struct Webhook {
 impl Announcer {
     /// Call it outside Landlock.
     pub(crate) fn start(settings: WebhookSettings, state: State, link_start: String) -> Result<Self, Error> {
-        settings.key().map_err(|why| Error::Config(format!("cannot use `approvals.webhook`: {why}")))?;
+        settings
+            .url()
+            .and(settings.key())
+            .map_err(|why| Error::Config(format!("cannot use `approvals.webhook`: {why}")))?;
         let webhook = Webhook { settings, store: state.open_store()?, state, link_start };
         let (_stop, stopped) = mpsc::channel();
         let announce = move || {
@@ -91,10 +95,10 @@ impl Webhook {
 
     /// Gives the status. The address may be a secret, so no error has it.
     fn post(&self, call: &HeldCall) -> Result<u16, String> {
-        let WebhookSettings { url, timeout, .. } = &self.settings;
+        let url = self.settings.url()?;
         let (id, time, body) = (format!("msg_{}", call.id), Timestamp::now().as_second(), self.payload(call));
         let signature = hmac::sign(&self.settings.key()?, format!("{id}.{time}.{body}").as_bytes());
-        let request = own_client(url, *timeout)
+        let request = own_client(&url, self.settings.timeout)
             .post(url.as_str())
             .header("content-type", "application/json")
             .header("webhook-id", id)
@@ -118,10 +122,19 @@ impl Webhook {
 }
 
 impl WebhookSettings {
-    /// Read each time, so that a file can be replaced while the server runs.
+    fn url(&self) -> Result<Url, String> {
+        own_url(&self.read("address", &self.url)?).map_err(|why| format!("its address is refused: {why}"))
+    }
+
+    fn read(&self, what: &str, source: &SecretSource) -> Result<String, String> {
+        let read =
+            source.read(Instant::now() + self.timeout).map_err(|why| format!("it has no {what}: {why}"))?;
+        Ok(String::from_utf8_lossy(&read).trim_start_matches('\u{feff}').trim().to_owned())
+    }
+
     fn key(&self) -> Result<hmac::Key, String> {
-        let read = self.secret.read(Instant::now() + self.timeout)?;
-        let key = read.trim_ascii().strip_prefix(b"whsec_").and_then(|it| BASE64_STANDARD.decode(it).ok());
+        let read = self.read("secret", &self.secret)?;
+        let key = read.strip_prefix("whsec_").and_then(|it| BASE64_STANDARD.decode(it).ok());
         let key = key.filter(|key| (24..=64).contains(&key.len())).ok_or(
             "its secret must be `whsec_` and 24 to 64 bytes in base64. `echo whsec_$(openssl rand -base64 32)` makes one",
         )?;

@@ -73,7 +73,8 @@ fn protect_providers(providers: &[Arc<ProviderSettings>], protected: &mut Protec
 }
 
 fn protect_secrets(secrets: &[Secret], webhook: Option<&WebhookSettings>, protected: &mut Protected) {
-    for source in secrets.iter().map(|secret| &secret.source).chain(webhook.map(|webhook| &webhook.secret)) {
+    let of_the_webhook = webhook.into_iter().flat_map(|webhook| [&webhook.url, &webhook.secret]);
+    for source in secrets.iter().map(|secret| &secret.source).chain(of_the_webhook) {
         match source {
             // It shows this process's environment, and its parent's.
             SecretSource::Environment(_) => protected.hide(Path::new("/proc")),

@@ -23,9 +23,9 @@ fn hold(server: &Server, token: &str, path: &str) -> String {
 fn with_webhook(status: u16) -> (Site, Project) {
     let site = Site::start();
     site.set("/hook", status, "");
-    let webhook =
-        format!("approvals:\n  webhook: {{url: '{}/hook', secret_file: hook.txt, timeout: 1h}}", site.url);
-    let project = project().with_settings(&webhook);
+    let project = project()
+        .with_settings("approvals:\n  webhook: {url_file: url.txt, secret_file: hook.txt, timeout: 1h}");
+    project.write("url.txt", format!("\u{feff}{}/hook\r\n", site.url));
     project.write("hook.txt", format!("whsec_{}\n", BASE64_STANDARD.encode(SECRET)));
     (site, project)
 }
@@ -145,18 +145,24 @@ fn a_webhook_that_hangs_delays_no_call_and_no_shutdown() {
 }
 
 #[test]
-fn a_webhook_needs_trust_https_and_a_secret_that_no_tool_reads() {
+fn a_webhook_needs_trust_and_https_and_no_tool_reads_its_address_or_secret() {
     let (_site, project) = with_webhook(204);
     expect(&project, "tool list", 2, &["cannot use a webhook"]);
     expect(&project, "trust", 0, &[]);
-    assert_eq!(project.call("read_text_file", read("hook.txt").1)["status"], "blocked");
+    for file in ["hook.txt", "url.txt"] {
+        assert_eq!(project.call("read_text_file", read(file).1)["status"], "blocked");
+    }
     project.write("hook.txt", "whsec_c2hvcnQ=");
     let refused = expect(&project, "serve --listen 127.0.0.1:0", 2, &["24 to 64 bytes"]);
     assert!(!refused.stderr.contains("c2hvcnQ"));
+    project.write("url.txt", "http://a.invalid/private");
+    let refused = expect(&project, "serve --listen 127.0.0.1:0", 2, &["address is refused", "https://"]);
+    assert!(!refused.stderr.contains("private"));
     for (webhook, told) in [
-        ("url: 'http://a.invalid', secret_env: A", "https://"),
-        ("url: 'https://a.invalid'", "secret_env"),
-        ("url: 'https://a.invalid', secret_env: $A", "name alone"),
+        ("url: 'https://a.invalid', secret_env: A", "url_env"),
+        ("secret_env: A", "url_file"),
+        ("url_env: A", "secret_env"),
+        ("url_env: A, secret_env: $A", "name alone"),
     ] {
         project.write("paperclip.yaml", format!("version: 1\napprovals: {{webhook: {{{webhook}}}}}"));
         expect(&project, "tool list", 2, &["paperclip.yaml:2", told]);
