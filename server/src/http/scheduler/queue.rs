@@ -10,8 +10,10 @@ const QUEUED_FOR_EACH_WORKER: usize = 64;
 /// Each holds a thread.
 const MOST_ASIDE: usize = 512;
 const LONGEST_BURST: usize = 32;
+/// A burst costs a sync and a few wake-ups whatever its length, so a shorter one waits for the one before to end.
+const WORTH_ANOTHER_BURST: usize = 8;
 
-/// Which jobs are taken together. A lane has one burst at a time, so that the next one gathers meanwhile.
+/// Which jobs are taken together. While a lane has one burst, its next one gathers.
 pub(super) trait Bursts {
     fn starts_a_burst(&self) -> bool;
     fn goes_with(&self, first: &Self) -> bool;
@@ -31,6 +33,7 @@ pub(super) struct Queue<J> {
     /// Jobs that stood aside and now want a worker, which they get before any new job does.
     pub(super) returning: usize,
     workers: usize,
+    cores: usize,
     lanes: HashMap<Arc<str>, Lane<J>>,
     /// The lanes whose first job may begin, in the order of their turns.
     ready: VecDeque<Arc<str>>,
@@ -40,7 +43,7 @@ struct Lane<J> {
     jobs: VecDeque<J>,
     running: usize,
     aside: usize,
-    in_a_burst: bool,
+    bursts: usize,
     is_ready: bool,
 }
 
@@ -53,7 +56,15 @@ pub(super) struct Taken<J> {
 
 impl<J: Bursts> Queue<J> {
     pub(super) fn new(workers: usize) -> Self {
-        Self { load: Load::default(), returning: 0, workers, lanes: HashMap::new(), ready: VecDeque::new() }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            load: Load::default(),
+            returning: 0,
+            workers,
+            cores,
+            lanes: HashMap::new(),
+            ready: VecDeque::new(),
+        }
     }
 
     pub(super) fn push(&mut self, subject: &Arc<str>, job: J) -> Result<(), Failure> {
@@ -85,7 +96,7 @@ impl<J: Bursts> Queue<J> {
                 |first| lane.jobs.iter().take(LONGEST_BURST).take_while(|job| job.goes_with(first)).count();
             let burst = first.map(alike);
             (lane.is_ready, lane.running) = (false, lane.running + 1);
-            lane.in_a_burst |= burst.is_some();
+            lane.bursts += usize::from(burst.is_some());
             (lane.jobs.drain(..burst.unwrap_or(1)).collect::<Vec<_>>(), burst.is_some())
         });
         self.load.queued -= jobs.len();
@@ -97,7 +108,7 @@ impl<J: Bursts> Queue<J> {
     pub(super) fn end_burst(&mut self, subject: &Arc<str>, rest: VecDeque<J>) {
         self.load.queued += rest.len();
         self.update(subject, |lane| {
-            lane.in_a_burst = false;
+            lane.bursts -= 1;
             rest.into_iter().rev().for_each(|job| lane.jobs.push_front(job));
         });
     }
@@ -135,12 +146,11 @@ impl<J: Bursts> Queue<J> {
 
     /// Changes a lane, and then gives it a turn if it may have one, or forgets it if it is empty.
     fn update<T>(&mut self, subject: &Arc<str>, change: impl FnOnce(&mut Lane<J>) -> T) -> T {
-        let empty =
-            || Lane { jobs: VecDeque::new(), running: 0, aside: 0, in_a_burst: false, is_ready: false };
+        let empty = || Lane { jobs: VecDeque::new(), running: 0, aside: 0, bursts: 0, is_ready: false };
         let lane = self.lanes.entry(Arc::clone(subject)).or_insert_with(empty);
         let result = change(lane);
-        let may_begin =
-            |job: &J| !(lane.in_a_burst && job.starts_a_burst()) && lane.running < share_of(self.workers);
+        let gathers = lane.bursts >= self.cores || (lane.bursts > 0 && lane.jobs.len() < WORTH_ANOTHER_BURST);
+        let may_begin = |job: &J| !(gathers && job.starts_a_burst()) && lane.running < share_of(self.workers);
         if !lane.is_ready && lane.jobs.front().is_some_and(may_begin) {
             lane.is_ready = true;
             self.ready.push_back(Arc::clone(subject));
@@ -187,11 +197,18 @@ mod tests {
     }
 
     #[test]
-    fn a_lane_has_one_burst_at_a_time_and_what_it_leaves_goes_first() {
+    fn a_short_burst_waits_for_the_one_before_and_what_that_leaves_goes_first() {
         let mut queue = queue_of(16, &[("ann", "123a45")]);
         assert_eq!(begun(&mut queue), ["123", "a"]);
         queue.end_burst(&"ann".into(), ['z'].into());
         assert_eq!(begun(&mut queue), ["z", "45"]);
+    }
+
+    #[test]
+    fn long_bursts_run_side_by_side_on_as_many_cores_as_there_are() {
+        let mut queue = queue_of(16, &[("ann", &"1".repeat(100))]);
+        queue.cores = 2;
+        assert_eq!(begun(&mut queue).len(), 2);
     }
 
     #[test]
