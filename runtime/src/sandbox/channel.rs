@@ -60,14 +60,27 @@ impl Channel {
     }
 
     pub(crate) fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        let mut frame = std::mem::take(&mut self.outgoing);
-        frame.clear();
-        frame.extend([0; HEADER]);
-        postcard::to_io(message, &mut frame).map_err(io::Error::other)?;
-        if let Some((header, body)) = frame.split_first_chunk_mut::<HEADER>() {
+        self.queue(message)?;
+        self.flush()
+    }
+
+    /// Keeps a message for the next [`flush`](Self::flush), so that several cost one system call and one wake-up.
+    pub(crate) fn queue(&mut self, message: &impl Serialize) -> io::Result<()> {
+        let (start, mut frames) = (self.outgoing.len(), std::mem::take(&mut self.outgoing));
+        frames.extend([0; HEADER]);
+        postcard::to_io(message, &mut frames).map_err(io::Error::other)?;
+        if let Some((header, body)) =
+            frames.get_mut(start..).and_then(<[u8]>::split_first_chunk_mut::<HEADER>)
+        {
             *header = u32::try_from(body.len()).map_err(|_| io::ErrorKind::FileTooLarge)?.to_le_bytes();
         }
-        let mut rest = frame.as_slice();
+        self.outgoing = frames;
+        Ok(())
+    }
+
+    pub(crate) fn flush(&mut self) -> io::Result<()> {
+        let mut frames = std::mem::take(&mut self.outgoing);
+        let mut rest = frames.as_slice();
         while !rest.is_empty() {
             let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
             let sent =
@@ -76,8 +89,9 @@ impl Channel {
                 })?;
             rest = rest.get(sent..).unwrap_or_default();
         }
-        if frame.capacity() <= KEEP_BUFFER {
-            self.outgoing = frame;
+        if frames.capacity() <= KEEP_BUFFER {
+            frames.clear();
+            self.outgoing = frames;
         }
         Ok(())
     }
@@ -102,6 +116,11 @@ impl Channel {
         postcard::from_bytes(body).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
     }
 
+    /// Whether more came with the message that was last received.
+    pub(crate) fn has_more(&self) -> bool {
+        self.incoming.len() > self.handed_out
+    }
+
     pub(crate) fn hang_up(&self) {
         let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Both);
     }
@@ -109,7 +128,7 @@ impl Channel {
     /// Whether the other end is still there, and has said nothing out of turn.
     pub(crate) fn is_quiet(&self) -> bool {
         let peeked = recv(&self.socket, &mut [0], RecvFlags::DONTWAIT | RecvFlags::PEEK);
-        self.incoming.len() == self.handed_out && peeked == Err(Errno::AGAIN)
+        !self.has_more() && peeked == Err(Errno::AGAIN)
     }
 
     fn fill(&mut self, wanted: usize) -> io::Result<()> {

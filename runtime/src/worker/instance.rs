@@ -1,7 +1,7 @@
 //! Runs each order in a fresh instance of the worker's component.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use wasmtime::component::{Component, HasSelf, InstancePre, Linker, ResourceTable, ResourceTableError};
 use wasmtime::{Store, Trap};
@@ -26,8 +26,8 @@ const MOST_RANDOM_BYTES: u64 = 1 << 20;
 /// An open file may have streams, and each of those a pollable.
 const HANDLES_PER_FILE: usize = 8;
 const OTHER_HANDLES: usize = 1024;
-/// When orders come in batches the cores are all needed, and one that this process spins on looks taken.
-const STAY_AWAKE_IN_A_BATCH: Duration = Duration::from_micros(25);
+/// For how long the results of a batch are kept back, to go together.
+const HOLD_RESULTS_FOR: Duration = Duration::from_millis(2);
 
 /// What belongs to one instance.
 pub(super) struct Guest {
@@ -73,29 +73,34 @@ pub(super) async fn serve(
 ) -> wasmtime::Result<()> {
     let (files, folders) = (Files::new(channel), Arc::from(folders));
     files.channel().send(&FromWorker::Ready)?;
+    let mut held_since = None;
     loop {
         // The instance is made while the supervisor is still busy with the last result.
         let mut store = new_store(tool, files.clone(), Arc::clone(&folders), &limits)?;
         let instance = tool.component.instantiate_async(&mut store).await;
         let instance = instance.and_then(|instance| tool.entry.enter(&mut store, &instance));
-        let (call, stay_awake) = match files.channel().receive()? {
-            Order::Describe => (None, STAY_AWAKE),
+        let call = match files.channel().receive()? {
+            Order::Describe => None,
             Order::Call { tool, args, files: sent, may_ask } => {
                 files.set_call(sent, may_ask);
-                (
-                    Some((tool.to_owned(), args.to_owned())),
-                    if may_ask { STAY_AWAKE } else { STAY_AWAKE_IN_A_BATCH },
-                )
+                Some((tool.to_owned(), args.to_owned()))
             }
         };
-        files.channel().stay_awake = stay_awake;
+        let more_follow = files.channel().has_more();
+        // When orders come in batches the cores are all needed, and one that this process spins on looks taken.
+        files.channel().stay_awake =
+            if more_follow || held_since.is_some() { Duration::ZERO } else { STAY_AWAKE };
         let result = match instance {
             Ok(instance) => instance.run(&mut store, call, &limits).await,
             Err(error) => Err(error),
         };
         let result = files.end_call().and(result);
         let result = result.unwrap_or_else(|error| Err(explain(&error, store.data())));
-        files.channel().send(&FromWorker::Finished(result))?;
+        files.channel().queue(&FromWorker::Finished(result))?;
+        if !more_follow || held_since.get_or_insert_with(Instant::now).elapsed() > HOLD_RESULTS_FOR {
+            files.channel().flush()?;
+            held_since = None;
+        }
     }
 }
 

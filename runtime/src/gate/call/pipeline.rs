@@ -1,4 +1,4 @@
-//! Queued reads of small files, sent to their worker together so that neither process waits for the other.
+//! Queued reads of small files, sent to their worker together so that they share its wake-up.
 //!
 //! The steps are those of [`pass`](super::pass). But each call runs with only the files that travel with it, and
 //! counts only if it ends cleanly. Any other has changed nothing and shown nothing, and goes the ordinary way instead.
@@ -12,6 +12,7 @@ use crate::error::Error;
 use crate::files::changes::Changes;
 use crate::gate::context::Context;
 use crate::gate::{execute, recover};
+use crate::sandbox::channel::STAY_AWAKE;
 use crate::sandbox::process::Worker;
 use crate::sandbox::protocol::{Failure, FromWorker, Order};
 use crate::tools::{Code, Tool, WasmTool};
@@ -23,7 +24,7 @@ const MOST_BYTES_QUEUED: usize = 96 << 10;
 const COST_OF_AN_ORDER: usize = 1 << 10;
 const PATIENCE: Duration = Duration::from_millis(50);
 
-/// A call whose order is with the worker.
+/// A call whose order is on its way to the worker.
 struct Sent<'a> {
     passage: Passage<'a>,
     args: String,
@@ -48,6 +49,12 @@ pub(in crate::gate) fn pass_leading(context: &Context, mut calls: Vec<Call>) -> 
         same_tool.map_while(|call| send(context, call, wasm, &mut worker, &mut room)).collect();
 
     let (expected, mut answered) = (sent.len(), Vec::new());
+    // The wait for a batch is long enough for another thread to use the core.
+    worker.channel.stay_awake = if expected > 1 { Duration::ZERO } else { STAY_AWAKE };
+    worker.channel.deadline = Some(Instant::now() + PATIENCE);
+    if worker.channel.flush().is_err() {
+        return Ok(answered);
+    }
     for (call, Sent { mut passage, args, deadline }) in calls.into_iter().zip(sent) {
         worker.channel.deadline = Some(deadline.min(Instant::now() + PATIENCE));
         let Ok(FromWorker::Finished(finished @ (Ok(_) | Err(Failure::Error(_))))) = worker.channel.receive()
@@ -60,6 +67,7 @@ pub(in crate::gate) fn pass_leading(context: &Context, mut calls: Vec<Call>) -> 
         answered.push(passage.close(call, ending)?);
     }
     if answered.len() == expected {
+        worker.channel.stay_awake = STAY_AWAKE;
         core.sandbox.pool.put(owner, worker);
     }
     Ok(answered)
@@ -85,8 +93,8 @@ fn send<'a>(
     let bytes = args.len() + files.iter().map(|(path, contents)| path.len() + contents.len()).sum::<usize>();
     *room = room.checked_sub(bytes).filter(|_| files.len() == to_read.len())?;
 
-    worker.channel.deadline = Some(Instant::now() + PATIENCE);
+    let order = Order::Call { tool: &wasm.export, args: &args, files, may_ask: false };
     // A failure shows when the result is awaited, and the worker is then dropped.
-    let _ = worker.channel.send(&Order::Call { tool: &wasm.export, args: &args, files, may_ask: false });
+    let _ = worker.channel.queue(&order);
     Some(Sent { passage, args, deadline })
 }
