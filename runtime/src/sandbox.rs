@@ -100,9 +100,8 @@ impl Sandbox {
             self.assign(Job::Serve { compiled, way: way.clone(), folders: folders.clone() }, limits)
         };
         // Whatever is wrong with a cached file, compiling again mends it or shows the real error.
-        if let Some(worker) =
-            read_code(&self.cache.file(&wasm.digest, EXTENSION)).ok().and_then(|it| serve(&it).ok())
-        {
+        let from_cache = || serve(&read_code(&self.cache.file(&wasm.digest, EXTENSION)).ok()?).ok();
+        if let Some(worker) = self.pool.start_in_turn(from_cache) {
             return Ok(worker);
         }
         let compiled = self.compile(&wasm.bytes()?)?;

@@ -3,12 +3,14 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::process::Worker;
 
 const RETIRE_AFTER: Duration = Duration::from_secs(300);
 const MOST_IDLE: usize = 64;
+/// A start only computes, and meanwhile has three copies of the code, so more at once would take only more memory.
+const MOST_STARTING: usize = 8;
 
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Owner {
@@ -31,6 +33,8 @@ pub(crate) struct Pool {
     /// Each worker that has a job holds a clone.
     seats: Seat,
     most: OnceLock<usize>,
+    starting: Mutex<usize>,
+    one_started: Condvar,
 }
 
 pub(crate) type Seat = Arc<()>;
@@ -88,6 +92,16 @@ impl Pool {
         drop(idle);
         drop(retired);
         seat
+    }
+
+    pub(crate) fn start_in_turn<T>(&self, start: impl FnOnce() -> T) -> T {
+        let mut starting = self.starting.lock();
+        self.one_started.wait_while(&mut starting, |starting| *starting >= MOST_STARTING);
+        *starting += 1;
+        let started = MutexGuard::unlocked(&mut starting, start);
+        *starting -= 1;
+        self.one_started.notify_one();
+        started
     }
 
     pub(crate) fn retire_all(&self) {

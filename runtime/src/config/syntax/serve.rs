@@ -77,7 +77,7 @@ struct ServeLimits {
     requests_per_second: Field<u32>,
     /// Connections that are open at once. By default, 4096.
     connections: Field<u32>,
-    /// Worker processes, and so calls that run at once. By default, 64.
+    /// Worker processes, and so calls that run at once. By default, 48.
     workers: Field<u32>,
 }
 
@@ -92,7 +92,7 @@ impl Default for ServeSettings {
             body: MAX_INPUT,
             requests_per_second: 50_000,
             connections: 4096,
-            workers: 64,
+            workers: 48,
         }
     }
 }
