@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import datetime
 import enum
+import functools
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -180,7 +181,12 @@ def test_what_cannot_be_guarded_is_refused_at_once(project: Project) -> None:
 
     def log_in(password: SecretStr) -> None: ...
 
-    for function, told in [(many, "Name each argument"), (method, "bound"), (lazy, "generator")]:
+    for function, told in [
+        (many, "Name each argument"),
+        (method, "bound"),
+        (lazy, "generator"),
+        (functools.partial(log_in), "name="),
+    ]:
         with pytest.raises(TypeError, match=told):
             guard.tool(function)  # type: ignore[call-overload]
     with pytest.raises(ValueError, match="'file'"):

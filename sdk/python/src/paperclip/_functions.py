@@ -32,6 +32,8 @@ class Function:
 
         from ._schema import schema_of
 
+        if not name and not hasattr(body, "__name__"):
+            raise TypeError(f"A {type(body).__name__} has no name of its own. Give it one with `name=`.")
         self.body, self.name, self._paths = body, name or body.__name__, dict(paths)
         self.is_async = inspect.iscoroutinefunction(body)
         if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
