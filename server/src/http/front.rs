@@ -104,6 +104,8 @@ mod tests {
         let mut settings = ServeSettings::default();
         settings.url = Some("https://gate.invalid".into());
         settings.behind_proxy = vec!["192.0.2.0/28".parse().unwrap()];
+        settings.listen = "192.0.2.1:7411".parse().unwrap();
+        assert!(check_exposure(&settings).is_ok());
         let headers = HeaderMap::from_iter([(HOST, "gate.invalid".parse().unwrap())]);
         let served = |peer: &str| Front::new(&settings).check(peer.parse().unwrap(), &headers).is_ok();
         let peers = ["192.0.2.5", "::ffff:192.0.2.5", "127.0.0.1", "192.0.2.16", "2001:db8::1"];

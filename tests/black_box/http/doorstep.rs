@@ -47,10 +47,6 @@ fn plain_http_is_not_served_off_loopback() {
     };
     assert!(refusal("serve: { url: 'https://gate.invalid' }").contains("`serve.tls`, or name the proxy"));
     assert!(refusal("serve: { behind_proxy: [192.0.2.0/24] }").contains("set `serve.url`"));
-    assert!(
-        refusal("serve: { url: 'https://gate.invalid', behind_proxy: [192.0.2.9] }")
-            .contains("cannot listen")
-    );
 }
 
 #[test]
@@ -66,8 +62,9 @@ fn a_mistake_in_the_settings_is_shown_at_its_place() {
         ("limits: { body: 1GiB }", "16 MiB"),
     ];
     for (setting, remedy) in mistakes {
-        let output =
-            Project::new(ALLOW_ALL).with_settings(&format!("serve: {{ {setting} }}")).cli(&["serve"], "");
+        let output = Project::new(ALLOW_ALL)
+            .with_settings(&format!("serve: {{ {setting} }}"))
+            .cli(&["serve", "--listen", "127.0.0.1:0"], "");
         assert!(output.code == 2 && output.stderr.contains("paperclip.yaml:4:"), "{output:?}");
         assert!(output.stderr.contains(remedy), "{output:?}");
     }

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -178,6 +179,9 @@ fn workers_are_retired_and_replaced_within_the_cap_and_never_shared() {
         seen.extend(workers);
     }
     assert_eq!(seen.len(), 8);
+    // The old one goes before the new one starts, not once its call is over.
+    let (_call, _end) = (stage.begin_slow_call(&stage.token("last")), stage.running());
+    assert_eq!(stage.server.workers().len(), 3);
 }
 
 #[test]
@@ -275,7 +279,9 @@ fn a_second_signal_stops_at_once_and_says_so() {
     let (_call, _end) = (stage.begin_slow_call(&stage.token("agent")), stage.running());
     stage.server.terminate();
     eventually(|| stage.server.request("GET", "/readyz", &[], "").status == 503);
+    let began = Instant::now();
     stage.server.terminate();
     assert_eq!(stage.server.process.wait().unwrap().code(), Some(1));
+    assert!(began.elapsed() < Duration::from_secs(15), "it waited for the drain's own end");
     stage.project.assert_log_verifies();
 }
