@@ -128,6 +128,13 @@ impl Scheduler {
         self.load() == Load::default()
     }
 
+    /// All are woken, since the first to wait may be one whose caller has its share.
+    fn tell_of_room(&self, state: &State) {
+        if state.queue.one_may_come_back() {
+            self.room_came.notify_all();
+        }
+    }
+
     async fn queue<T>(
         &self,
         caller: &Caller,
@@ -171,14 +178,13 @@ impl Turn {
     pub(super) fn aside<T>(&self, wait: impl FnOnce() -> T) -> Result<T, Failure> {
         let mut state = self.scheduler.state.lock();
         state.queue.stand_aside(&self.subject)?;
-        self.scheduler.room_came.notify_one();
+        self.scheduler.tell_of_room(&state);
         state.find_a_thread();
         let result = MutexGuard::unlocked(&mut state, wait);
-        state.queue.returning += 1;
+        state.queue.ask_to_come_back(&self.subject);
         while !state.queue.come_back(&self.subject) {
             self.scheduler.room_came.wait(&mut state);
         }
-        state.queue.returning -= 1;
         state.find_a_thread();
         Ok(result)
     }

@@ -30,8 +30,8 @@ pub(in crate::http) struct Load {
 
 pub(super) struct Queue<J> {
     pub(super) load: Load,
-    /// Jobs that stood aside and now want a worker, which they get before any new job does.
-    pub(super) returning: usize,
+    /// Jobs that stood aside and now want a worker within their caller's share, which they get before any new job does.
+    returning: usize,
     workers: usize,
     cores: usize,
     lanes: HashMap<Arc<str>, Lane<J>>,
@@ -43,6 +43,8 @@ struct Lane<J> {
     jobs: VecDeque<J>,
     running: usize,
     aside: usize,
+    /// Those of `aside` that want a worker.
+    returning: usize,
     bursts: usize,
     is_ready: bool,
 }
@@ -134,23 +136,41 @@ impl<J: Bursts> Queue<J> {
         Ok(())
     }
 
-    /// Work that has begun goes on even past its caller's share, but only when a worker is free.
+    /// [`come_back`](Self::come_back) must follow, until it succeeds.
+    pub(super) fn ask_to_come_back(&mut self, subject: &Arc<str>) {
+        self.update(subject, |lane| lane.returning += 1);
+    }
+
+    pub(super) fn one_may_come_back(&self) -> bool {
+        self.returning > 0
+    }
+
     pub(super) fn come_back(&mut self, subject: &Arc<str>) -> bool {
-        if self.load.running >= self.workers {
+        let has_its_share =
+            self.lanes.get(subject).is_some_and(|lane| lane.running >= share_of(self.workers));
+        if has_its_share || self.load.running >= self.workers {
             return false;
         }
         (self.load.aside, self.load.running) = (self.load.aside - 1, self.load.running + 1);
-        self.update(subject, |lane| (lane.aside, lane.running) = (lane.aside - 1, lane.running + 1));
+        self.update(subject, |lane| {
+            (lane.aside, lane.returning, lane.running) =
+                (lane.aside - 1, lane.returning - 1, lane.running + 1);
+        });
         true
     }
 
     /// Changes a lane, and then gives it a turn if it may have one, or forgets it if it is empty.
     fn update<T>(&mut self, subject: &Arc<str>, change: impl FnOnce(&mut Lane<J>) -> T) -> T {
-        let empty = || Lane { jobs: VecDeque::new(), running: 0, aside: 0, bursts: 0, is_ready: false };
+        let empty =
+            || Lane { jobs: VecDeque::new(), running: 0, aside: 0, returning: 0, bursts: 0, is_ready: false };
         let lane = self.lanes.entry(Arc::clone(subject)).or_insert_with(empty);
+        let share = share_of(self.workers);
+        let may_return = |lane: &Lane<J>| lane.returning.min(share.saturating_sub(lane.running));
+        self.returning -= may_return(lane);
         let result = change(lane);
+        self.returning += may_return(lane);
         let gathers = lane.bursts >= self.cores || (lane.bursts > 0 && lane.jobs.len() < WORTH_ANOTHER_BURST);
-        let may_begin = |job: &J| !(gathers && job.starts_a_burst()) && lane.running < share_of(self.workers);
+        let may_begin = |job: &J| !(gathers && job.starts_a_burst()) && lane.running + lane.returning < share;
         if !lane.is_ready && lane.jobs.front().is_some_and(may_begin) {
             lane.is_ready = true;
             self.ready.push_back(Arc::clone(subject));
@@ -217,11 +237,26 @@ mod tests {
         assert_eq!(begun(&mut queue), ["a"]);
         queue.stand_aside(&ann).unwrap();
         assert_eq!(begun(&mut queue), ["b"]);
+        queue.ask_to_come_back(&ann);
         assert!(!queue.come_back(&ann));
         queue.finish(&bob);
         assert!(queue.come_back(&ann));
         queue.finish(&ann);
         assert!(queue.load == Load::default() && queue.lanes.is_empty());
+    }
+
+    #[test]
+    fn jobs_that_come_back_together_get_their_callers_share_and_keep_no_worker_from_others() {
+        let (mut queue, ann) = (queue_of(4, &[("ann", "abcdef")]), "ann".into());
+        while queue.take().is_some() {
+            queue.stand_aside(&ann).unwrap();
+        }
+        (0..6).for_each(|_| queue.ask_to_come_back(&ann));
+        assert_eq!([queue.come_back(&ann), queue.come_back(&ann)], [true, false]);
+        queue.push(&"bob".into(), 'x').unwrap();
+        assert_eq!(begun(&mut queue), ["x"]);
+        queue.finish(&ann);
+        assert!(queue.one_may_come_back() && queue.come_back(&ann));
     }
 
     #[test]

@@ -56,7 +56,7 @@ impl Scheduler {
                 false => jobs.into_iter().for_each(|job| job.run(&turn)),
             });
             state.queue.finish(&turn.subject);
-            self.room_came.notify_one();
+            self.tell_of_room(&state);
         }
     }
 }
