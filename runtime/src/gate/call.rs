@@ -40,6 +40,8 @@ use crate::validator::Call;
 
 /// Bytes of files that the calls of one preview may stage together.
 const MOST_REHEARSED: u64 = 1 << 30;
+/// Bytes of results and diffs past which a plan's later calls do not run, since all are kept until its end.
+const MOST_ANSWERED: usize = 64 << 20;
 
 /// One call on its way.
 pub(super) struct Passage<'a> {
@@ -61,13 +63,14 @@ pub(super) struct Passage<'a> {
 
 pub(super) fn pass(context: &Context, mut call: Call) -> Result<Answered, Error> {
     recover::before_a_call(&context.core)?;
-    if call.tool == wait::WAIT_TOOL {
+    let room = check_room_to_answer(context);
+    if call.tool == wait::WAIT_TOOL && room.is_ok() {
         return wait::for_outcome(context, call);
     }
     let (mut passage, permit) = Passage::begin(context, &mut call, context.core.new_call_id(), None);
     let args = call.args.to_string();
 
-    let permit = permit.and_then(|permit| passage.foresee_request(&call, permit));
+    let permit = room.and(permit).and_then(|permit| passage.foresee_request(&call, permit));
     let permit = permit.and_then(|permit| passage.check_room_to_hold().map(|()| permit));
     let skipped = permit.as_ref().is_ok_and(|permit| passage.is_skipped(permit));
     let verdict = passage.record_verdict(&call, &args, permit.is_ok() && !skipped)?;
@@ -77,6 +80,12 @@ pub(super) fn pass(context: &Context, mut call: Call) -> Result<Answered, Error>
         Ok(permit) => passage.run(&call, permit, &args, verdict)?,
     };
     passage.close(call, ending)
+}
+
+fn check_room_to_answer(context: &Context) -> Result<(), Problem> {
+    let why =
+        "Not run, as the results and diffs of the calls before it are over 64 MiB. Send it again by itself.";
+    if context.bytes_answered > MOST_ANSWERED { Err(Problem::new("answer_too_large", why)) } else { Ok(()) }
 }
 
 impl<'a> Passage<'a> {

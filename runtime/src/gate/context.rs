@@ -29,6 +29,8 @@ pub(super) struct Context {
     pub(super) runner: Option<Runner>,
     /// An earlier call of the plan was not done, so this one may change nothing.
     pub(super) after_setback: bool,
+    /// Of the earlier calls' results and diffs.
+    pub(super) bytes_answered: usize,
     /// The plan has waited for a person, and its caller may have gone meanwhile.
     pub(super) has_waited: Cell<bool>,
     /// The token has expired during a wait, which blocks the rest of the plan.
@@ -87,6 +89,7 @@ impl Context {
             mode,
             runner: None,
             after_setback: false,
+            bytes_answered: 0,
             has_waited: Cell::new(false),
             expiry: None,
             rehearsal: Rehearsal::default(),
@@ -106,6 +109,7 @@ impl Context {
                 context.rehearsal.files.get_or_insert_default().absorb(layer);
             }
             context.after_setback |= answered.is_setback();
+            context.bytes_answered += answered.size();
             Ok((context, answered))
         })
     }

@@ -241,6 +241,18 @@ fn an_unread_answer_is_an_open_request_and_outlasts_strangers_and_a_drain() {
 }
 
 #[test]
+fn one_plan_cannot_gather_an_answer_of_any_size() {
+    let stage = Stage::new("");
+    stage.project.write("big.txt", "x".repeat(22 << 20));
+    let big = json!({"tool": "read_text_file", "args": {"path": "big.txt"}});
+    let wait = json!({"tool": "wait_for_outcome", "args": {"approval": "0"}});
+    let ran = stage.server.post(RUN, &stage.token("agent"), json!([big, big, big, big, wait])).json();
+    let codes: Value = (0..5).map(|call| ran["calls"][call]["error"]["code"].clone()).collect();
+    assert_eq!(codes, json!([null, null, null, "answer_too_large", "answer_too_large"]));
+    stage.project.assert_log_verifies();
+}
+
+#[test]
 fn a_caller_that_reads_no_answers_is_stopped_before_they_fill_the_memory() {
     let stage = Stage::new("workers: 4");
     stage.project.write("big.txt", "x".repeat(30 << 20));

@@ -100,6 +100,12 @@ impl Answered {
         }
     }
 
+    /// About how much memory its result and its diffs take.
+    pub(in crate::gate) fn size(&self) -> usize {
+        let diffs = self.ending.changes.iter().filter_map(|listed| listed.change.diff.as_ref());
+        self.ending.output.as_ref().map_or(0, size_of_json) + diffs.map(String::len).sum::<usize>()
+    }
+
     pub(in crate::gate) fn take_layer(&mut self) -> Option<Layer> {
         self.ending.layer.take()
     }
@@ -142,4 +148,16 @@ impl Answered {
         }
         Ok((report, evidence))
     }
+}
+
+fn size_of_json(value: &Value) -> usize {
+    size_of::<Value>()
+        + match value {
+            Value::String(text) => text.len(),
+            Value::Array(items) => items.iter().map(size_of_json).sum(),
+            Value::Object(fields) => {
+                fields.iter().map(|(name, value)| name.len() + size_of_json(value)).sum()
+            }
+            _ => 0,
+        }
 }
