@@ -14,12 +14,14 @@ use self::host::{Host, Project};
 use crate::servers::Server;
 use crate::{Places, Result, median, print_heading, print_row, text};
 
-const FIGURES: [&str; 6] = [
+const FIGURES: [&str; 8] = [
     "1 KB read, median µs",
     "1 KB read, 99th percentile µs",
     "1 KB reads a second, 32 connections",
     "Their 99th percentile, µs",
     "Memory of all processes (PSS), MB",
+    "1 KB reads a second, 128 connections",
+    "20 KB reads a second, 32 connections",
     "1 MB read, ms",
 ];
 const CONNECTIONS: usize = 32;
@@ -52,14 +54,15 @@ pub fn compare(paperclip: &Path, peers: &[String], rounds: usize, places: &Place
         };
         reads("small.txt", CONNECTIONS, 0.3)?;
         let (alone, together) = (reads("small.txt", 1, 1.0)?, reads("small.txt", CONNECTIONS, 2.0)?);
-        let (memory, large) = (host.memory_mb()?, reads("large.txt", 1, 0.2)?.percentile(50) / 1e3);
         Ok([
             alone.percentile(50),
             alone.percentile(99),
             together.per_second,
             together.percentile(99),
-            memory,
-            large,
+            host.memory_mb()?,
+            reads("small.txt", 4 * CONNECTIONS, 2.0)?.per_second,
+            reads("medium.txt", CONNECTIONS, 1.0)?.per_second,
+            reads("large.txt", 1, 0.2)?.percentile(50) / 1e3,
         ])
     })
 }

@@ -31,6 +31,7 @@ impl Project {
         fs::write(folder.join(CONFIG_FILE), "version: 1\n")?;
         fs::write(folder.join("policy.yaml"), INIT_POLICY)?;
         fs::write(folder.join("small.txt"), text(1000))?;
+        fs::write(folder.join("medium.txt"), text(20_000))?;
         fs::write(folder.join("large.txt"), text(1_000_000))?;
         Ok(Self { paperclip: paperclip.into(), folder, _kept: kept })
     }

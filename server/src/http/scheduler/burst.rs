@@ -16,7 +16,10 @@ impl Scheduler {
             plans.push_back(session.get_or_insert_with(|| caller.session.clone()).parse(input));
             askers.push_back((allowance, wanted, answer));
         }
-        let read = session.as_ref().map(|session| session.submit_quick_reads(&mut plans)).unwrap_or_default();
+        // Only so many bytes go to a worker at once.
+        let next_batch =
+            || Some(session.as_ref()?.submit_quick_reads(&mut plans)).filter(|it| !it.is_empty());
+        let read: Vec<_> = std::iter::from_fn(next_batch).flatten().collect();
         let answers: Vec<_> = askers.drain(..read.len()).map(|(_, _, answer)| answer).collect();
 
         let mut rest: VecDeque<_> = (plans.into_iter().zip(askers).zip(std::iter::repeat(session).flatten()))

@@ -9,7 +9,7 @@ use crate::http::failure::Failure;
 const QUEUED_FOR_EACH_WORKER: usize = 64;
 /// Each holds a thread.
 const MOST_ASIDE: usize = 512;
-const LONGEST_BURST: usize = 32;
+const LONGEST_BURST: usize = 64;
 /// A burst costs a sync and a few wake-ups whatever its length, so a shorter one waits for the one before to end.
 const WORTH_ANOTHER_BURST: usize = 8;
 
@@ -226,7 +226,7 @@ mod tests {
 
     #[test]
     fn long_bursts_run_side_by_side_on_as_many_cores_as_there_are() {
-        let mut queue = queue_of(16, &[("ann", &"1".repeat(100))]);
+        let mut queue = queue_of(16, &[("ann", &"1".repeat(200))]);
         queue.cores = 2;
         assert_eq!(begun(&mut queue).len(), 2);
     }
