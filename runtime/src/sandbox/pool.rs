@@ -81,11 +81,13 @@ impl Pool {
         Arc::strong_count(&self.seats) - 1
     }
 
-    /// For a worker that is about to start. Past the limit, the one that has been idle longest ends first.
+    /// For a worker that is about to start. Past the limit, an idle one ends first.
     pub(crate) fn seat(&self) -> Seat {
         let mut idle = self.idle.lock();
         let is_full = self.most.get().is_some_and(|most| self.count() >= *most);
-        let mut retired = (is_full && !idle.is_empty()).then(|| idle.remove(0).worker);
+        // A server has a memory to lose, and a Wasm worker has none.
+        let chosen = idle.iter().position(|idle| idle.worker.native.is_none()).unwrap_or(0);
+        let mut retired = (is_full && !idle.is_empty()).then(|| idle.remove(chosen).worker);
         // Taking over its seat keeps the count right while it ends.
         let seat =
             retired.as_mut().and_then(|worker| worker.seat.take()).unwrap_or_else(|| Arc::clone(&self.seats));

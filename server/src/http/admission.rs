@@ -158,6 +158,7 @@ impl tower::Service<Request> for Admission {
     }
 }
 
+/// The body counts against its caller for as long as it is kept, so a job keeps it until its end.
 async fn read(mut body: Body, largest: usize, allowance: Option<&Arc<Allowance>>) -> Result<Bytes, Failure> {
     let (mut bytes, mut held) = (Vec::new(), allowance.map(|allowance| allowance.hold(0)));
     let whole = async {
@@ -179,10 +180,9 @@ async fn read(mut body: Body, largest: usize, allowance: Option<&Arc<Allowance>>
     let late =
         |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "slow_body", "The body took over a minute to come.");
     tokio::time::timeout(TIME_FOR_A_BODY, whole).await.map_err(late)??;
-    Ok(match held {
-        Some(held) => keeping(bytes, held),
-        None => bytes.into(),
-    })
+    let Some(allowance) = allowance else { return Ok(bytes.into()) };
+    let room = allowance.room_to_parse(bytes.len()).await;
+    Ok(keeping(bytes, (held, room)))
 }
 
 impl HttpBody for Outgoing {

@@ -9,11 +9,16 @@ use axum::body::Bytes;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use paperclip_runtime::ServeSettings;
 use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::failure::Failure;
 
 /// Of bodies that have been read and answers that have not been sent.
 const MOST_BYTES: usize = 1 << 30;
+/// JSON of small values takes forty times its size once it is parsed, which for this much is a caller's share.
+const MOST_BYTES_BEING_WORKED_ON: u32 = 6 << 20;
+/// Even as many of these as a caller can run at once come to little.
+const SMALL_BODY: usize = 64 << 10;
 
 /// One caller's part of what all callers share.
 pub(super) fn share_of(all: usize) -> usize {
@@ -35,6 +40,7 @@ pub(super) struct Allowance {
     most_requests: usize,
     bytes: AtomicUsize,
     everyones_bytes: Arc<AtomicUsize>,
+    room_to_parse: Arc<Semaphore>,
 }
 
 /// A request that counts against its caller until this is dropped.
@@ -72,6 +78,7 @@ impl Allowances {
             most_requests: self.most_requests,
             bytes: AtomicUsize::new(0),
             everyones_bytes: Arc::clone(&self.bytes),
+            room_to_parse: Arc::new(Semaphore::new(MOST_BYTES_BEING_WORKED_ON as usize)),
         });
         all.insert(Arc::clone(&allowance.subject), Arc::downgrade(&allowance));
         allowance
@@ -100,6 +107,12 @@ impl Allowance {
         let mut held = HeldBytes { allowance: Arc::clone(self), bytes: 0 };
         held.add(bytes);
         held
+    }
+
+    /// Waits while this caller's other large bodies are worked on. One that is over the limit by itself goes alone.
+    pub(super) async fn room_to_parse(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        let needed = (bytes > SMALL_BODY).then(|| bytes.min(MOST_BYTES_BEING_WORKED_ON as usize) as u32)?;
+        Arc::clone(&self.room_to_parse).acquire_many_owned(needed).await.ok()
     }
 
     pub(super) fn check_room(&self) -> Result<(), Failure> {

@@ -48,5 +48,5 @@ async fn explain(
         return Err(Failure::new(StatusCode::FORBIDDEN, "out_of_scope", why));
     }
     let session = caller.session.clone();
-    service.scheduler.run(&caller, move |_| Ok(json(&explanations(&session.trial()?.run(input)?)))).await?
+    service.scheduler.run(&caller, move |_| Ok(json(&explanations(&session.trial()?.run(&input)?)))).await?
 }

@@ -95,7 +95,7 @@ async fn parse(
     input: Bytes,
 ) -> Result<Response, Failure> {
     let session = caller.session.clone();
-    service.scheduler.run(&caller, move |_| Ok(json(&session.parse(input)?))).await?
+    service.scheduler.run(&caller, move |_| Ok(json(&session.parse(&input)?))).await?
 }
 
 async fn check(
@@ -104,7 +104,7 @@ async fn check(
     input: Bytes,
 ) -> Result<Response, Failure> {
     let session = caller.session.clone();
-    service.scheduler.run(&caller, move |_| Ok(json(&session.check(input)?))).await?
+    service.scheduler.run(&caller, move |_| Ok(json(&session.check(&input)?))).await?
 }
 
 async fn run(
@@ -119,7 +119,7 @@ async fn run(
     };
     if options.dry_run {
         let session = caller.session.clone();
-        return service.scheduler.run(&caller, move |_| answer(session.dry_run(input))).await?;
+        return service.scheduler.run(&caller, move |_| answer(session.dry_run(&input))).await?;
     }
     service
         .scheduler

@@ -82,7 +82,7 @@ impl Scheduler {
         if input.len() > LARGEST_PLAN_IN_A_BURST || !Span::current().is_none() {
             let session = caller.session.clone();
             return self
-                .run(caller, move |turn| Ok(finish(turn.submit(&session, session.parse(input))?)))
+                .run(caller, move |turn| Ok(finish(turn.submit(&session, session.parse(&input))?)))
                 .await?;
         }
         let (sender, result) = oneshot::channel();

@@ -145,6 +145,24 @@ fn a_caller_with_slow_calls_gets_its_share_of_the_workers_and_the_queue_and_no_m
 }
 
 #[test]
+fn a_callers_large_bodies_are_worked_on_one_after_another_and_hold_up_nothing_else() {
+    let stage = Stage::new("");
+    let (greedy, modest) = (stage.token("greedy"), stage.token("modest"));
+    let padded = |plan: Value| format!("{plan}{}", " ".repeat(4 << 20));
+    let url = format!("http://{}/", stage.site.local_addr().unwrap());
+    let first = stage.server.begin_post(RUN, &greedy, padded(json!({"tool": "fetch", "args": {"url": url}})));
+    let end = stage.running();
+    // Hanging up gives no room back.
+    drop(first);
+    let mut second = [stage.server.begin_post(RUN, &greedy, padded(read()))];
+    assert_eq!(status(&stage.read(&greedy)), "done");
+    (0..3).for_each(|_| assert_eq!(status(&stage.server.post(RUN, &modest, padded(read()))), "done"));
+    assert!(answered(&mut second).is_empty());
+    end();
+    assert_eq!(status(&Reply::read(&mut second[0])), "done");
+}
+
+#[test]
 fn a_full_queue_gives_503_at_once() {
     let stage = Stage::new("workers: 1");
     let tokens = ["a", "b", "c", "d", "e"].map(|subject| stage.token(subject));
