@@ -36,7 +36,9 @@ fn every_file_and_example_in_the_repository_fits_its_schema() {
         texts.extend([text, read(&format!("policies/{name}.test.yaml"))]);
     }
     for (_, page) in pages() {
-        texts.extend(blocks(&page, "yaml").into_iter().map(str::to_owned));
+        let is_for_prometheus = |yaml: &str| yaml.starts_with("scrape_configs:");
+        texts
+            .extend(blocks(&page, "yaml").into_iter().filter(|it| !is_for_prometheus(it)).map(str::to_owned));
     }
 
     let [policy, config, test] = validators();

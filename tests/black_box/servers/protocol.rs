@@ -145,6 +145,17 @@ fn a_server_that_ended_between_calls_is_replaced_unnoticed(reach: Reach) {
     assert_eq!(said(&mut mcp, "s_count", json!({})), "1");
 }
 
+#[test]
+fn under_a_cap_on_workers_a_server_outlasts_those_that_have_no_memory_to_lose() {
+    let server = Scripted::new(Reach::Local, json!({}));
+    let gate = server.builder().open().unwrap();
+    gate.limit_workers(2);
+    let session = gate.session().unwrap();
+    let call = |tool| session.call(tool, json!({"path": "."})).unwrap().text_for_planner().into_owned();
+    let [first, _, _, second] = ["s_count", "list_directory", "get_file_info", "s_count"].map(call);
+    assert_eq!((first.as_str(), second.as_str(), gate.workers()), ("1", "2", 2));
+}
+
 fn sessions_do_not_share_a_server(reach: Reach) {
     let server = Scripted::new(reach, json!({}));
     let gate = server.builder().open().unwrap();
