@@ -22,7 +22,7 @@ use crate::limits::{Limits, Overrun};
 use crate::sandbox::channel::Channel;
 use crate::sandbox::pool::Owner;
 use crate::sandbox::process::{Serve, Worker};
-use crate::sandbox::protocol::{self, FromWorker, Order, Output};
+use crate::sandbox::protocol::{self, FromWorker, Order, Output, Pace};
 use crate::tokens::call::Subject;
 use crate::tools::{Authorized, Body, PathAccess, Reported, Tool, WasmTool, needs_its_caller};
 use crate::validator::Call;
@@ -59,7 +59,7 @@ pub(super) fn wasm(
     let to_read = files_to_send(&permit, &worker);
     let mut brokers = brokers(passage, call, permit, &wasm.digest, limits, args)?;
     let files = brokers.files.read_ahead(&to_read);
-    let order = Order::Call { tool: &wasm.export, args, files, may_ask: true };
+    let order = Order::Call { tool: &wasm.export, args, files, may_ask: true, pace: Pace::Alone };
     let finished = worker.converse(&order, brokers.files.deadline, &mut brokers);
     if matches!(finished, Ok(_) | Err(protocol::Failure::Error(_))) {
         worker.reads_named_files |= brokers.files.read_named_file;

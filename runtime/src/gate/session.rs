@@ -20,6 +20,7 @@ use super::record::Author;
 use crate::error::{Error, Problem};
 use crate::formats::{self, Format};
 use crate::report::{CallReport, Report, Verdicts};
+use crate::sandbox::protocol::Pace;
 use crate::state::erased;
 use crate::tokens::EXPIRED;
 use crate::tokens::session::{Identity, TokenRequest, this_user};
@@ -104,8 +105,11 @@ impl Session {
     ) -> impl Iterator<Item = Result<Submitted, Error>> {
         let mut plans: VecDeque<_> = planner_outputs.into_iter().map(|input| self.parse(input)).collect();
         let step = move || {
-            let mut submitted =
-                if plans.len() > 1 { self.submit_quick_reads(&mut plans) } else { Vec::new() };
+            let mut submitted = if plans.len() > 1 {
+                self.pass_leading_reads(&mut plans, Pace::Streamed)
+            } else {
+                Vec::new()
+            };
             if submitted.is_empty() {
                 submitted.push(plans.pop_front()?.and_then(|plan| self.submit_plan(plan)));
             }
@@ -121,22 +125,7 @@ impl Session {
         &self,
         plans: &mut VecDeque<Result<Plan, Error>>,
     ) -> Vec<Result<Submitted, Error>> {
-        let may_try =
-            !plans.is_empty() && self.0.identity.lock().check_current().is_ok() && !self.0.end_mark.exists();
-        let Some(Ok(context)) = may_try.then(|| self.context(Mode::Apply)) else { return Vec::new() };
-        let single_call = |plan: &Result<Plan, Error>| match plan.as_ref().ok()?.calls.as_slice() {
-            [call] => Some(call.clone()),
-            _ => None,
-        };
-        let calls = plans.iter().map_while(single_call).collect();
-        let threads = Arc::clone(&context.in_force.threads);
-        let answered =
-            threads.confined(move || pipeline::pass_leading(&context, calls)).flatten().unwrap_or_default();
-        let submitted = |(plan, answered): (Result<Plan, Error>, Answered)| {
-            let Plan { format, request_id, .. } = plan?;
-            Ok(Submitted { core: Arc::clone(&self.0.core), format, request_id, calls: vec![answered] })
-        };
-        plans.drain(..answered.len()).zip(answered).map(submitted).collect()
+        self.pass_leading_reads(plans, Pace::Together)
     }
 
     /// Runs a whole plan and applies none of it. Each call sees the files as those before it would have left them.
@@ -241,6 +230,31 @@ impl Session {
             calls.push(answered);
         }
         Ok(Submitted { core: context.core, format: plan.format, request_id: plan.request_id, calls })
+    }
+
+    fn pass_leading_reads(
+        &self,
+        plans: &mut VecDeque<Result<Plan, Error>>,
+        pace: Pace,
+    ) -> Vec<Result<Submitted, Error>> {
+        let may_try =
+            !plans.is_empty() && self.0.identity.lock().check_current().is_ok() && !self.0.end_mark.exists();
+        let Some(Ok(context)) = may_try.then(|| self.context(Mode::Apply)) else { return Vec::new() };
+        let single_call = |plan: &Result<Plan, Error>| match plan.as_ref().ok()?.calls.as_slice() {
+            [call] => Some(call.clone()),
+            _ => None,
+        };
+        let calls = plans.iter().map_while(single_call).collect();
+        let threads = Arc::clone(&context.in_force.threads);
+        let answered = threads
+            .confined(move || pipeline::pass_leading(&context, calls, pace))
+            .flatten()
+            .unwrap_or_default();
+        let submitted = |(plan, answered): (Result<Plan, Error>, Answered)| {
+            let Plan { format, request_id, .. } = plan?;
+            Ok(Submitted { core: Arc::clone(&self.0.core), format, request_id, calls: vec![answered] })
+        };
+        plans.drain(..answered.len()).zip(answered).map(submitted).collect()
     }
 
     fn current_identity(&self) -> Result<Arc<Identity>, Error> {

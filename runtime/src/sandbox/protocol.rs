@@ -68,6 +68,17 @@ pub(crate) enum Way {
     Function(String),
 }
 
+/// How orders and their results travel.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Pace {
+    /// One at a time.
+    Alone,
+    /// Each as soon as it is ready, so that a supervisor with one busy thread works while its worker does.
+    Streamed,
+    /// A batch in one write each way, with no spinning, for a supervisor whose other threads need the cores.
+    Together,
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order<'a> {
     Describe,
@@ -78,6 +89,7 @@ pub(crate) enum Order<'a> {
         files: Vec<(String, ByteBuf)>,
         /// False when more orders follow at once, and would be mistaken for the answer to a request.
         may_ask: bool,
+        pace: Pace,
     },
 }
 

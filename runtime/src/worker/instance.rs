@@ -17,7 +17,7 @@ use super::wasi_http::WasiHttp;
 use crate::limits::{Limits, Overrun};
 use crate::sandbox::channel::{Channel, STAY_AWAKE};
 use crate::sandbox::engine::MemoryBudget;
-use crate::sandbox::protocol::{Failure, FromWorker, Order, Way};
+use crate::sandbox::protocol::{Failure, FromWorker, Order, Pace, Way};
 
 /// What a guest may print. Only the end of it is ever used, to explain a failure.
 const MOST_PRINTED: usize = 1 << 20;
@@ -26,6 +26,8 @@ const MOST_RANDOM_BYTES: u64 = 1 << 20;
 /// An open file may have streams, and each of those a pollable.
 const HANDLES_PER_FILE: usize = 8;
 const OTHER_HANDLES: usize = 1024;
+/// When orders are streamed the cores are all needed, and one that this process spins on looks taken.
+const STAY_AWAKE_IN_A_STREAM: Duration = Duration::from_micros(25);
 /// For how long the results of a batch are kept back, to go together.
 const HOLD_RESULTS_FOR: Duration = Duration::from_millis(2);
 
@@ -79,17 +81,19 @@ pub(super) async fn serve(
         let mut store = new_store(tool, files.clone(), Arc::clone(&folders), &limits)?;
         let instance = tool.component.instantiate_async(&mut store).await;
         let instance = instance.and_then(|instance| tool.entry.enter(&mut store, &instance));
-        let call = match files.channel().receive()? {
-            Order::Describe => None,
-            Order::Call { tool, args, files: sent, may_ask } => {
+        let (call, pace) = match files.channel().receive()? {
+            Order::Describe => (None, Pace::Alone),
+            Order::Call { tool, args, files: sent, may_ask, pace } => {
                 files.set_call(sent, may_ask);
-                Some((tool.to_owned(), args.to_owned()))
+                (Some((tool.to_owned(), args.to_owned())), pace)
             }
         };
-        let more_follow = files.channel().has_more();
-        // When orders come in batches the cores are all needed, and one that this process spins on looks taken.
-        files.channel().stay_awake =
-            if more_follow || held_since.is_some() { Duration::ZERO } else { STAY_AWAKE };
+        let more_follow = pace == Pace::Together && files.channel().has_more();
+        files.channel().stay_awake = match pace {
+            Pace::Alone => STAY_AWAKE,
+            Pace::Streamed => STAY_AWAKE_IN_A_STREAM,
+            Pace::Together => Duration::ZERO,
+        };
         let result = match instance {
             Ok(instance) => instance.run(&mut store, call, &limits).await,
             Err(error) => Err(error),

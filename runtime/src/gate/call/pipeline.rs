@@ -1,4 +1,4 @@
-//! Queued reads of small files, sent to their worker together so that they share its wake-up.
+//! Queued reads of small files, sent to their worker together so that neither process waits for each one.
 //!
 //! The steps are those of [`pass`](super::pass). But each call runs with only the files that travel with it, and
 //! counts only if it ends cleanly. Any other has changed nothing and shown nothing, and goes the ordinary way instead.
@@ -14,7 +14,7 @@ use crate::gate::context::Context;
 use crate::gate::{execute, recover};
 use crate::sandbox::channel::STAY_AWAKE;
 use crate::sandbox::process::Worker;
-use crate::sandbox::protocol::{Failure, FromWorker, Order};
+use crate::sandbox::protocol::{Failure, FromWorker, Order, Pace};
 use crate::tools::{Code, Tool, WasmTool};
 use crate::validator::Call;
 
@@ -32,7 +32,11 @@ struct Sent<'a> {
 }
 
 /// Answers as many calls from the start of `calls` as it can.
-pub(in crate::gate) fn pass_leading(context: &Context, mut calls: Vec<Call>) -> Result<Vec<Answered>, Error> {
+pub(in crate::gate) fn pass_leading(
+    context: &Context,
+    mut calls: Vec<Call>,
+    pace: Pace,
+) -> Result<Vec<Answered>, Error> {
     let core = &context.core;
     recover::before_a_call(core)?;
     // A call that is tried here and then again the ordinary way must not count twice.
@@ -44,13 +48,13 @@ pub(in crate::gate) fn pass_leading(context: &Context, mut calls: Vec<Call>) -> 
     let Some(mut worker) = core.sandbox.idle_worker(&owner) else { return Ok(Vec::new()) };
 
     let mut room = if worker.was_quick { MOST_BYTES_QUEUED } else { 0 };
+    let pace = if calls.len() > 1 { pace } else { Pace::Alone };
     let same_tool = calls.iter_mut().take_while(|call| call.tool == tool.manifest.name);
     let sent: Vec<_> =
-        same_tool.map_while(|call| send(context, call, wasm, &mut worker, &mut room)).collect();
+        same_tool.map_while(|call| send(context, call, wasm, &mut worker, &mut room, pace)).collect();
 
     let (expected, mut answered) = (sent.len(), Vec::new());
-    // The wait for a batch is long enough for another thread to use the core.
-    worker.channel.stay_awake = if expected > 1 { Duration::ZERO } else { STAY_AWAKE };
+    worker.channel.stay_awake = if pace == Pace::Together { Duration::ZERO } else { STAY_AWAKE };
     worker.channel.deadline = Some(Instant::now() + PATIENCE);
     if worker.channel.flush().is_err() {
         return Ok(answered);
@@ -80,6 +84,7 @@ fn send<'a>(
     wasm: &WasmTool,
     worker: &mut Worker,
     room: &mut usize,
+    pace: Pace,
 ) -> Option<Sent<'a>> {
     *room = room.checked_sub(COST_OF_AN_ORDER)?;
     let (mut passage, permit) = Passage::begin(context, call, context.core.new_call_id(), None);
@@ -93,8 +98,9 @@ fn send<'a>(
     let bytes = args.len() + files.iter().map(|(path, contents)| path.len() + contents.len()).sum::<usize>();
     *room = room.checked_sub(bytes).filter(|_| files.len() == to_read.len())?;
 
-    let order = Order::Call { tool: &wasm.export, args: &args, files, may_ask: false };
+    let order = Order::Call { tool: &wasm.export, args: &args, files, may_ask: false, pace };
+    worker.channel.deadline = Some(Instant::now() + PATIENCE);
     // A failure shows when the result is awaited, and the worker is then dropped.
-    let _ = worker.channel.queue(&order);
+    let _ = if pace == Pace::Together { worker.channel.queue(&order) } else { worker.channel.send(&order) };
     Some(Sent { passage, args, deadline })
 }
