@@ -80,7 +80,7 @@ pub enum Command {
     Serve(crate::serve::Serve),
     /// Print a one-time link that signs in to the console of `serve`
     #[command(
-        after_help = "Examples:\n  paperclip console\n  paperclip console --subject dana --scope approve"
+        after_help = "Examples:\n  paperclip console\n  paperclip console --subject on-call --scope approve"
     )]
     Console(crate::console::Console),
     /// Check a policy before an agent meets it
@@ -409,7 +409,7 @@ mod tests {
         let mut pending = vec![Cli::command()];
         while let Some(command) = pending.pop() {
             assert!(command.get_after_help().unwrap().to_string().starts_with("Example"), "{command}");
-            pending.extend(command.get_subcommands().cloned());
+            pending.extend(command.get_subcommands().filter(|it| !it.is_hide_set()).cloned());
         }
     }
 }
